@@ -1,0 +1,1 @@
+"""Turn tables into a probabilistic database."""

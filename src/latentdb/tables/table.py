@@ -1,0 +1,144 @@
+"""A database: tables of cells over shared domains."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentdb.errors import Error
+from latentdb.tables.box import Box
+from latentdb.tables.cells import CellIndex, Cells, Floats, Ints
+
+Kind = Literal["facts", "counts", "measurements", "classes"]
+Unlisted = Literal["zero", "unknown"]
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """The things that one or more keys name. A label's position is its number."""
+
+    name: str
+    """Unique in a database."""
+    labels: NDArray[np.object_]
+    """Distinct strings. The empty string is the padding of a table with mixed arities."""
+    order: Literal["number", "date"] | None = None
+    """Set where the labels are numbers or ISO dates; they are then sorted by value."""
+    bin: str | None = None
+    """How raw values become labels: hour, day, week, month, year or a width."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Observations of cells. A cell that occurs twice is two observations.
+
+    In a table of classes, the class is the last key and every value is 1.
+    """
+
+    name: str
+    keys: tuple[str, ...]
+    domains: tuple[Domain, ...]
+    cells: Cells
+    values: Floats
+    kind: Kind
+    unlisted: Unlisted
+    blanks: Cells
+    """Listed cells whose value is unknown; distinct, and none is in `cells`.
+
+    In a table of classes they are tuples without a class, and their last key is 0.
+    """
+    weights: Floats | None = None
+    relation: int | None = None
+    """The key that selects a relation."""
+    value: str | None = None
+    """The name of the value column."""
+    columns: Mapping[str, Floats] = field(default_factory=dict)
+    """Further numbers for each observation: features, trials or a prior's parameters."""
+    types: tuple[Box, ...] | None = None
+    """The cells that exist: box k is relation k's, or the one box of a table without relations."""
+    likelihood: str | None = None
+    """A schema's choice for this table."""
+    importance: float | None = None
+    """A schema's factor on this table's loss; None balances the tables."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(domain) for domain in self.domains)
+
+    @property
+    def entity_keys(self) -> tuple[int, ...]:
+        return tuple(key for key in range(len(self.keys)) if key != self.relation)
+
+    @property
+    def relations(self) -> int:
+        return 1 if self.relation is None else len(self.domains[self.relation])
+
+    @property
+    def pair(self) -> tuple[int, int] | None:
+        """The first two keys that share a domain: subject and object."""
+        keys = self.entity_keys
+        pairs = ((a, b) for a in keys for b in keys if a < b and self.domains[a] is self.domains[b])
+        return next(pairs, None)
+
+    @cached_property
+    def boxes(self) -> tuple[Box, ...]:
+        """Disjoint boxes that together hold every cell."""
+        return self.types or (Box.whole(self.shape),)
+
+    @property
+    def size(self) -> int:
+        """The number of cells, listed or not. It may exceed 2**63."""
+        return sum(box.size for box in self.boxes)
+
+    @cached_property
+    def index(self) -> CellIndex:
+        """Finds the observation of a cell."""
+        return CellIndex(self.cells, self.shape)
+
+    def take(self, rows: Ints | NDArray[np.bool_]) -> "Table":
+        """The same table with only these observations."""
+        return replace(
+            self,
+            cells=np.ascontiguousarray(self.cells[:, rows]),
+            values=self.values[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            columns={name: column[rows] for name, column in self.columns.items()},
+        )
+
+    def sample(self, count: int, rng: np.random.Generator) -> Cells:
+        """Cells drawn uniformly from all that exist, with replacement."""
+        shares = np.array([box.size / self.size for box in self.boxes])
+        counts = zip(self.boxes, rng.multinomial(count, shares), strict=True)
+        return np.concatenate([box.sample(n, rng) for box, n in counts if box.size], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Database:
+    """Tables whose keys share a `Domain` object wherever they name the same things."""
+
+    tables: tuple[Table, ...]
+    remarks: tuple[str, ...] = ()
+    """What the reader merged, converted or skipped, as sentences."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """What the reader needs to read more data of the same form. JSON values only."""
+
+    @property
+    def domains(self) -> dict[str, Domain]:
+        return {domain.name: domain for table in self.tables for domain in table.domains}
+
+    def table(self, name: str | None = None) -> Table:
+        """The named table, or the only one."""
+        matches = [t for t in self.tables if name is None or t.name.lower() == name.lower()]
+        if len(matches) == 1:
+            return matches[0]
+        problem = "There are several tables" if matches else f"There is no table {name!r}"
+        names = ", ".join(table.name for table in self.tables)
+        raise Error(f"{problem}; choose one with --table: {names}.")
