@@ -1,1 +1,95 @@
-"""Turn tables into a probabilistic database."""
+"""Turn tables into a probabilistic database.
+
+model = latentdb.fit("family.tsv")
+model.suggest(where={"subject": "ann"}, top=2)
+"""
+
+# Each name is imported on first use, so that `latentdb --help` loads no numerical library.
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+_EXPORTS = {
+    "errors": "Error",
+    "tables": "Database",
+    "readers": "read",
+    "training": "fit extend",
+    "evaluation": "evaluate",
+    "fitted": "load FittedModel",
+    "reporting": "report plot_components",
+    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns",
+    "solvers": "ALS Multiplicative LBFGS SGD",
+    "likelihoods": "Likelihood Gaussian Binomial NegativeBinomial Huber BetaDivergence"
+    " ZeroInflatedPoisson Margin BPR Softmax Prior",
+}
+_HOMES = {name: package for package, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = [
+    "ALS",
+    "BPR",
+    "CP",
+    "FM",
+    "LBFGS",
+    "MLP",
+    "NTN",
+    "RESCAL",
+    "SGD",
+    "SUNS",
+    "BetaDivergence",
+    "Bias",
+    "Binomial",
+    "Complex",
+    "Database",
+    "Error",
+    "FittedModel",
+    "Gaussian",
+    "Huber",
+    "Likelihood",
+    "Margin",
+    "Multiplicative",
+    "NegativeBinomial",
+    "Patterns",
+    "Prior",
+    "Softmax",
+    "Tucker",
+    "ZeroInflatedPoisson",
+    "evaluate",
+    "extend",
+    "fit",
+    "load",
+    "plot_components",
+    "read",
+    "report",
+]
+
+if TYPE_CHECKING:
+    from latentdb.errors import Error
+    from latentdb.evaluation import evaluate
+    from latentdb.fitted import FittedModel, load
+    from latentdb.likelihoods import (
+        BPR,
+        BetaDivergence,
+        Binomial,
+        Gaussian,
+        Huber,
+        Likelihood,
+        Margin,
+        NegativeBinomial,
+        Prior,
+        Softmax,
+        ZeroInflatedPoisson,
+    )
+    from latentdb.models import CP, FM, MLP, NTN, RESCAL, SUNS, Bias, Complex, Patterns, Tucker
+    from latentdb.readers import read
+    from latentdb.reporting import plot_components, report
+    from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative
+    from latentdb.tables import Database
+    from latentdb.training import extend, fit
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'latentdb' has no attribute {name!r}")
+        return getattr(import_module(f"latentdb.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_HOMES})
