@@ -1,0 +1,93 @@
+"""The commands that ask a model, each answering with a table."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import latentdb
+from latentdb.cli.options import ModelFile, Output, Where, conditions, given, label_file, takes
+from latentdb.cli.output import show_table
+from latentdb.cli.paths import check_table_output
+
+app = Typer()
+
+
+def opened(model: Path, output: Path | None, *inputs: str | None) -> "latentdb.FittedModel":
+    """The model, once it is clear that its answer can be written."""
+    check_table_output(output, [model, *inputs])
+    return latentdb.load(model)
+
+
+@app.command()
+@takes("table", "missing", "explain")
+def predict(
+    model: ModelFile,
+    cells: Annotated[
+        str | None,
+        Argument(
+            metavar="CELLS", help="A table of cells. Default: those left blank in the data."
+        ),
+    ] = None,
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """Answer for each row of a table, in order."""
+    show_table(opened(model, output, cells).predict(cells, **given(**options)), output)
+
+
+@app.command()
+@takes("top", "table", "missing", "explain")
+def suggest(
+    model: ModelFile,
+    where: Where = None,
+    per: Annotated[str | None, Option(metavar="COLUMN", help="The top for each label.")] = None,
+    include_known: Annotated[bool, Option("--include-known", help="Show listed cells.")] = False,
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """List the unlisted cells with the highest answer."""
+    chosen = given(where=conditions(where), per=per, include_known=include_known, **options)
+    fitted = opened(model, output, *map(label_file, where or ()))
+    show_table(fitted.suggest(**chosen), output)
+
+
+@app.command()
+@takes("top", "table")
+def surprises(model: ModelFile, output: Output = None, **options: Any) -> None:
+    """List the listed cells that are likeliest to be errors."""
+    show_table(opened(model, output).surprises(**given(**options)), output)
+
+
+@app.command()
+@takes("top")
+def similar(
+    model: ModelFile,
+    label: Annotated[str, Argument(metavar="LABEL", help="An entity.")],
+    domain: Annotated[
+        str | None, Option(metavar="NAME", help="Which domain, where several have the label.")
+    ] = None,
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """List the entities nearest to one."""
+    show_table(opened(model, output).similar(label, **given(domain=domain, **options)), output)
+
+
+@app.command()
+@takes("missing")
+def query(
+    model: ModelFile,
+    sql: Annotated[str, Argument(metavar="SQL", help="A SELECT over the tables or relations.")],
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """Answer SQL, with a probability for each row."""
+    show_table(opened(model, output).query(sql, **given(**options)), output)
+
+
+@app.command()
+@takes("seed", "table", "missing")
+def sample(model: ModelFile, output: Output = None, **options: Any) -> None:
+    """Draw a possible world."""
+    show_table(opened(model, output).sample(**given(**options)), output)

@@ -1,0 +1,85 @@
+"""The commands that describe data or a model: inspect, report and export."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option, Typer
+
+import latentdb
+from latentdb.cli.options import READING, Json, ModelFile, given, takes
+from latentdb.cli.output import remark, show_json, show_text
+from latentdb.cli.paths import check_output
+from latentdb.errors import Error
+
+app = Typer()
+
+
+@app.command()
+@takes(*(name for name in READING if name != "schema"))
+def inspect(
+    sources: Annotated[
+        list[str], Argument(metavar="DATA|MODEL", help="Data, as for `fit`, or a model file.")
+    ],
+    as_schema: Annotated[
+        bool,
+        Option(
+            "--schema",
+            help="Print a TOML schema to edit and give to `fit`. Followed by FILE.toml, write that"
+            " file; or, if it exists, read the data by it.",
+        ),
+    ] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file.")
+    ] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Show what is read from data, or what was fitted and how well."""
+    from latentdb import readers
+    from latentdb.fitted import is_model_file
+
+    if as_schema and len(sources) > 1 and sources[-1].endswith(".toml"):
+        *sources, schema = sources
+        if Path(schema).exists():
+            options["schema"], as_schema = schema, False
+        else:
+            output = Path(schema)
+    if output:
+        check_output(output, [*sources, options["types"], options.get("schema")])
+        as_json |= output.suffix.lower() == ".json"
+
+    if Path(sources[0]).is_file() and (sources[0].endswith(".ldb") or is_model_file(sources[0])):
+        if len(sources) > 1 or as_schema or given(**options):
+            raise Error(f"{sources[0]} is a model. Inspect it alone, without options for data.")
+        model = latentdb.load(sources[0])
+        show_json(model.summary, output) if as_json else show_text(str(model), output)
+        return
+    database = latentdb.read(sources, **given(**options))
+    if as_schema:
+        show_text(readers.schema_text(database), output)
+    elif as_json:
+        show_json(readers.summarize(database), output)
+    else:
+        show_text(readers.describe(database), output)
+
+
+@app.command()
+def report(
+    model: ModelFile,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.html", help="The page.")],
+) -> None:
+    """Write one HTML page of pictures and figures about a model."""
+    check_output(output, [model])
+    latentdb.report(latentdb.load(model), output)
+    remark(f"Wrote {output}.")
+
+
+@app.command()
+def export(
+    model: ModelFile, path: Annotated[Path, Argument(metavar="PATH", help="Where to write them.")]
+) -> None:
+    """Write the labelled factors, for other programs."""
+    if not path.is_dir():
+        check_output(path, [model])
+    latentdb.load(model).export(path)
+    remark(f"Wrote {path}.")

@@ -1,0 +1,113 @@
+"""Results go to standard output or a file, and remarks to standard error."""
+
+import json
+import logging
+import math
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FORMATS = (".csv", ".tsv", ".parquet", ".json")
+CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(line: str) -> str:
+    """Spell out the characters that a terminal would obey."""
+    return CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], line)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def remark(text: str) -> None:
+    print(printable_lines(text), file=sys.stderr)
+
+
+class Remarks(logging.Handler):
+    """Prints the library's remarks to whatever standard error is now: a progress bar swaps it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        remark(record.getMessage())
+
+
+def write(path: Path | None, dump: Callable[[BinaryIO], object]) -> None:
+    """Dump to standard output, or beside `path` and then rename, so a failure damages nothing."""
+    if path is None:
+        dump(sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    path = path.resolve()
+    with TemporaryDirectory(dir=path.parent, prefix=".latentdb-") as folder:
+        draft = Path(folder, path.name)
+        with draft.open("wb") as file:
+            dump(file)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+
+
+def show_text(text: str, path: Path | None = None) -> None:
+    if path is None and sys.stdout.isatty():
+        text = printable_lines(text)
+    write(path, lambda file: file.write(text.rstrip("\n").encode() + b"\n"))
+
+
+def show_json(value: Any, path: Path | None = None) -> None:
+    show_text(json.dumps(plain(value), ensure_ascii=False, default=str), path)
+
+
+def plain(value: Any) -> Any:
+    """Python's own types, with None for the NaN and infinities that JSON lacks."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_table(frame: "DataFrame", path: Path | None = None) -> None:
+    """Aligned on a terminal, TSV in a pipe, or in the format that the path's suffix names."""
+    from latentdb.cli import formats
+
+    if (missing := frame.attrs.get("missing")) is not None:
+        remark(f"Assuming that {100 * missing:g}% of the true facts are unlisted (--missing).")
+    suffix = path.suffix.lower() if path else ".tsv"
+    if path is None and sys.stdout.isatty():
+        show_text(formats.aligned(frame))
+    elif suffix == ".json":
+        show_json(frame.astype(object).where(frame.notna(), None).to_dict("records"), path)
+    elif suffix == ".parquet":
+        write(path, lambda file: frame.to_parquet(file, index=False))
+    else:
+        separator = "," if suffix == ".csv" else "\t"
+        write(path, lambda file: file.writelines(formats.delimited(frame, separator)))
+
+
+def show_figures(figures: Mapping[str, Any], path: Path | None, *, as_json: bool) -> None:
+    """Named figures, as one JSON object or as a table of two columns."""
+    if as_json or (path and path.suffix.lower() == ".json"):
+        show_json(figures, path)
+        return
+    from pandas import DataFrame
+
+    rows = DataFrame(flattened(plain(figures)), columns=["measure", "value"], dtype=object)
+    if path and path.suffix.lower() == ".parquet":  # A Parquet column has one type.
+        rows = rows.set_index("measure").T.infer_objects()
+    show_table(rows, path)
+
+
+def flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
