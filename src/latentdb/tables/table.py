@@ -103,6 +103,23 @@ class Table:
         """Finds the observation of a cell."""
         return CellIndex(self.cells, self.shape)
 
+    def column(self, setting: float | str) -> Floats:
+        """A number for each observation: the named one of `columns`, or the same for all."""
+        if not isinstance(setting, str):
+            return np.full(len(self), float(setting))
+        for name, column in self.columns.items():
+            if name.lower() == setting.lower():
+                return column
+        raise Error(f"Table {self.name} has no numeric column {setting!r}.")
+
+    def describe_row(self, row: int) -> str:
+        """An observation, for a message."""
+        labels = (
+            domain.labels[at] for domain, at in zip(self.domains, self.cells[:, row], strict=True)
+        )
+        cell = ", ".join(f"{key}={label}" for key, label in zip(self.keys, labels, strict=True))
+        return f"In {self.name}, the value {self.values[row]:g} at {cell}"
+
     def take(self, rows: Ints | NDArray[np.bool_]) -> "Table":
         """The same table with only these observations."""
         return replace(

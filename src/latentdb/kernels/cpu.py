@@ -1,0 +1,289 @@
+"""The hot loops, for NumPy arrays. Each runs on one thread, without the GIL.
+
+Arrays are C-contiguous and indices are int32. Nothing here checks bounds.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numba
+import numpy as np
+
+from latentdb.kernels.devices import Array
+from latentdb.kernels.elementwise import compiled, exponentiate, largest, run
+from latentdb.kernels.formula import Formula
+from latentdb.kernels.lanes import add_product, set_product, sum_product
+
+# Reordered sums let loops vectorize; NaN and infinity keep their meaning.
+kernel: Any = numba.njit(
+    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
+)
+
+TILE_CELLS = 1 << 16
+"""A tile of scores stays in the second-level cache between its three products."""
+TILE_WIDTH = 512
+
+
+@kernel
+def _sum_products(factors: Any, indices: Any, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] = sum_product(factors, indices, at)
+
+
+def sum_products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
+    """out[e] = Σ_j Π_n factors[n][indices[n][e], j]"""
+    out = np.empty(len(indices[0]), factors[0].dtype)
+    _sum_products(tuple(factors), tuple(indices), out)
+    return out
+
+
+@kernel
+def _products(factors: Any, indices: Any, out: Array) -> None:
+    for at in range(len(out)):
+        set_product(factors, indices, at, 1, out, at)
+
+
+def products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
+    """out[e] = Π_n factors[n][indices[n][e]]"""
+    out = np.empty((len(indices[0]), factors[0].shape[1]), factors[0].dtype)
+    _products(tuple(factors), tuple(indices), out)
+    return out
+
+
+@kernel
+def _add_products(out: Array, rows: Array, factors: Any, indices: Any, scale: Array) -> None:
+    for at in range(len(rows)):
+        add_product(factors, indices, at, scale[at] if len(scale) else 1, out, rows[at])
+
+
+def add_products(
+    out: Array, rows: Array, factors: Sequence[Array], indices: Sequence[Array], scale: Array = None
+) -> None:
+    """out[rows[e]] += scale[e] · Π_n factors[n][indices[n][e]]"""
+    scale = np.empty(0, out.dtype) if scale is None else scale
+    _add_products(out, rows, tuple(factors), tuple(indices), scale)
+
+
+@kernel
+def _run_end(groups: Array, start: int) -> int:
+    stop = start + 1
+    while stop < len(groups) and groups[stop] == groups[start]:
+        stop += 1
+    return stop
+
+
+@kernel
+def _grouped_product(x: Array, matrices: Array, groups: Array, transpose: bool, out: Array) -> None:
+    start = 0
+    while start < len(groups):
+        stop, matrix = _run_end(groups, start), matrices[groups[start]]
+        if transpose:
+            np.dot(x[start:stop], matrix.T, out[start:stop])
+        else:
+            np.dot(x[start:stop], matrix, out[start:stop])
+        start = stop
+
+
+def grouped_product(x: Array, matrices: Array, groups: Array, transpose: bool = False) -> Array:
+    """out[e] = x[e] @ matrices[groups[e]], or its transpose. `groups` is sorted."""
+    out = np.empty((len(x), matrices.shape[1 if transpose else 2]), x.dtype)
+    _grouped_product(x, matrices, groups, transpose, out)
+    return out
+
+
+@kernel
+def _add_into(out: Array, term: Array) -> None:
+    for i in range(term.shape[0]):
+        for j in range(term.shape[1]):
+            out[i, j] += term[i, j]
+
+
+@kernel
+def add_grouped_outer(out: Array, x: Array, y: Array, groups: Array) -> None:
+    """out[groups[e]] += outer(x[e], y[e]). `groups` is sorted."""
+    start, term = 0, np.empty_like(out[0])
+    while start < len(groups):
+        stop = _run_end(groups, start)
+        _add_into(out[groups[start]], np.dot(x[start:stop].T, y[start:stop], term))
+        start = stop
+
+
+@kernel
+def _address(array: Array, offset: int) -> int:
+    return np.int64(array.ctypes.data) + offset * array.itemsize if array.size else 0
+
+
+@kernel
+def _apply(loop: int, m: Array, x: Array, w: Array, values: Array, slopes: Array) -> float:
+    inputs = _address(m, 0), _address(x, 0), _address(w, 0)
+    return run(loop, *inputs, _address(values, 0), _address(slopes, 0), m.size)
+
+
+def _flat(like: Array, *arrays: Array) -> list[Array]:
+    return [np.empty(0, like.dtype) if array is None else array.reshape(-1) for array in arrays]
+
+
+def losses(formula: Formula, m: Array, x: Array = None, w: Array = None) -> tuple[Array, Array]:
+    """Σ w·f(x, m) in float64, and w·∂f/∂m. By default x is 0 and w is 1."""
+    slopes = np.empty(m.shape, m.dtype)
+    total = _apply(compiled(formula, m.dtype).address, *_flat(m, m, x, w, None, slopes))
+    return np.float64(total), slopes
+
+
+def elementwise(formula: Formula, m: Array) -> tuple[Array, Array]:
+    """f(0, m) and its slope, for each element."""
+    values, slopes = np.empty(m.shape, m.dtype), np.empty(m.shape, m.dtype)
+    _apply(compiled(formula, m.dtype).address, *_flat(m, m, None, None, values, slopes))
+    return values, slopes
+
+
+@kernel
+def _tiles(loop: int, u: Array, v: Array, x: Array, w: Array, du: Array, dv: Array) -> float:
+    rank, total = u.shape[1], 0.0
+    width = -(-len(v) // -(-len(v) // TILE_WIDTH))
+    height = -(-len(u) // -(-len(u) // (TILE_CELLS // width)))
+    scores, terms = np.empty(height * width, u.dtype), np.empty((max(height, width), rank), u.dtype)
+    for top in range(0, len(u), height):
+        for left in range(0, len(v), width):
+            rows, columns = u[top : top + height], v[left : left + width]
+            tile = scores[: len(rows) * len(columns)].reshape((len(rows), len(columns)))
+            np.dot(rows, columns.T, tile)
+            # The loop takes a whole tile at once, unless x or w has gaps between its rows.
+            step = 1 if width < len(v) and x.size + w.size else len(rows)
+            for row in range(0, len(rows), step):
+                at, cell = _address(scores, row * len(columns)), (top + row) * len(v) + left
+                total += run(
+                    loop, at, _address(x, cell), _address(w, cell), 0, at, step * len(columns)
+                )
+            if du.size:
+                _add_into(du[top:], np.dot(tile, columns, terms[: len(rows)]))
+            if dv.size:
+                _add_into(dv[left:], np.dot(tile.T, rows, terms[: len(columns)]))
+    return total
+
+
+def tiles(
+    formula: Formula, u: Array, v: Array, x: Array, w: Array, wanted: tuple[bool, bool]
+) -> tuple[Array, Array, Array]:
+    """Σ w·f(x, u @ v.T) in float64, and the wanted ones of its gradients in u and v."""
+    du, dv = (np.zeros_like(a if want else a[:0]) for a, want in zip((u, v), wanted, strict=True))
+    total = _tiles(compiled(formula, u.dtype).address, u, v, *_flat(u, x, w), du, dv)
+    return np.float64(total), du, dv
+
+
+@kernel
+def _softmax(rivals: Array, own: Array, offsets: Array, hits: Array, w: Array, out: Array) -> float:
+    total = 0.0
+    for e in range(len(own)):
+        row = rivals[e]
+        for j in range(len(row)):
+            row[j] += offsets[j]
+        if hits[e] >= 0:
+            row[hits[e]] = -np.inf
+        shift = max(largest(row), own[e])
+        share = np.exp(own[e] - shift)
+        mass = exponentiate(row, shift) + share
+        total += w[e] * (np.log(mass) + shift - own[e])
+        scale = w[e] / mass
+        for j in range(len(row)):
+            row[j] *= scale
+        out[e] = share * scale - w[e]
+    return total
+
+
+def softmax(
+    rivals: Array, own: Array, offsets: Array, hits: Array, w: Array
+) -> tuple[Array, Array, Array]:
+    """Σ_e w·(log(e^own + Σ_j e^(rivals[e, j] + offsets[j])) − own), and its two gradients.
+
+    Column hits[e], unless it is -1, is row e's own label and is left out. Overwrites `rivals`.
+    """
+    slopes = np.empty_like(own)
+    return np.float64(_softmax(rivals, own, offsets, hits, w, slopes)), rivals, slopes
+
+
+@kernel
+def add_row_grams(out: Array, rows: Array, u: Array, w: Array) -> None:
+    """out[rows[e]] += w[e] · outer(u[e], u[e])"""
+    for e in range(len(rows)):
+        gram, vector = out[rows[e]], u[e]
+        for i in range(len(vector)):
+            scale = w[e] * vector[i]
+            for j in range(len(vector)):
+                gram[i, j] += scale * vector[j]
+
+
+@kernel
+def solve_rows(grams: Array, ridge: float, b: Array) -> None:
+    """b[i] ← (grams[i] + ridge·I)⁻¹ b[i], by Cholesky. Overwrites `grams`.
+
+    A direction that the row's cells leave undetermined gets zero.
+    """
+    rank = b.shape[1]
+    for row in range(len(b)):
+        lower, x = grams[row], b[row]
+        for i in range(rank):
+            floor = 30 * np.finfo(b.dtype).eps * lower[i, i]
+            for j in range(i + 1):
+                rest = lower[i, j]
+                for k in range(j):
+                    rest -= lower[i, k] * lower[j, k]
+                if j < i:
+                    lower[i, j] = rest * lower[j, j]
+                else:  # The diagonal holds reciprocals.
+                    lower[i, i] = 1 / np.sqrt(rest + ridge) if rest + ridge > floor else 0
+            rest = x[i]
+            for k in range(i):
+                rest -= lower[i, k] * x[k]
+            x[i] = rest * lower[i, i]
+        for i in range(rank - 1, -1, -1):
+            x[i] *= lower[i, i]
+            for k in range(i):
+                x[k] -= lower[i, k] * x[i]
+
+
+@kernel
+def descend_rows(
+    values: Array, gradients: Any, moments: Any, rows: Array, clock: Array, settings: Array
+) -> None:
+    """One Adam or AdaGrad step on the given rows, which may repeat; their gradients are zeroed.
+
+    `gradients` are summed. `moments` holds the running mean (empty without momentum), the running
+    square, and the step at which each row last moved; `clock[0]` is this step. A row pays the
+    penalty for all the steps that it sat out. A non-negative parameter moves by its square root.
+    """
+    means, squares, moved = moments
+    rate, momentum, memory, decay, nonnegative = settings
+    one, tiny, gradient = values.dtype.type(1), values.dtype.type(1e-30), gradients[0]
+    for row in rows:
+        waited = clock[0] - moved[row]
+        if waited == 0:
+            continue
+        moved[row] = clock[0]
+        theta, g, square, shrink = (
+            values[row],
+            gradient[row],
+            squares[row],
+            values.dtype.type(waited) * decay,
+        )
+        for other in gradients[1:]:
+            for j in range(len(g)):
+                g[j] += other[row, j]
+                other[row, j] = 0
+        for j in range(len(g)):
+            g[j] += shrink * theta[j]
+        if nonnegative:
+            for j in range(len(g)):
+                theta[j] = np.sqrt(theta[j])
+                g[j] *= theta[j]
+        for j in range(len(g)):
+            square[j] = memory * square[j] + g[j] * g[j]
+        if means.size:
+            for j in range(len(g)):
+                g[j] = means[row, j] = momentum * means[row, j] + (one - momentum) * g[j]
+        for j in range(len(g)):
+            theta[j] -= rate * g[j] / np.sqrt(square[j] + tiny)
+            g[j] = 0
+        if nonnegative:
+            for j in range(len(g)):
+                theta[j] *= theta[j]

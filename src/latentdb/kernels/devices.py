@@ -1,0 +1,73 @@
+"""Where arrays live, and which kernels serve them."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+Array = Any
+"""A NumPy array or a PyTorch tensor."""
+
+_HOST = (np.ndarray, np.generic)
+_module = cache(import_module)
+
+
+def namespace(array: Array) -> Any:
+    """The array API for this array."""
+    return np if isinstance(array, _HOST) else _module("array_api_compat.torch")
+
+
+def kernels(array: Array) -> Any:
+    """The module whose kernels take this array. Both have the functions of `cpu`."""
+    return _module(f"latentdb.kernels.{'cpu' if isinstance(array, _HOST) else 'gpu'}")
+
+
+def to_host(array: Array) -> np.ndarray[Any, Any]:
+    return np.asarray(array) if isinstance(array, _HOST) else array.cpu().numpy()
+
+
+def like(values: Any, model: Array, dtype: str | None = None) -> Array:
+    """`values` on the device of `model`, with its type or the named one."""
+    xp = namespace(model)
+    return xp.asarray(
+        values, dtype=getattr(xp, dtype) if dtype else model.dtype, device=model.device
+    )
+
+
+def contiguous(array: Array) -> Array:
+    return np.ascontiguousarray(array) if isinstance(array, _HOST) else array.contiguous()
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a fit runs, and in what precision."""
+
+    torch: str | None = None
+    """PyTorch's name for the device; None for NumPy."""
+    dtype: str = "float32"
+
+    def _put(self, values: Any, dtype: str) -> Array:
+        array = np.ascontiguousarray(values, dtype)
+        return _module("torch").tensor(array, device=self.torch) if self.torch else array
+
+    def floats(self, values: Any) -> Array:
+        return None if values is None else self._put(values, self.dtype)
+
+    def ints(self, values: Any) -> Array:
+        return self._put(values, "int32")
+
+    def zeros(self, size: int) -> Array:
+        """A vector that starts on a cache line."""
+        if self.torch:
+            torch = _module("torch")
+            return torch.zeros(size, dtype=getattr(torch, self.dtype), device=self.torch)
+        spare = np.zeros(size + 16, self.dtype)
+        return spare[-spare.ctypes.data % 64 // spare.itemsize :][:size]
+
+    def random(self, seed: int) -> Any:
+        """A generator with NumPy's `integers`, `random` and `permutation`, drawing on the device."""
+        if self.torch:
+            return _module("latentdb.kernels.gpu").Random(self.torch, seed)
+        return np.random.default_rng(seed)

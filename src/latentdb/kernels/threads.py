@@ -1,0 +1,112 @@
+"""Our own thread pool, with BLAS held to one thread inside it."""
+
+import os
+import platform
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_state = threading.local()
+"""`count` is how many threads the calling thread may use: 1 outside `limit` and inside a task."""
+
+
+def available() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def count() -> int:
+    return getattr(_state, "count", 1)
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  Numba calls SciPy's own BLAS, which must be loaded first.
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _flush_denormals(on: bool) -> bool:
+    """Set this thread's mode, and return the old one. Shrinking parameters breed denormals."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    from latentdb.kernels.denormals import flush
+
+    return bool(flush(on))
+
+
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Keyed on the process too, since a forked child inherits a pool without its threads."""
+
+    def prepare() -> None:
+        _flush_denormals(True)
+        np.seterr(all="ignore")
+
+    return ThreadPoolExecutor(workers, "latentdb", prepare)
+
+
+@contextmanager
+def limit(threads: int | None = None) -> Iterator[None]:
+    """Let `each` use this many threads: by default all cores, or the limit already in force."""
+    outer, nested = count(), getattr(_state, "limited", False)
+    _state.count, _state.limited = threads or (outer if nested else available()), True
+    flushed = _flush_denormals(True)
+    try:
+        # Overflow is no surprise in a line search; the driver checks what comes of it.
+        with _blas().limit(limits=1), np.errstate(all="ignore"):
+            yield
+    finally:
+        _state.count, _state.limited = outer, nested
+        _flush_denormals(flushed)
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Map in parallel, keeping the order. Thread t takes items t, t + threads, and so on."""
+    allowed = count()
+    threads = min(allowed, len(items))
+    if threads <= 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+
+    def work(thread: int) -> None:
+        _state.count, _state.limited = 1, True
+        results[thread::threads] = [function(item) for item in items[thread::threads]]
+
+    others = [_pool(allowed - 1, os.getpid()).submit(work, t) for t in range(1, threads)]
+    limited = _state.limited
+    try:
+        work(0)
+    finally:
+        _state.count, _state.limited = allowed, limited
+        wait(others)
+    for other in others:
+        other.result()
+    return results
+
+
+def slices(length: int, parts: int) -> list[slice]:
+    """At most `parts` non-empty ranges of nearly equal length."""
+    parts = max(1, min(parts, length))
+    return [slice(length * i // parts, length * (i + 1) // parts) for i in range(parts) if length]
+
+
+WORTH_A_THREAD = 4e6
+"""The arithmetic operations that take about as long as handing work to another thread."""
+
+
+def split(length: int, work: float, most: float = float("inf")) -> list[slice]:
+    """Ranges for `each`: a multiple of the threads that `work` operations can keep busy.
+
+    No range is longer than `most`.
+    """
+    threads = int(max(1, min(count(), work // WORTH_A_THREAD)))
+    return slices(length, threads * max(1, int(-(-length // (threads * most)))))

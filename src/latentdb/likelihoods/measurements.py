@@ -1,0 +1,106 @@
+"""Likelihoods of measured numbers."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latentdb.likelihoods.base import XI, Likelihood, stats
+from latentdb.tables import Floats
+
+
+class Gaussian(Likelihood):
+    name, zero_power, conjugate = "gaussian", 2, "gaussian"
+
+    def loss(self, x: Any, m: Any) -> Any:
+        return (x - m) ** 2
+
+    def distribution(self, m: Floats, spread: float) -> Any:
+        return stats().norm(m, max(spread, 1e-300))
+
+
+@dataclass(frozen=True)
+class Huber(Likelihood):
+    """The squared error up to a threshold, and a straight line beyond it."""
+
+    name = "huber"
+    threshold: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.require(self.threshold > 0, "the threshold must be above 0")
+
+    def loss(self, x: Any, m: Any) -> Any:
+        distance, threshold = np.abs(x - m), self.threshold
+        return np.where(distance < threshold, distance**2, 2 * threshold * distance - threshold**2)
+
+    def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
+        """The deviation of a Gaussian with the same 90% interval, so that outliers do not widen it."""
+        return (
+            float(np.quantile(np.abs(x - m), 0.9, weights=weights, method="inverted_cdf")) / 1.645
+        )
+
+    distribution = Gaussian.distribution
+
+
+class Positive(Likelihood):
+    nonnegative, support = True, "at least 0"
+    kinds = ("measurements", "counts")
+
+    def valid(self, x: Floats) -> Any:
+        return x >= 0
+
+
+class Gamma(Positive):
+    name, support = "gamma", "above 0"
+
+    def loss(self, x: Any, m: Any) -> Any:
+        return x / (m + XI) + np.log(m + XI)
+
+    def valid(self, x: Floats) -> Any:
+        return x > 0
+
+    def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
+        """The coefficient of variation."""
+        return super().spread(x / (m + XI), np.ones_like(m), weights)
+
+    def distribution(self, m: Floats, spread: float) -> Any:
+        variance = max(spread, 1e-6) ** 2
+        return stats().gamma(1 / variance, scale=(m + XI) * variance)
+
+
+class Rayleigh(Positive):
+    name, support = "rayleigh", "above 0"
+
+    def loss(self, x: Any, m: Any) -> Any:
+        return 2 * np.log(m + XI) + math.pi / 4 * (x / (m + XI)) ** 2
+
+    valid = Gamma.valid
+
+    def distribution(self, m: Floats, spread: float) -> Any:
+        return stats().rayleigh(scale=(m + XI) * math.sqrt(2 / math.pi))
+
+
+@dataclass(frozen=True)
+class BetaDivergence(Positive):
+    """Between Gamma (power 0), Poisson (1) and Gaussian (2)."""
+
+    name = "beta"
+    power: float = 0.5
+
+    def __post_init__(self) -> None:
+        self.require(self.power not in (0, 1), "power 0 is `gamma` and 1 is `poisson`; use those")
+
+    def loss(self, x: Any, m: Any) -> Any:
+        power = self.power
+        return (m + XI) ** power / power - x * (m + XI) ** (power - 1) / (power - 1)
+
+    def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
+        """√φ, where the variance is φ·m^(2 − power)."""
+        scale = (m + XI) ** (1 - self.power / 2)
+        return super().spread(x / scale, m / scale, weights)
+
+    def distribution(self, m: Floats, spread: float) -> Any:
+        """The gamma distribution of that mean and variance."""
+        scale = max(spread, 1e-6) ** 2 * (m + XI) ** (1 - self.power)
+        return stats().gamma((m + XI) / scale, scale=scale)

@@ -1,0 +1,58 @@
+"""The models, one to a file."""
+
+import re
+
+from latentdb import naming
+from latentdb.models.base import Factorization, Labels, Model, Rank, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.bias import Bias
+from latentdb.models.complex import Complex
+from latentdb.models.cp import CP
+from latentdb.models.fm import FM
+from latentdb.models.layout import Block, Layout
+from latentdb.models.mlp import MLP
+from latentdb.models.ntn import NTN
+from latentdb.models.rescal import RESCAL
+from latentdb.models.sum import Sum, SumScorer, bind
+from latentdb.models.suns import SUNS, SUNSO, SUNSP
+from latentdb.models.tucker import Tucker
+
+MODELS: dict[str, type[Model]] = {
+    model.name: model
+    for model in (CP, RESCAL, Tucker, Complex, FM, NTN, MLP, SUNS, SUNSO, SUNSP, Bias)
+}
+
+
+def parse_model(text: str) -> Model:
+    """A name, or a sum such as `rescal(64)+patterns`. It reads back `str(model)`."""
+    terms = re.split(r"\+(?![^()]*\))", text)
+    parts = tuple(naming.parse(term, MODELS, "model") for term in terms)
+    return parts[0] if len(parts) == 1 else Sum(parts)
+
+
+__all__ = [
+    "CP",
+    "FM",
+    "MLP",
+    "MODELS",
+    "NTN",
+    "RESCAL",
+    "SUNS",
+    "SUNSO",
+    "SUNSP",
+    "Batch",
+    "Bias",
+    "Block",
+    "Complex",
+    "Factorization",
+    "Labels",
+    "Layout",
+    "Model",
+    "Rank",
+    "Scorer",
+    "Sum",
+    "SumScorer",
+    "Tucker",
+    "bind",
+    "parse_model",
+]

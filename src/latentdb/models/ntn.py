@@ -1,0 +1,81 @@
+"""The neural tensor network: m = Σ_h u_{k,h}·σ(W_{k,h} contracted with the entities' vectors)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import namespace, trace
+from latentdb.models.base import Factorization, Labels, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.layout import Block, Layout
+from latentdb.models.rescal import RESCALScorer
+from latentdb.tables import Table
+
+ACTIVATIONS = {
+    "sigmoid": trace(lambda _, a: 1 / (1 + np.exp(-np.maximum(a, -60.0)))),
+    "tanh": trace(lambda _, a: np.tanh(a)),
+}
+
+
+@dataclass(frozen=True)
+class Network(Factorization):
+    """The settings of a model with one hidden layer."""
+
+    ranks_may_differ = True
+    multilinear = False
+    hidden: int = 4
+    activation: str = "sigmoid"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(self.activation in ACTIVATIONS, "the activation must be sigmoid or tanh")
+        self.require(isinstance(self.hidden, int) and self.hidden > 0, "hidden must be at least 1")
+
+
+@dataclass(frozen=True)
+class NTN(Network):
+    name = "ntn"
+
+    def bind(self, table: Table, layout: Layout) -> Scorer:
+        return NTNScorer(self, table, layout)
+
+
+class NTNScorer(Scorer):
+    def __init__(self, model: NTN, table: Table, layout: Layout) -> None:
+        self.table, self.hidden = table, model.hidden
+        self.activation = ACTIVATIONS[model.activation]
+        # A RESCAL whose side for the last key holds one vector for each hidden unit.
+        self.tensor = tensor = RESCALScorer(model, table, layout, constant=False)
+        self.key, self.rank = tensor.keys[-1], tensor.ranks[-1]
+        tensor.add_core(table.relations)
+        core = layout.blocks[tensor.core]
+        layout.blocks[tensor.core] = replace(core, shape=(*core.shape[:-1], self.hidden, self.rank))
+        for name in (tensor.core, *tensor.factors.values()):
+            layout.blocks[name] = replace(layout.blocks[name], degree=0, weighted=False)
+        block = Block((table.relations, self.hidden), "weight", self.hidden**-0.5, 1, core.domain)
+        self.output = layout.add(layout.name(table.name, "output", relational=True), block)
+        self.width = self.hidden * self.rank
+        self.cell_floats = tensor.cell_floats * self.hidden
+
+    def scores(self, p: Parameters, batch: Batch) -> Node:
+        sides, _, places = self.tensor.distinct_contexts(p, batch, self.key)
+        xp, labels = namespace(batch.cells), batch.cells[self.key]
+        places = ops.positions(labels) if places is None else places
+        units = (places[:, None] * self.hidden + ops.positions(labels, self.hidden)).reshape(-1)
+        factors = [sides.reshape(-1, self.rank), self.tensor.candidates(p, self.key)]
+        inputs = ops.sum_products(factors, [units, xp.repeat(labels, self.hidden)])
+        hidden = ops.elementwise(self.activation, inputs).reshape(-1, self.hidden)
+        return ops.dots(hidden, ops.rows(p[self.output], batch.column(self.table.relation)))
+
+    def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
+        if key != self.key:
+            return super().block(p, batch, key, labels)
+        sides = self.tensor.contexts(p, batch, key).reshape(-1, self.rank)
+        hidden = ops.elementwise(self.activation, sides @ self.tensor.candidates(p, key, labels).T)
+        output = ops.rows(p[self.output], batch.column(self.table.relation))
+        mixed = output.reshape(-1, 1, self.hidden) @ hidden.reshape(len(batch), self.hidden, -1)
+        return mixed.reshape(len(batch), -1)
+
+    def vectors(self, p: Parameters, key: int) -> Node | None:
+        return self.tensor.vectors(p, key)

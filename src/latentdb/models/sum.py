@@ -1,0 +1,115 @@
+"""Sums of models, and models with parameters for each direction of prediction."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import Array
+from latentdb.models.base import Labels, Model, Rank, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.layout import Layout
+from latentdb.tables import Table
+
+
+@dataclass(frozen=True)
+class Sum(Model):
+    """The parts are fitted jointly, and each has its own parameters."""
+
+    terms: tuple[Model, ...]
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.terms))
+
+    @property
+    def parts(self) -> tuple[Model, ...]:
+        return self.terms
+
+    @property
+    def needs_rank(self) -> bool:
+        return any(part.needs_rank for part in self.terms)
+
+    def with_rank(self, rank: Rank) -> Model:
+        return Sum(tuple(part.with_rank(rank) for part in self.terms))
+
+
+class SumScorer(Scorer):
+    """Σ_i weights[i]·parts[i]. It has the abilities that all its parts have."""
+
+    def __init__(self, parts: Sequence[Scorer], weights: Sequence[float] | None = None) -> None:
+        self._parts, self.weights, self.table = parts, weights, parts[0].table
+        self.width = sum(part.width for part in parts)
+        self.cell_floats = sum(part.cell_floats for part in parts)
+        self.sided = [key for key in parts[0].sided if all(key in part.sided for part in parts)]
+        self.closed_forms = (1,) if all(1 in part.closed_forms for part in parts) else ()
+        self.features = next((part.features for part in parts if part.features), ())
+
+    @property
+    def parts(self) -> Sequence[Scorer]:
+        return self._parts
+
+    def _weigh(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        if self.weights is None:
+            return nodes
+        return [node * float(weight) for node, weight in zip(nodes, self.weights, strict=True)]
+
+    def scores(self, p: Parameters, batch: Batch) -> Node:
+        return ops.add(self._weigh([part.scores(p, batch) for part in self.parts]))
+
+    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+        return ops.join(self._weigh([part.contexts(p, batch, key) for part in self.parts]))
+
+    def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
+        return ops.join([part.candidates(p, key, labels) for part in self.parts])
+
+    def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
+        if key in self.sided:
+            return super().block(p, batch, key, labels)
+        return ops.add(self._weigh([part.block(p, batch, key, labels) for part in self.parts]))
+
+    def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
+        return ops.add(self._weigh([part.sums(p, box) for part in self.parts]))
+
+    def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
+        return next(filter(None, (part.curvature(values, name) for part in self.parts)), ())
+
+    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
+        for part in self.parts:
+            yield from part.jacobians(p, batch, name)
+
+    def weighted_penalty(self, p: Parameters, batch: Batch) -> Node | None:
+        terms = list(filter(None, (part.weighted_penalty(p, batch) for part in self.parts)))
+        return ops.add(terms) if terms else None
+
+    def vectors(self, p: Parameters, key: int) -> Node | None:
+        vectors = list(filter(None, (part.vectors(p, key) for part in self.parts)))
+        return ops.join(vectors) if vectors else None
+
+
+class Reciprocal(SumScorer):
+    """Each entity key is predicted with relation parameters of its own. A score is their mean."""
+
+    def __init__(self, directions: Mapping[int, Scorer]) -> None:
+        super().__init__(list(directions.values()), [1 / len(directions)] * len(directions))
+        self.directions = directions
+
+    def toward(self, key: int) -> Scorer:
+        return self.directions.get(key, self.parts[-1])
+
+    def vectors(self, p: Parameters, key: int) -> Node | None:
+        if key == self.table.relation:
+            return super().vectors(p, key)
+        return self.parts[-1].vectors(p, key)
+
+
+def bind(model: Model, table: Table, layout: Layout, reciprocal: bool = False) -> Scorer:
+    """The scorer of a model, or of a sum of them, for one table."""
+    if reciprocal and len(table.entity_keys) > 1:
+        layouts = {key: layout.toward(f"to {table.keys[key]}") for key in table.entity_keys}
+        return Reciprocal({key: bind(model, table, own) for key, own in layouts.items()})
+    scorers, seen = [], Counter[str]()
+    for part in model.parts:
+        seen[part.name] += 1
+        name = part.name if seen[part.name] == 1 else f"{part.name}{seen[part.name]}"
+        scorers.append(part.bind(table, layout.within(name)))
+    return scorers[0] if len(scorers) == 1 else SumScorer(scorers)

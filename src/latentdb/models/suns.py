@@ -1,0 +1,95 @@
+"""SUNS: one key's vector against a vector for the rest of the cell, as in ⟨a_s, b_{k,o}⟩."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.errors import Error
+from latentdb.kernels import Array, like, to_host
+from latentdb.models.base import Factorization, Labels, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.factored import Factored
+from latentdb.models.layout import Block, Layout
+from latentdb.tables import CellIndex, Table, distinct
+
+
+@dataclass(frozen=True)
+class SUNS(Factorization):
+    """`suns-s`, whose own key is the first entity key. See also `SUNSO` and `SUNSP`."""
+
+    name = "suns-s"
+
+    def own_key(self, table: Table) -> int | None:
+        return table.entity_keys[0]
+
+    def bind(self, table: Table, layout: Layout) -> Scorer:
+        key = self.own_key(table)
+        if key is None or len(table.keys) < 2:
+            raise Error(f"{self.name} needs a relation key. Name one with --relation, or use cp.")
+        return SUNSScorer(self.rank, key, table, layout)
+
+
+class SUNSO(SUNS):
+    name = "suns-o"
+
+    def own_key(self, table: Table) -> int | None:
+        return table.pair[1] if table.pair else table.entity_keys[-1]
+
+
+class SUNSP(SUNS):
+    name = "suns-p"
+
+    def own_key(self, table: Table) -> int | None:
+        return table.relation
+
+
+class SUNSScorer(Factored):
+    def __init__(self, rank: int, key: int, table: Table, layout: Layout) -> None:
+        super().__init__(table, layout)
+        self.key, self.sided, self.width = key, (key,), rank
+        self.closed_forms = () if table.types else (2,)
+        self.add_factor(key, rank, Block((), "entity", rank**-0.25, 2))
+        self.others = [other for other in range(len(table.keys)) if other != key]
+        shape = [table.shape[other] for other in self.others]
+        name = layout.name(table.name, "rest", relational=True)
+        rests = layout.rows(name, lambda: distinct(table.cells[self.others], shape)[0])
+        self.rest = layout.add(
+            name, Block((rests.shape[1], rank), "weight", rank**-0.25, 2, rows=rests)
+        )
+        self.index = CellIndex(rests, shape)
+
+    def _find(self, p: Parameters, batch: Batch) -> tuple[Array, Array]:
+        """Each cell's row of b, and 1 if it has one: a rest that never occurs scores 0."""
+
+        def find() -> tuple[Array, Array]:
+            rows = self.index.find(to_host(batch.cells)[self.others])
+            return like(np.maximum(rows, 0), batch.cells), like(rows >= 0, p[self.rest].value)
+
+        return batch.remember(self, find)
+
+    def scores(self, p: Parameters, batch: Batch) -> Node:
+        rows, occurs = self._find(p, batch)
+        factors = [p[self.rest], self.candidates(p, self.key)]
+        return ops.sum_products(factors, [rows, batch.cells[self.key]]) * occurs
+
+    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+        rows, occurs = self._find(p, batch)
+        return ops.rows(p[self.rest], rows) * occurs[:, None]
+
+    def squares_from_grams(
+        self, p: Parameters, grams: Mapping[int, Node], box: Sequence[Labels]
+    ) -> Node:
+        return ops.total(grams[self.key] * ops.gram(p[self.rest]))
+
+    def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
+        own = self.factors[self.key]
+        partner = {own: self.rest, self.rest: own}.get(name)
+        return [ops.gram(Parameters(values)[partner]).value] if partner else ()
+
+    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
+        if name == self.rest:
+            rows, occurs = self._find(p, batch)
+            yield rows, self.own_candidates(p, batch, self.key) * occurs[:, None]
+        yield from super().jacobians(p, batch, name)

@@ -1,0 +1,102 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from latentdb.errors import Error
+from latentdb.kernels import cpu, threads, trace
+
+
+def logit(x, m):
+    return np.logaddexp(0, m) - x * m
+
+
+@pytest.mark.parametrize(
+    ("function", "points"),
+    [
+        (np.exp, np.linspace(-80, 80, 1001)),
+        (np.expm1, np.concatenate([np.linspace(-20, 20, 1001), np.geomspace(1e-20, 1, 99)])),
+        (np.log, np.geomspace(1e-30, 1e30, 1001)),
+        (np.log1p, np.concatenate([np.linspace(-0.9, 9, 1001), np.geomspace(1e-20, 1e20, 99)])),
+    ],
+)
+def test_float32_series_match_numpy(function, points):
+    points = points.astype(np.float32)
+    values, _ = cpu.elementwise(trace(lambda x, m: function(m)), points)
+    assert_allclose(values, function(points.astype(float)), rtol=1e-6)
+
+
+def test_logit_slope_at_zero_and_in_the_tails():
+    m = np.array([0, -200, 200], np.float32)
+    total, slopes = cpu.losses(trace(logit), m)
+    assert_allclose(slopes, [0.5, 0, 1])
+    assert total == pytest.approx(200 + np.log(2))
+
+
+def test_untraceable_losses_are_refused():
+    with pytest.raises(Error, match=r"numpy\.sin"):
+        trace(lambda x, m: np.sin(m))
+    with pytest.raises(Error, match="where"):
+        trace(lambda x, m: m if x > 0 else -m)
+
+
+@pytest.mark.parametrize("rank", [1, 7, 16, 37])
+def test_products_match_numpy(rank):
+    rng = np.random.default_rng(0)
+    factors = [rng.random((9, rank), np.float32) for _ in range(3)]
+    indices = rng.integers(9, size=(3, 50), dtype=np.int32)
+    expected = np.prod([f[i] for f, i in zip(factors, indices, strict=True)], axis=0)
+    assert_allclose(cpu.products(factors, indices), expected, rtol=1e-5)
+    assert_allclose(cpu.sum_products(factors, indices), expected.sum(1), rtol=1e-5)
+    scale, (out, sums) = rng.random(50, np.float32), np.zeros((2, 9, rank), np.float32)
+    cpu.add_products(out, indices[0], factors, indices, scale)
+    np.add.at(sums, indices[0], scale[:, None] * expected)
+    assert_allclose(out, sums, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (700, 130), (150, 1100)])
+def test_tiles_match_numpy(shape):
+    rng = np.random.default_rng(0)
+    u, v = (rng.standard_normal((n, 5), np.float32) for n in shape)
+    x, w = rng.random((2, *shape), np.float32)
+    total, du, dv = cpu.tiles(trace(logit), u, v, x, w, (True, True))
+    m = (u @ v.T).astype(float)
+    slopes = w * (1 / (1 + np.exp(-m)) - x)
+    assert total == pytest.approx((w * logit(x, m)).sum(), rel=1e-6)
+    assert_allclose(du, slopes @ v, atol=1e-3)
+    assert_allclose(dv, slopes.T @ u, atol=1e-3)
+
+
+def test_row_systems_match_numpy():
+    rng = np.random.default_rng(0)
+    u, w, b = rng.random((60, 4)), rng.random(60), rng.random((5, 4))
+    rows, grams = rng.integers(5, size=60, dtype=np.int32), np.zeros((5, 4, 4))
+    cpu.add_row_grams(grams, rows, u, w)
+    systems = [(u.T * w * (rows == row)) @ u + 0.5 * np.eye(4) for row in range(5)]
+    expected = np.linalg.solve(systems, b[..., None])[..., 0]
+    cpu.solve_rows(grams, 0.5, b)
+    assert_allclose(b, expected)
+
+
+def test_disk_cache_keeps_each_loss_apart(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    script = (
+        "import sys, numpy as np; from latentdb.kernels import elementwise as e, trace\n"
+        "for k in map(float, sys.argv[1:]):\n"
+        "    m = np.ones(3); loop = e.compiled(trace(lambda x, m: k * m), m.dtype)\n"
+        "    print(loop.ctypes(m.ctypes.data, 0, 0, 0, 0, 3), loop.cache_hits)"
+    )
+
+    def run(*factors):
+        return subprocess.check_output([sys.executable, "-c", script, *factors], text=True).split()
+
+    assert run("2", "3") == ["6.0", "0", "9.0", "0"]
+    assert run("3", "5", "2") == ["9.0", "1", "15.0", "0", "6.0", "1"]
+
+
+def test_threads_keep_order_and_restore_denormals():
+    with threads.limit(3):
+        assert threads.each(lambda n: (n, threads.count()), range(7)) == [(n, 1) for n in range(7)]
+    assert np.float32(1e-38) / np.float32(100) > 0
