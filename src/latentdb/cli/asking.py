@@ -25,9 +25,7 @@ def predict(
     model: ModelFile,
     cells: Annotated[
         str | None,
-        Argument(
-            metavar="CELLS", help="A table of cells. Default: those left blank in the data."
-        ),
+        Argument(metavar="CELLS", help="A table of cells. Default: those left blank in the data."),
     ] = None,
     output: Output = None,
     **options: Any,

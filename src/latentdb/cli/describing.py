@@ -1,5 +1,6 @@
 """The commands that describe data or a model: inspect, report and export."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +49,7 @@ def inspect(
         check_output(output, [*sources, options["types"], options.get("schema")])
         as_json |= output.suffix.lower() == ".json"
 
-    if Path(sources[0]).is_file() and (sources[0].endswith(".ldb") or is_model_file(sources[0])):
+    if os.path.isfile(sources[0]) and (sources[0].endswith(".ldb") or is_model_file(sources[0])):
         if len(sources) > 1 or as_schema or given(**options):
             raise Error(f"{sources[0]} is a model. Inspect it alone, without options for data.")
         model = latentdb.load(sources[0])

@@ -1,5 +1,6 @@
 """Where results go. A path is checked before the work starts, so that no work is lost."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from itertools import count
@@ -17,7 +18,7 @@ def check_output(path: Path, inputs: Inputs) -> None:
     if path.exists():
         if not path.is_file():
             raise Error(f"Cannot write {path}: it is a folder or a device. Give -o a file name.")
-        if any(Path(source).is_file() and path.samefile(source) for source in inputs if source):
+        if any(os.path.isfile(source) and path.samefile(source) for source in inputs if source):
             raise Error(f"{path} is an input, and would be lost. Choose another output file.")
     try:
         TemporaryFile(dir=path.resolve().parent).close()
@@ -49,10 +50,12 @@ def default_model_path(source: str) -> Path:
     if source == "-":
         return Path("model.ldb")
     if "://" in source:
-        # Only the database's name: the rest of a URL may hold a password.
-        source = source.split("://", 1)[1].rpartition("@")[2].partition("?")[0]
-    name = Path(source).resolve().name.removesuffix(".gz")
-    return Path(f"{Path(name).stem or 'model'}.ldb")
+        after_host = source.partition("://")[2].partition("/")[2]
+        # An @ past the first slash may be the end of a password.
+        name = "" if "@" in after_host else after_host.partition("?")[0]
+    else:
+        name = Path(source).resolve().name
+    return Path(f"{Path(name.removesuffix('.gz')).stem or 'model'}.ldb")
 
 
 def keep_copy(path: Path) -> None:

@@ -1,0 +1,74 @@
+"""Link prediction with `complex`, timed to the filtered test MRR at which a peer ends."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+import latentdb
+from exact import Problem
+from harness import SEEDS, Bench, Row, speed_row
+from timing import THREADS, fewest_iterations, timed
+
+RANK, MOST_EPOCHS = 100, 30
+OPTIONS = {"model": "complex", "rank": RANK, "likelihood": "softmax", "calibrate": False}
+PARTS = ("train", "valid", "test")
+
+
+def split_problem(bench: Bench, folder: str) -> Problem:
+    """The three parts over one vocabulary. A cell's value is the number of its part."""
+    parts = [
+        pd.read_csv(bench.path(f"{folder}/{part}"), sep="\t", dtype=str, na_filter=False)
+        for part in PARTS
+    ]
+    labels = pd.concat(parts).to_numpy()
+    ends, entities = pd.factorize(labels[:, [0, 2]].ravel(), sort=True)
+    links, relations = pd.factorize(labels[:, 1], sort=True)
+    values = np.repeat([0.0, 1.0, 2.0], [len(part) for part in parts])
+    shape = (len(entities), len(relations), len(entities))
+    return Problem(np.array([ends[0::2], links, ends[1::2]]), values, shape, complete=True)
+
+
+def race(bench: Bench, folder: str, peers: list[tuple[str, str, float, dict]]) -> Iterator[Row]:
+    """One seed, since a peer's run takes minutes."""
+    train, valid, test = (bench.path(f"{folder}/{part}") for part in PARTS)
+    database, problem = latentdb.read(train), split_problem(bench, folder)
+    options = OPTIONS | {"seed": SEEDS[0], "threads": THREADS}
+
+    @cache
+    def mrr(epochs: int) -> float:
+        return latentdb.evaluate(train, valid=valid, test=test, iterations=epochs, **options)["mrr"]
+
+    def seconds_to(goal: float) -> tuple[float, str]:
+        epochs = fewest_iterations(lambda n: mrr(n) >= goal, 1, MOST_EPOCHS)
+        if epochs is None:
+            return math.inf, f"ours {mrr(MOST_EPOCHS):.3f} after {MOST_EPOCHS}"
+        seconds, _ = timed(lambda: latentdb.fit(database, iterations=epochs, **options))
+        return seconds, f"ours {mrr(epochs):.3f} after {epochs}"
+
+    for runner, label, target, settings in peers:
+        run = bench.peer(runner, folder, problem, rank=RANK, seed=SEEDS[0], **settings)
+        ours, reached = seconds_to(run["mrr"])
+        notes = f"to MRR {run['mrr']:.3f}, theirs after {settings['epochs']} epochs; {reached}"
+        work = f"{folder}, `complex` rank {RANK}, `softmax`"
+        yield speed_row(work, label, run["seconds"], ours, target, notes)
+
+
+def codex_links(bench: Bench) -> Iterator[Row]:
+    pykeen = ("pykeen", "PyKEEN", 10, {"epochs": 10, "decay": 1e-5})
+    torch = ("torch_complex", "PyTorch", 5, {"epochs": 10, "penalty": 0.02, "batch": 500})
+    return race(bench, "codex-s", [pykeen, torch])
+
+
+def fb15k_links(bench: Bench) -> Iterator[Row]:
+    pykeen = ("pykeen", "PyKEEN", 20, {"epochs": 1, "decay": 0.0})
+    torch = ("torch_complex", "PyTorch", 10, {"epochs": 1, "penalty": 0.05, "batch": 1000})
+    return race(bench, "fb15k-237", [pykeen, torch])
+
+
+def wn18rr_links(bench: Bench) -> Iterator[Row]:
+    pykeen = ("pykeen", "PyKEEN", 20, {"epochs": 2, "decay": 0.0})
+    torch = ("torch_complex", "PyTorch", 10, {"epochs": 2, "penalty": 0.1, "batch": 500})
+    return race(bench, "wn18rr", [pykeen, torch])
