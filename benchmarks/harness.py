@@ -68,6 +68,7 @@ class Case:
     rank: int
     likelihood: str
     penalty: float = 0
+    solver: str | None = None
     _finished: dict[int, tuple[Any, float]] = field(default_factory=dict)
 
     @cached_property
@@ -81,6 +82,7 @@ class Case:
             rank=self.rank,
             likelihood=self.likelihood,
             penalty=self.penalty,
+            solver=self.solver,
             calibrate=False,
             seed=seed,
             iterations=iterations,

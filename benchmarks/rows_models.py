@@ -1,4 +1,4 @@
-"""Models timed to a quality on held-out cells."""
+"""Single models: time to a quality on held-out cells, and the cost of a step."""
 
 import math
 import statistics
@@ -86,3 +86,15 @@ def ratings(bench: Bench) -> Iterator[Row]:
         yield own_row(
             f"{work}: in the 90% interval", f"{share:.1%}", "87% to 93%", 0.87 <= share <= 0.93
         )
+
+
+def training_step(bench: Bench) -> Iterator[Row]:
+    """Ours is a whole iteration, with its update; PyTorch's is the loss and gradient alone."""
+    database, rank = bench.read("umls/triples"), 32
+    for model, hidden in (("ntn", 4), ("mlp", 64), ("tucker", 0), ("fm", 0)):
+        name = f"{model}(hidden={hidden})" if hidden else model
+        case = Case("umls", database, name, rank, "bernoulli-logit", penalty=1, solver="lbfgs")
+        settings = {"model": model, "rank": rank, "hidden": hidden}
+        theirs = bench.peer("torch_step", case.name, case.problem, **settings)["seconds"]
+        work = f"umls, `{name}` rank {rank}: a step over all cells"
+        yield speed_row(work, "PyTorch", theirs, case.seconds_per_iteration(15), 1)

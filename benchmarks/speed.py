@@ -35,7 +35,8 @@ def benchmarks() -> dict[str, Callable]:
         *(peers.kinship_rescal, models.kinship_logistic, commands.startup, commands.umls_evaluate),
         *(peers.college_odds, peers.college_logit, peers.icews_poisson, peers.icews_gaussian),
         *(peers.fb15k_rescal, scale.threads, scale.tenfold, scale.yago),
-        *(models.ratings, links.codex_links, links.fb15k_links, links.wn18rr_links),
+        *(models.ratings, models.training_step),
+        *(links.codex_links, links.fb15k_links, links.wn18rr_links),
     ]
     return {function.__name__.replace("_", "-"): function for function in functions}
 
