@@ -19,7 +19,7 @@ class Block:
     spread: float
     """The standard deviation at a random start, for scores of about unit size."""
     degree: int
-    """How many blocks multiply in a score with this one; 0 where the score is not such a product."""
+    """How many blocks, this one included, multiply in a score; 0 if it is no such product."""
     domain: str | None = None
     """The domain whose labels are the rows, if there is one."""
     rows: Cells | None = None

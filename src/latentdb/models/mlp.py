@@ -1,4 +1,4 @@
-"""Knowledge Vault's network: m = Σ_h u_h·σ(Σ_n ⟨v_{h,n}, a_{i_n}⟩ + b_h), the relation among the n."""
+"""Knowledge Vault's network: m = Σ_h u_h·σ(Σ_n ⟨v_{h,n}, a_{i_n}⟩ + b_h), over all keys n."""
 
 from dataclasses import dataclass
 

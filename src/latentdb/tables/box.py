@@ -45,7 +45,7 @@ class Box:
         """A range of the cells in lexical order, or with key `first` varying slowest."""
         position = np.arange(start, self.size if stop is None else min(stop, self.size))
         cells = np.empty((len(self.labels), len(position)), np.int32)
-        for key in reversed(sorted(range(len(cells)), key=lambda key: key != first)):
+        for key in sorted(range(len(cells)), key=lambda key: (key == first, -key)):
             position, at = np.divmod(position, max(len(self.labels[key]), 1))
             cells[key] = self.labels[key][at]
         return cells

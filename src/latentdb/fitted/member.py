@@ -1,0 +1,67 @@
+"""What a fit hands over: members with their parameters, and what their scores mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from latentdb.likelihoods import Likelihood, Prior, Softmax
+from latentdb.models import Layout, Model, Scorer, bind
+from latentdb.tables import Cells, Database, Floats
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides the objective of one fit, and the solver that minimizes it."""
+
+    model: Model
+    likelihoods: tuple[Likelihood, ...]
+    """One for each table."""
+    penalty: tuple[float, float]
+    """λ_A and λ_W."""
+    nonnegative: bool = False
+    prior: Prior | None = None
+    solver: str | None = None
+    """A name with its settings; None for the fastest that applies."""
+
+    def bind(
+        self, database: Database, saved_rows: Mapping[str, Cells] | None = None
+    ) -> tuple[Layout, tuple[Scorer, ...]]:
+        """The layout of the parameters, and each table's scorer."""
+        layout = Layout(len(database.tables) > 1, saved_rows or {})
+        return layout, tuple(
+            bind(self.model, table, layout, isinstance(loss, Softmax) and loss.reciprocals)
+            for table, loss in zip(database.tables, self.likelihoods, strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One fitted recipe. `values` are NumPy arrays, named and shaped as in the layout."""
+
+    recipe: Recipe
+    layout: Layout
+    scorers: tuple[Scorer, ...]
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """How one table's scores become answers. The likelihood is the first member's.
+
+    z = Σ_i weights[i]·m_i over the members. Under a multinomial, z is first multiplied by its
+    relation's entry of `scales` (or under `multinomial-log`, has the logarithm of that added).
+    """
+
+    weights: tuple[float, ...] = (1.0,)
+    scales: Floats | None = None
+    """For each relation, its total count over Σ f(0, m). Classes are normalized by tuple instead."""
+    knots: Floats | None = None
+    """Calibration: a row of rising z, and a row of rising log-odds that an unseen cell is true.
+
+    Straight lines join the knots and continue past the ends. Under a non-negative likelihood
+    the first row is log(z + ξ). None for facts that are not calibrated.
+    """
+    spread: float = 0.0
+    """See `Likelihood.spread`."""
+    temperature: float = 1.0
+    """For classes: the factor on z (on log z, under a non-negative likelihood) before softmax."""
