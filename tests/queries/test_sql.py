@@ -41,6 +41,10 @@ def column(sql):
         ("SELECT size AS s FROM shoes ORDER BY s DESC LIMIT 2 OFFSET 1;", ["2", "-1"]),
         ("SELECT size FROM shoes ORDER BY probability LIMIT 1", ["-1"]),
         ("SELECT size FROM shoes LIMIT 0", []),
+        ("SELECT probability, hour FROM open ORDER BY 1", [0.25, 0.5]),
+        ("SELECT probability AS p, hour FROM open ORDER BY p", [0.25, 0.5]),
+        ("SELECT probability FROM open UNION SELECT probability FROM open", [0.625]),
+        ("SELECT size FROM shoes WHERE size = (2)", ["2"]),
         ("SELECT size FROM shoes WHERE size > 3", ["10"]),
         ("SELECT size FROM shoes WHERE size = 2.0", ["2"]),
         ("SELECT size FROM shoes WHERE size BETWEEN -1 AND '9' ORDER BY 1", ["-1", "2"]),
@@ -77,6 +81,13 @@ def test_column_names():
     assert names("SELECT a.who, b.who FROM shoes a, mail b") == ["a.who", "b.who", "probability"]
     joined = names("SELECT * FROM shoes JOIN mail USING (who)")
     assert joined == ["Who", "size", "day", "count", "probability"]
+
+
+def test_a_column_named_probability_is_never_mistaken_for_the_chance():
+    sources = [Dense("t", {"who": NAMES}, [3, 1, 2], "measurements", value="probability")]
+    assert query("SELECT probability AS p FROM t ORDER BY p", sources)["p"].tolist() == [1, 2, 3]
+    with pytest.raises(Error, match="rename one with AS"):
+        query("SELECT probability FROM t", sources)
 
 
 def test_values_exist_only_within_their_types():

@@ -43,6 +43,7 @@ def allow(node: exp.Expr, *clauses: str) -> None:
 
 def constant(node: exp.Expr) -> str | None:
     """The text of a constant."""
+    node = node.unnest()
     if isinstance(node, exp.Cast) and node.to.is_type(*exp.DataType.TEMPORAL_TYPES):
         return constant(node.this)
     if isinstance(node, exp.Boolean) or node.is_number:
@@ -109,6 +110,7 @@ class Conditions:
         raise unsupported(f"{node.key.upper()}{place} in `{node.sql()}`")
 
     def _compare(self, left: exp.Expr, compare: Any, right: exp.Expr) -> Term:
+        left, right = left.unnest(), right.unnest()
         sides = [self.column(n) if (text := constant(n)) is None else text for n in (left, right)]
         columns = [side for side in sides if isinstance(side, Column)]
         orders = {column.order for column in columns}

@@ -59,6 +59,9 @@ class Scope:
         )
         raise Error(f"There is no column {node.sql()} ({hint}). The columns are: {names}.")
 
+    def has(self, name: str) -> bool:
+        return bool(named(name, self._visible("")))
+
     def star(self, table: str) -> list[tuple[str, Column]]:
         """What `*` or `table.*` selects, each with its table's alias."""
         visible = [column for _, column in self._visible(table)]

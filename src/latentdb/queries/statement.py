@@ -23,11 +23,15 @@ MEASURES = ("probability", "standard_error", "error_bound")
 
 @dataclass(frozen=True)
 class Output:
-    """An item of the select list: a column, a constant or an aggregate."""
+    """An item of the select list: a column, a constant, an aggregate or the probability."""
 
     name: str
     node: exp.Expr
     column: Column | None = None
+
+    @property
+    def is_probability(self) -> bool:
+        return self.column is None and isinstance(self.node, exp.Column)
 
     @property
     def order(self) -> str | None:
@@ -108,12 +112,15 @@ def _outputs(select: exp.Select, scope: Scope) -> list[Output]:
             outputs.append(Output(item.alias or node.key, node))
         elif (text := constant(node)) is not None:
             outputs.append(Output(item.alias or text, node))
-        elif item.sql().lower() != "probability":
+        elif node.sql().lower().strip('"') == "probability" and not scope.has(node.name):
+            outputs.append(Output(item.alias or "probability", node))
+        else:
             column = scope.column(node)
             outputs.append(Output(item.alias or node.name, node, column))
     names = [output.name for output in outputs]
     outputs = [replace(o, name=o.node.sql()) if names.count(o.name) > 1 else o for o in outputs]
-    names = [*MEASURES, *(output.name for output in outputs)]
+    names = [o.name for o in outputs if not (o.is_probability and o.name == "probability")]
+    names += MEASURES
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise Error(f"The result would have two columns named {repeated}; rename one with AS.")
     return outputs
@@ -144,7 +151,7 @@ def _frame(outputs: Sequence[Output], answers: Answers, catalog: Catalog) -> pd.
         if output.column:
             values = output.column.term(catalog, None)(answers.rows)
         else:
-            values = constant(output.node)
+            values = answers.probability if output.is_probability else constant(output.node)
         columns[output.name] = np.broadcast_to(values, len(answers.probability))
     return pd.DataFrame(columns | {name: getattr(answers, name) for name in MEASURES})
 
@@ -158,7 +165,8 @@ def _union(
     renamed: list[dict[Variable, Variable]] = [{} for _ in scopes]
     outputs = []
     for items in zip(*lists, strict=True):
-        if len({constant(item.node) for item in items}) == 1 and constant(items[0].node):
+        texts = {constant(item.node) for item in items}
+        if all(item.is_probability for item in items) or (len(texts) == 1 and None not in texts):
             outputs.append(items[0])
             continue
         columns = [i.column for i in items if i.column and i.column.domain is not None]
@@ -263,7 +271,7 @@ def _ordering(statement: exp.Expr, outputs: list[Output], scope: Scope) -> dict[
     ascending: dict[str, bool] = {}
     for term in (statement.args.get("order") or exp.Order()).expressions:
         name = term.this.name.lower()
-        if not (isinstance(term.this, exp.Column) and name in MEASURES):
+        if not (isinstance(term.this, exp.Column) and not term.this.table and name in MEASURES):
             if (output := _referenced(term.this, outputs, scope)) is None:
                 raise Error(f"ORDER BY {term.this.sql()} needs it among the selected columns.")
             name = output.name
