@@ -1,0 +1,21 @@
+"""Files, frames, arrays and databases become tables of integers over shared domains."""
+
+from latentdb.readers.cells import read_cells
+from latentdb.readers.domains import label_numbers
+from latentdb.readers.more import combine, read_more, widen
+from latentdb.readers.reading import READ_OPTIONS, read
+from latentdb.readers.schema import schema_text
+from latentdb.readers.summary import describe, summarize
+
+__all__ = [
+    "READ_OPTIONS",
+    "combine",
+    "describe",
+    "label_numbers",
+    "read",
+    "read_cells",
+    "read_more",
+    "schema_text",
+    "summarize",
+    "widen",
+]

@@ -1,0 +1,103 @@
+"""Dates and times. A time stays in the zone that it is written in."""
+
+import re
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from latentdb.readers.numbers import BadLabel, all_numbers, matches, plain_numbers
+
+Times = NDArray[np.datetime64]
+
+_ISO = r"^\d{4}-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?$"
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
+DATE_LIKE = re.compile(
+    r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d"
+    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d.*)?"
+)
+_DAYS = [
+    *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
+    *(f"%d{mark}%m{mark}{year}" for mark in "-/." for year in ("%Y", "%y")),
+    *(f"%m{mark}%d{mark}{year}" for mark in "-/" for year in ("%Y", "%y")),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_WAY_OUT = "write dates as 2024-01-31"
+
+
+def iso_times(labels: pa.Array) -> Times | None:
+    """The labels' times, if all are ISO dates."""
+    if not len(labels) or not matches(labels[:1], r"^\d{4}-\d\d").all():
+        return None
+    labels = pc.replace_substring_regex(labels, _ZONE, r"\1")
+    if not matches(labels, _ISO).all():
+        return None
+    try:
+        return labels.to_numpy(zero_copy_only=False).astype("datetime64[us]")
+    except ValueError:  # a day that no calendar has
+        return None
+
+
+def written_times(labels: pa.Array) -> Times | None:
+    """The labels' times, if all are dates in one spelling that leaves no doubt."""
+    if not len(labels) or not DATE_LIKE.fullmatch(labels[0].as_py()):
+        return None
+    try:
+        return parse_times(labels)
+    except BadLabel:
+        return None
+
+
+def parse_times(labels: pa.Array) -> Times:
+    """From dates in any one spelling, or from epoch seconds."""
+    if (times := iso_times(labels)) is not None:
+        return times
+    if all_numbers(labels):
+        return _from_numbers(labels)
+    texts = pc.replace_substring_regex(labels, _ZONE, r"\1").to_pylist()
+    days = [day for day in _DAYS if any(_fits(texts[0], day + clock) for clock in _CLOCKS)]
+    readings = [_read(texts, [day + clock for clock in _CLOCKS]) for day in days]
+    whole = [times for times in readings if not np.isnat(times).any()]
+    if not whole:
+        readings.append(_read([t if re.match(_ISO, t) else "" for t in texts], ["ISO8601"]))
+        readings.append(np.where(matches(labels, r"^\d+$"), 0, -(2**63)).astype("datetime64[us]"))
+        bad = min((np.isnat(times) for times in readings), key=np.sum)
+        raise BadLabel(int(bad.argmax()), f"is not a date like the others; {_WAY_OUT}")
+    if (differ := whole[0] != whole[-1]).any():
+        raise BadLabel(int(differ.argmax()), f"may have its day or its month first; {_WAY_OUT}")
+    return whole[0]
+
+
+def _fits(text: str, form: str) -> bool:
+    try:
+        return datetime.strptime(text, form).year >= 1000
+    except ValueError:
+        return False
+
+
+def _read(texts: list[str], forms: list[str]) -> Times:
+    import pandas as pd
+
+    times = np.full(len(texts), "NaT", "datetime64[us]")
+    for form in forms:
+        if (left := np.isnat(times)).any():
+            times[left] = pd.to_datetime(
+                np.array(texts, object)[left], format=form, errors="coerce"
+            )
+    return times
+
+
+def _from_numbers(labels: pa.Array) -> Times:
+    if matches(labels, r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$").all():
+        return parse_times(pc.replace_substring_regex(labels, r"^(....)(..)", r"\1-\2-"))
+    if matches(labels, r"^(1\d|20)\d\d$").all():
+        return labels.to_numpy(zero_copy_only=False).astype("datetime64[us]")
+    seconds = plain_numbers(labels)
+    if ((seconds > 20_000) & (seconds < 60_000)).all():
+        raise BadLabel(0, f"looks like a spreadsheet's day number, not epoch seconds; {_WAY_OUT}")
+    if (huge := np.abs(seconds) > 1e11).any():
+        raise BadLabel(int(huge.argmax()), "is too large for epoch seconds; convert it to seconds")
+    return np.floor(seconds).astype(np.int64).astype("datetime64[s]").astype("datetime64[us]")

@@ -1,0 +1,47 @@
+"""Workbooks: each worksheet that holds anything is a table."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from latentdb.errors import Error
+from latentdb.readers.column import Text, as_column, as_text, spell, strings
+from latentdb.readers.extras import require
+from latentdb.readers.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
+from latentdb.readers.sheet import Sheet
+
+
+def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
+    calamine = require("python_calamine", "xlsx", str(path))
+    try:
+        with path.open("rb") as file:
+            book = calamine.CalamineWorkbook.from_filelike(file)
+        grids = {
+            about.name: book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+            for about in book.sheets_metadata
+            if about.visible == calamine.SheetVisibleEnum.Visible
+            and about.typ == calamine.SheetTypeEnum.WorkSheet
+        }
+    except calamine.CalamineError as error:
+        raise Error(f"Cannot read {path} as a workbook; save it again. ({error})") from None
+    grids = {title: grid for title, grid in grids.items() if grid}
+    for title, grid in grids.items():
+        rows = [[spell(cell) for cell in row] for row in grid]
+        alone = len(grids) == 1
+        origin = str(path) if alone else f"{path}, sheet {title!r}"
+        sheet = _worksheet(rows, name if alone else title, origin, header)
+        yield replace(sheet, path=str(path))
+
+
+def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) -> Sheet:
+    start = table_start(rows[:SAMPLE], header)
+    columns = [column for column in zip(*rows[start:], strict=True) if any(column)]
+
+    def read(first: int) -> list[Text]:
+        return [as_text(as_column(strings(column[first:]))) for column in columns]
+
+    def locate(row: int) -> str:
+        return f"{origin}, row {start + row + 1}"
+
+    sheet = grid_sheet(name, origin, [[column[0] for column in columns]], read, locate, header)
+    return sheet.remark(*skipped_titles(rows[:start], origin))

@@ -1,0 +1,137 @@
+"""Where a table starts among rows of text, and whether its first row names the columns."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latentdb.errors import Error
+from latentdb.readers.column import Text, as_column, as_text, stack, strings
+from latentdb.readers.dates import DATE_LIKE
+from latentdb.readers.numbers import number_like
+from latentdb.readers.sheet import Sheet, column_names, count, quote
+
+Rows = Sequence[Sequence[str]]
+SAMPLE = 200
+"""The number of rows that settle a layout."""
+_ROLES = {"subject", "relation", "predicate", "object", "value", "count", "rating", "weight"}
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known beforehand about a file's first row."""
+
+    present: bool | None = None
+    names: frozenset[str] = frozenset()
+    """Column names that the options mention, case-folded."""
+    needed: bool = False
+    """A first row that holds none of `names` is data."""
+
+    def verdict(self, rows: Rows) -> bool | None:
+        """Whether the first of these rows is a header; None if the whole columns must tell."""
+        if self.present is not None:
+            return self.present
+        first = [field.strip() for field in rows[0]]
+        folded = {field.casefold() for field in first}
+        mentioned = len(folded & self.names)
+        if mentioned > 1 or len(folded & _ROLES) > 1 or (mentioned and len(first) == 1):
+            return True
+        if number_like(strings(first)).any() or any(map(DATE_LIKE.fullmatch, first)):
+            return False
+        return False if self.needed and not mentioned else None
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(field.strip()) for field in row)
+
+
+def usual_width(rows: Rows) -> int:
+    """The commonest number of fields; of equals, the largest."""
+    widths = Counter(len(row) for row in rows if _filled(row))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def table_start(rows: Rows, header: Header) -> int:
+    """The number of rows above the table: titles, notes and empty rows."""
+    width = usual_width(rows)
+    top = next((at for at, row in enumerate(rows) if _filled(row)), 0)
+    full = max(map(_filled, [row for row in rows if len(row) >= width]), default=0)
+    for at, row in enumerate(rows[:30]):
+        # A frame saved with its index has no name above the first column.
+        indexed = full > 2 and _filled(row) == _filled(row[1:]) == full - 1
+        if len(row) >= width and (_filled(row) == full or indexed):
+            below = [row for row in rows[at + 1 :] if len(row) == width and row != rows[at]]
+            recurs = any(a and a == b for other in below for a, b in zip(row, other, strict=False))
+            verdict = header.verdict([row])
+            if verdict or (verdict is None and not recurs):
+                return at
+            break
+    # Above data without a header, only a comment or a title set off by an empty row is safe to skip.
+    for at, row in enumerate(rows[top:30], top):
+        titled = len(row) == 1 and at + 1 < len(rows) and not _filled(rows[at + 1])
+        if _filled(row) and not (len(row) != width and (titled or row[0].startswith("#"))):
+            return at
+    return top
+
+
+def grid_sheet(
+    name: str,
+    origin: str,
+    rows: Rows,
+    read: Callable[[int], list[Text]],
+    locate: Callable[[int], str],
+    header: Header,
+) -> Sheet:
+    """A sheet from a table whose first `rows` are given. `read(n)` gives its columns from row n."""
+    verdict = header.verdict(rows)
+    columns = read(0 if verdict is False else 1)
+    sheet = Sheet(name, origin, {}, locate, named=False)
+    sheet = replace(sheet, columns={f"column{n + 1}": text for n, text in enumerate(columns)})
+    if verdict is not False:
+        sheet = _with_header(sheet, rows, certain=bool(verdict))
+    texts = [sheet.text(column) for column in sheet.columns]
+    if all(text.has_gaps for text in texts):
+        sheet = sheet.keep(~np.logical_and.reduce([text.holds("") for text in texts]))
+    return sheet
+
+
+def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
+    """Name the columns by the first row, or put it back as data if one of its fields recurs."""
+    first = [as_text(as_column(strings([field]))) for field in rows[0]]
+    fields = [text.label(0) for text in first]
+    texts = [body.text(name) for name in body.columns]
+    pairs = [(text, field) for text, field in zip(texts, fields, strict=True) if field]
+    found = [text.holds(field) for text, field in pairs if text.labels.index(field).as_py() >= 0]
+    # Files that were pasted together repeat their whole header, which is no sign of data.
+    pasted = len(found) == len(pairs) > 1 and not all(rows.all() for rows in found)
+    repeats = np.logical_and.reduce(found) if pasted else np.zeros(len(body), bool)
+    if not certain and any((rows & ~repeats).any() for rows in found):
+        whole = map(stack, zip(first, texts, strict=True))
+        return replace(body, columns=dict(zip(body.columns, whole, strict=True)))
+    sheet = replace(body, named=True, locate=lambda row, locate=body.locate: locate(row + 1))  # type: ignore[misc]
+    sheet = sheet.renamed(column_names(fields, body.origin)).keep(~repeats)
+    if repeats.any():
+        sheet = sheet.remark(
+            f"Skipped {count(repeats.sum(), 'repeat')} of the header in {body.origin}."
+        )
+    obvious = any(text.numeric for text in texts) or _ROLES & {f.casefold() for f in fields}
+    if not (certain or obvious) and len(sheet) < 50:
+        sheet = sheet.remark(
+            f"Took the first row of {body.origin} ({quote(', '.join(fields))}) for a header; "
+            "if it is data, give --no-header."
+        )
+    return sheet
+
+
+def no_rows(origin: str) -> Error:
+    return Error(f"{origin} has no rows of data; check that it was saved whole.")
+
+
+def skipped_titles(rows: Rows, origin: str) -> tuple[str, ...]:
+    titles = [" ".join(row).strip() for row in rows if _filled(row)]
+    if not titles:
+        return ()
+    return (
+        f"Skipped {count(len(titles), 'line')} above the table in {origin}: {quote(titles[0])}.",
+    )

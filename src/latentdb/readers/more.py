@@ -1,0 +1,184 @@
+"""More data of a form that was read before."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentdb.errors import Error
+from latentdb.readers import boxes
+from latentdb.readers.column import Text, strings
+from latentdb.readers.domains import grow, label_numbers, numbers_in
+from latentdb.readers.forms import Form, forms, header_for
+from latentdb.readers.layout import no_rows
+from latentdb.readers.observations import arrange
+from latentdb.readers.options import FACTS
+from latentdb.readers.parts import Part, make_part
+from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.sources import is_path, load
+from latentdb.tables import Database, Domain, Floats, Table
+
+
+def read_more(source: Any, database: Database) -> Database:
+    """Only the new observations, over the old domains with any unseen labels appended."""
+    known = forms(database)
+    sheets = (
+        _sheets_of(source)
+        if isinstance(source, Database)
+        else load(source, header_for(known), [f.name for f in known])
+    )
+    from_file = is_path(source) or (isinstance(source, list) and all(map(is_path, source)))
+    parts, remarks = [], []
+    for sheet in sheets:
+        if len(sheet) and (form := _form_of(sheet, known, alone=len(sheets) == 1)):
+            parts.append(_part(form.aligned(sheet, from_file), form, database, sheet.named))
+        else:
+            remarks.append(f"Left out {sheet.origin}, which adds to no table of the model.")
+    if not parts:
+        raise no_rows(sheets[0].origin) if not len(sheets[0]) else _no_form(sheets[0], known)
+    texts: dict[str, list[Text]] = {}
+    for part, tables in parts:
+        for key, domain in _keyed(tables).items():
+            texts.setdefault(domain.name, []).append(part.texts[key])
+    domains = {name: grow(database.domains[name], own) for name, own in texts.items()}
+    found: dict[str, Table] = {}
+    for part, tables in parts:
+        grown = {key: domains[domain.name] for key, domain in _keyed(tables).items()}
+        coding = {k: (d, numbers_in(d, part.texts[k]).clip(0)) for k, d in grown.items()}
+        remarks += part.sheet.remarks
+        for column, old in tables.items():
+            table, said = part.table(old.name, column, coding)
+            table = replace(
+                table, value=old.value, likelihood=old.likelihood, importance=old.importance
+            )
+            found[old.name] = _together(found[old.name], table) if old.name in found else table
+            remarks += said
+    new = (boxes.inherited(found[old.name], old) for old in database.tables if old.name in found)
+    return Database(tuple(new), tuple(remarks), database.options)
+
+
+def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:
+    return {
+        k: d for table in tables.values() for k, d in zip(table.keys, table.domains, strict=True)
+    }
+
+
+def _form_of(sheet: Sheet, known: Sequence[Form], alone: bool) -> Form | None:
+    """By name where the columns allow it, else the one form that the columns fit best."""
+    if alone and len(known) == 1:
+        return known[0]
+    fits = {form: form.fit(sheet) for form in known}
+    best = [form for form in known if fits[form] == max(fits.values()) > 0]
+    named = [form for form in known if fits[form] and find(sheet.name, [form.name, *form.tables])]
+    if not named and len(best) > 1:
+        names = ", ".join(form.name for form in best)
+        raise Error(f"{sheet.origin} could add to any of {names}; give it the name of one.")
+    return next(iter(named or best), None)
+
+
+def _no_form(sheet: Sheet, known: Sequence[Form]) -> Error:
+    choices = "; ".join(f"{form.name} ({', '.join(form.options.mentioned())})" for form in known)
+    return Error(f"{sheet.origin} has the columns of no table; give it those of one: {choices}.")
+
+
+def _part(
+    sheet: Sheet, form: Form, database: Database, named: bool
+) -> tuple[Part, dict[str | None, Table]]:
+    """The sheet's part, and the old table that each of its value columns adds to."""
+    old = {column: database.table(name) for name, column in form.tables.items()}
+    tables = {column: t for column, t in old.items() if column is None or column in sheet.columns}
+    if not tables:
+        column, table = next(iter(old.items()))
+        if table.kind not in ("facts", "counts") or not form.options.value:
+            sheet.column(column or FACTS)
+        tables = {None: table}  # bare cells are true, or count once each
+    options = form.options.respelled(lambda name: find(name, sheet.columns))
+    options = replace(
+        options,
+        keys=list(map(sheet.column, form.keys)),
+        columns=list(map(sheet.column, form.options.columns)),
+        value=[column for column in tables if column],
+        attributes=[],
+        facts=None in tables,
+        kind={column or FACTS: table.kind for column, table in tables.items()},
+        unlisted={column or FACTS: table.unlisted for column, table in tables.items()},
+    )
+    first = next(iter(tables.values()))
+    pairs = list(zip(form.keys, first.domains, strict=False))
+    if (
+        form.options.header
+        and not named
+        and sheet.path
+        and not any(d.bin or label_numbers(d, [sheet.text(k).label(0)])[0] >= 0 for k, d in pairs)
+    ):
+        raise Error(
+            f"{sheet.locate(0)} is neither the header ({', '.join(form.fields)}) nor a row with a "
+            "known label; begin the file with that header."
+        )
+    pad = any(boxes.padding(domain) for _, domain in pairs)
+    return make_part(sheet, options, None, pad), tables
+
+
+def _sheets_of(database: Database) -> list[Sheet]:
+    """Tables as rows again, since another database numbers its labels in its own way."""
+    columns = {name: column for form in forms(database) for name, column in form.tables.items()}
+    return [_sheet_of(table, columns.get(table.name, table.value)) for table in database.tables]
+
+
+def _sheet_of(table: Table, value: str | None) -> Sheet:
+    cells = np.concatenate([table.cells, table.blanks], axis=1)
+
+    def padded(numbers: Floats) -> Floats:
+        return np.concatenate([numbers, np.full(table.blanks.shape[1], np.nan)])
+
+    columns: dict[str, Any] = {}
+    for key, domain, codes in zip(table.keys, table.domains, cells, strict=True):
+        labels = domain.labels.tolist()
+        if table.kind == "classes" and key == table.keys[-1]:
+            codes[len(table) :], labels = len(labels), [*labels, "NA"]
+        columns[key] = Text(codes, strings(labels)).take(slice(None))
+    if table.kind != "classes" and (value or table.kind == "counts"):
+        columns[value or "count"] = padded(table.values)
+    if table.weights is not None:
+        columns["weight"] = padded(table.weights)
+    columns |= {name: padded(numbers) for name, numbers in table.columns.items()}
+    return Sheet(table.name, f"Table {table.name}", columns, lambda row: f"Table {table.name}")
+
+
+def widen(database: Database, domains: Mapping[str, Domain]) -> Database:
+    """The same observations over grown domains. A new label may stand in any relation."""
+
+    def wider(table: Table) -> Table:
+        grown = tuple(domains.get(domain.name, domain) for domain in table.domains)
+        return (
+            table
+            if grown == table.domains
+            else boxes.inherited(replace(table, domains=grown), table)
+        )
+
+    return replace(database, tables=tuple(map(wider, database.tables)))
+
+
+def combine(old: Database, new: Database) -> Database:
+    """The observations of both, with repeats merged as `read` merges them. `new` is `read_more`'s."""
+    more = {table.name: table for table in new.tables}
+    tables = [
+        boxes.inherited(_together(table, more[table.name]), before) if table.name in more else table
+        for table, before in zip(widen(old, new.domains).tables, old.tables, strict=True)
+    ]
+    return replace(old, tables=tuple(tables))
+
+
+def _together(first: Table, second: Table) -> Table:
+    pair = (first, second)
+    weights = [np.ones(len(t)) if t.weights is None else t.weights for t in pair]
+    table = replace(
+        first,
+        cells=np.concatenate([t.cells for t in pair], axis=1),
+        values=np.concatenate([t.values for t in pair]),
+        blanks=np.concatenate([t.blanks for t in pair], axis=1),
+        weights=np.concatenate(weights) if any(t.weights is not None for t in pair) else None,
+        columns={name: np.concatenate([t.columns[name] for t in pair]) for name in first.columns},
+    )
+    return arrange(table)[0]

@@ -1,0 +1,131 @@
+"""A sheet with its roles applied: rows checked, keys binned and values parsed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from latentdb.errors import Error
+from latentdb.readers.column import Mask, Text
+from latentdb.readers.observations import arrange
+from latentdb.readers.options import Options, setting_for
+from latentdb.readers.sheet import Sheet, count
+from latentdb.readers.values import Values, read_values
+from latentdb.tables import Domain, Floats, Ints, Kind, Table
+
+Coding = Mapping[str, tuple[Domain, Ints]]
+"""For each column of labels: its domain, and each label's number there."""
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    sheet: Sheet
+    options: Options
+    texts: dict[str, Text]
+    """The keys, then the columns of classes."""
+    values: dict[str | None, Values]
+    """One entry for each table to be made, under its value column."""
+
+    @property
+    def keys(self) -> list[str]:
+        return self.options.keys or []
+
+    @property
+    def padded(self) -> bool:
+        return any(self.texts[key].has_gaps for key in self.keys)
+
+    def table(self, name: str, column: str | None, coding: Coding) -> tuple[Table, list[str]]:
+        """The table of one value column, and remarks on it."""
+        options, values = self.options, self.values[column]
+        keys = [*self.keys, column] if column in self.texts else self.keys
+        cells = np.empty((len(keys), len(self.sheet)), np.int32)
+        for row, key in zip(cells, keys, strict=True):
+            np.take(coding[key][1], self.texts[key].codes, out=row, mode="clip")
+        bare = values.thresholded or (self.sheet.tensor and values.kind == "facts")
+        table = Table(
+            name=name,
+            keys=tuple(keys),
+            domains=tuple(coding[key][0] for key in keys),
+            cells=cells,
+            values=values.numbers,
+            kind=values.kind,
+            unlisted=values.unlisted,
+            blanks=np.empty((len(keys), 0), np.int32),
+            weights=self._weights(),
+            relation=keys.index(options.relation) if options.relation in keys else None,
+            value=None if bare else column,
+            columns={extra: self._filled(extra, values.numbers) for extra in options.columns},
+            likelihood=setting_for(options.likelihood, column),
+            importance=setting_for(options.importance, column),
+        )
+        table, remarks = arrange(table, drop_zeros=bool(bare or self.sheet.tensor))
+        if values.thresholded:
+            remarks.insert(0, f"Read {column} as facts: true where it is above zero.")
+        return table, remarks
+
+    def _weights(self) -> Floats | None:
+        if (name := self.options.weight or "none") == "none":
+            return None
+        text = self.sheet.columns[name]
+        if isinstance(text, Text) and set(text.labels[:3].to_pylist()) <= {"True", "False"}:
+            return text.holds("True").astype(float)
+        known = np.fmax.reduce([values.numbers for values in self.values.values()])
+        weights = self._filled(name, known)
+        self.sheet.refuse(name, weights < 0, "is negative; a weight must be zero or more")
+        return weights
+
+    def _filled(self, name: str, values: Floats) -> Floats:
+        numbers = self.sheet.numbers(name)
+        lacking = np.isnan(numbers) & ~np.isnan(values)
+        self.sheet.refuse(name, lacking, "is not a number; fill it in, or remove the row")
+        return numbers
+
+
+def make_part(sheet: Sheet, options: Options, prefer: Kind | None, pad: bool = True) -> Part:
+    """`pad` allows mixed arities."""
+    keys = options.keys or []
+    sheet = replace(sheet, columns={**sheet.columns, **{key: sheet.text(key) for key in keys}})
+    if (lacking := _lacks_a_key(sheet, options, pad)).any():
+        place = sheet.locate(int(lacking.argmax()))
+        if lacking.all():
+            raise Error(f"Every row has an empty key, from {place} on; choose others with --keys.")
+        skipped = f"Skipped {count(lacking.sum(), 'row')} with an empty key (first: {place})."
+        sheet = sheet.keep(~lacking).remark(skipped)
+    texts = {key: sheet.labels(key, options.bin.get(key)) for key in keys}
+    targets = [*[None] * options.facts, *(options.value or ()), *(options.attributes or ())]
+    values = {}
+    for column in targets:
+        kind = "classes" if column in options.bin else setting_for(options.kind, column)
+        attribute = column in (options.attributes or ())
+        found = read_values(sheet, column, kind, None if attribute else prefer)
+        if column and found.kind == "classes":
+            texts[column] = _classes(sheet, column, options.bin.get(column))
+        else:
+            default = "unknown" if attribute else found.unlisted
+            found = replace(found, unlisted=setting_for(options.unlisted, column) or default)
+        values[column] = found
+    return Part(sheet, options, texts, values)
+
+
+def _classes(sheet: Sheet, name: str, bin: str | None) -> Text:
+    text = sheet.text(name)
+    text = text.relabel(pc.if_else(pc.equal(text.labels, "NA"), "", text.labels))
+    return replace(sheet, columns={name: text}).labels(name, bin)
+
+
+def _lacks_a_key(sheet: Sheet, options: Options, pad: bool) -> Mask:
+    """Rows with an empty key, unless it is padding: one that trails throughout its relation."""
+    lacking = np.zeros(len(sheet), bool)
+    texts = {key: sheet.text(key) for key in options.keys or ()}
+    if not any(text.has_gaps for text in texts.values()):
+        return lacking
+    relation = texts.pop(options.relation or "none", None)
+    if relation is None:
+        return np.logical_or.reduce([text.holds("") for text in texts.values()])
+    reached = np.full(len(relation.labels), not pad)
+    for position, text in reversed(list(enumerate(texts.values()))):
+        empty = text.holds("")
+        reached[relation.codes[~empty]] = True
+        lacking |= empty & (reached[relation.codes] | (position == 0))
+    return lacking | relation.holds("")

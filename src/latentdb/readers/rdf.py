@@ -1,0 +1,52 @@
+"""RDF graphs: links between resources are facts, and each predicate's literals an attribute."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from latentdb.errors import Error
+from latentdb.readers.extras import require
+from latentdb.readers.frames import sheet_of
+from latentdb.readers.sheet import Sheet, fresh_name
+
+TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+SUFFIXES = {".nt": "N_TRIPLES", ".ttl": "TURTLE", ".rdf": "RDF_XML", ".owl": "RDF_XML"}
+
+
+def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
+    rdf = require("pyoxigraph", "rdf", origin)
+    links, literals = [], defaultdict(list)
+    blanks: dict[str, str] = {}
+
+    def label(node: Any) -> str:
+        if not isinstance(node, rdf.BlankNode):
+            return node.value if isinstance(node, rdf.NamedNode) else str(node)
+        # A blank node's name means nothing outside its file, and the parser invents random ones.
+        return blanks.setdefault(node.value, f"_:{name}.{len(blanks)}")
+
+    try:
+        form = getattr(rdf.RdfFormat, SUFFIXES[suffix])
+        for triple in rdf.parse(data.removeprefix(b"\xef\xbb\xbf"), form, lenient=True):
+            subject, predicate, target = triple.subject, triple.predicate.value, triple.object
+            if isinstance(target, rdf.Literal):
+                literals[predicate].append((label(subject), target.value))
+            else:
+                links.append((label(subject), predicate, label(target)))
+    except SyntaxError as error:
+        raise Error(f"Cannot read {origin} as RDF; correct it. ({error.msg})") from None
+
+    def sheet(title: str, fields: list[str], rows: list[Any]) -> Sheet:
+        columns = [list(column) for column in zip(*dict.fromkeys(rows), strict=True)]
+        return sheet_of(title, origin, fields, columns)
+
+    sheets, fields = [], ["subject", "relation", "object"]
+    if links:
+        sheets.append(replace(sheet(name, fields, links), typing=TYPE))
+    for predicate in sorted(literals):
+        fields.append(fresh_name(re.split("[#/:]", predicate.rstrip("#/"))[-1], fields))
+        values = sheet(fields[-1], ["subject", fields[-1]], literals[predicate])
+        sheets.append(
+            replace(values, primary=("subject",), references={"subject": (name, "subject")})
+        )
+    return sheets

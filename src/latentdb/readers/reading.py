@@ -1,0 +1,174 @@
+"""`read`: sources become sheets, sheets get roles, keys get domains, and values become tables."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentdb.errors import Error
+from latentdb.readers import roles
+from latentdb.readers.assembly import assemble
+from latentdb.readers.conversion import convert
+from latentdb.readers.layout import Header, no_rows
+from latentdb.readers.options import Options, column_of, groups
+from latentdb.readers.parts import Part, make_part
+from latentdb.readers.schema import Schema, read_schema
+from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.sources import load
+from latentdb.readers.types import with_types
+from latentdb.tables import Database, Kind, Unlisted
+
+READ_OPTIONS = (
+    *("keys", "header", "value", "weight", "kind", "unlisted", "bin", "relation", "same"),
+    *("attributes", "types", "schema", "columns"),
+)
+
+
+def read(
+    source: Any,
+    *,
+    keys: str | Sequence[str] | None = None,
+    header: bool | None = None,
+    value: str | Sequence[str] | None = None,
+    weight: Any = None,
+    kind: Kind | None = None,
+    unlisted: Unlisted | None = None,
+    bin: Any = None,
+    relation: str | None = None,
+    same: Any = None,
+    attributes: str | Sequence[str] | None = None,
+    types: Any = None,
+    schema: Any = None,
+    columns: str | Sequence[str] | None = None,
+    prefer: Kind | None = None,
+) -> Database:
+    """Read files, a folder, a database, frames or arrays as tables over shared domains.
+
+    docs/input.md describes the options. `prefer` is the kind that a likelihood asks for: it acts
+    as `kind` where none is given, except on classes and attributes.
+    """
+    weights = None if weight is None or isinstance(weight, str) else weight
+    options = Options.parse(
+        keys=keys,
+        header=header,
+        value=value,
+        weight=weight if weights is None else "weight",
+        kind=kind,
+        unlisted=unlisted,
+        bin=bin,
+        relation=relation,
+        attributes=attributes,
+        columns=columns,
+    )
+    if isinstance(source, Database):
+        if fixed := [
+            *(options.given().keys() - {"kind", "unlisted"}),
+            *["same"] * bool(same),
+            *["schema"] * bool(schema),
+        ]:
+            raise Error(
+                f"The data has been read already; give {fixed[0]} to latentdb.read instead."
+            )
+        return with_types(convert(source, options.kind, options.unlisted, prefer), types, [])
+    plan = read_schema(schema) if schema is not None else Schema({})
+    sheets = _load(source, options, plan)
+    if weights is not None:
+        sheets = [_with_weights(sheets, weights, options)]
+    parts, remarks = _parts(sheets, options, plan, prefer)
+    database = assemble(parts, groups(same if same is not None else plan.same), remarks)
+    return with_types(database, plan.types if types is None else types, sheets)
+
+
+def _load(source: Any, options: Options, plan: Schema) -> list[Sheet]:
+    planned = [Options.parse(**table) for table in plan.tables.values()]
+    mentioned = [name for own in (options, *planned) for name in own.mentioned()]
+    headers = {own.header for own in planned}
+    present = headers.pop() if options.header is None and len(headers) == 1 else options.header
+    names = frozenset(name.casefold() for name in mentioned)
+    return load(source, Header(present, names), apart=plan.tables)
+
+
+def _with_weights(sheets: list[Sheet], weights: Any, options: Options) -> Sheet:
+    """An array of weights becomes a column."""
+    sheet = roles.prepare(sheets[0], replace(options, weight=None))
+    try:
+        weights = np.asarray(weights, float)
+    except (ValueError, TypeError):
+        raise Error("weight must be the name of a column, or an array of numbers.") from None
+    axes = [
+        sheet.text(name)
+        for name in sheet.columns
+        if sheet.tensor and name != list(sheet.columns)[-1]
+    ]
+    shape = tuple(len(axis.labels) for axis in axes) or (len(sheet),)
+    if sheet.tensor == "sparse" or len(sheets) > 1:
+        raise Error(
+            "An array of weights suits one frame, file or dense array; use a weight column."
+        )
+    if weights.shape != shape:
+        raise Error(f"The weights have the shape {weights.shape}; give them the data's, {shape}.")
+    return replace(sheet, columns={**sheet.columns, "weight": weights.ravel()})
+
+
+def _own_options(sheet: Sheet, options: Options, plan: Schema, alone: bool) -> Options | None:
+    """A sheet's options, or None if a schema leaves it out. The caller's override the schema's."""
+    own = options if alone or (sheet.tensor and options.keys) else options.within(sheet)
+    if not plan.tables:
+        return own
+    only = next(iter(plan.tables)) if alone and len(plan.tables) == 1 else None
+    name = find(sheet.name, plan.tables) or only
+    return None if name is None else Options.parse(**plan.tables[name] | own.given())
+
+
+def _parts(
+    sheets: list[Sheet], options: Options, plan: Schema, prefer: Kind | None
+) -> tuple[list[Part], list[str]]:
+    alone = len(sheets) == 1
+    if not alone or len(plan.tables) > 1:
+        _check_names(sheets, options, plan)
+    chosen = {s: own for s in sheets if (own := _own_options(s, options, plan, alone)) is not None}
+    remarks = _listing(
+        "Left out, as the schema does not name them", [s.name for s in sheets if s not in chosen]
+    )
+    remarks += _listing("Left out, as they have no rows", [s.name for s in chosen if not len(s)])
+    chosen = {roles.prepare(s, own): own for s, own in chosen.items() if len(s) or s.tensor}
+    if not chosen:
+        raise no_rows(sheets[0].origin)
+    parts = []
+    for sheet, own in chosen.items():
+        sheet, own = roles.settle(sheet, own, list(chosen))
+        # Beside other tables, measurements are not what a likelihood for facts or counts is meant for.
+        part = make_part(sheet, own, prefer if alone else None)
+        if prefer and not alone and all(v.kind != "measurements" for v in part.values.values()):
+            part = make_part(sheet, own, prefer)
+        parts.append(part)
+    unused = [
+        name if alone or name == part.sheet.name else f"{part.sheet.name}.{name}"
+        for part in parts
+        for name in part.sheet.left_out
+    ]
+    remarks += _listing("Left out, as free text, nearly unique or constant", unused)
+    return parts, remarks
+
+
+def _listing(title: str, names: Sequence[str]) -> list[str]:
+    return [f"{title}: {', '.join(names)}."] if names else []
+
+
+def _check_names(sheets: list[Sheet], options: Options, plan: Schema) -> None:
+    tables = [sheet.name for sheet in sheets]
+    for name in plan.tables:
+        if find(name, tables) is None:
+            raise Error(
+                f"The schema has a table {name!r}, but the data has only {', '.join(tables)}."
+            )
+    used = [options.within(sheet).mentioned() for sheet in sheets]
+    for name in options.mentioned():
+        if not any(
+            s.tensor or column_of(name, s) in own for s, own in zip(sheets, used, strict=True)
+        ):
+            raise Error(
+                f"No table has the column {name!r} as the options need it; write TABLE.COLUMN, with "
+                f"one of {', '.join(tables)}, or use --schema."
+            )

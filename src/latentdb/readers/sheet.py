@@ -1,0 +1,167 @@
+"""What every source becomes first: named columns whose roles are not settled yet."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+import pyarrow.compute as pc
+
+from latentdb.errors import Error
+from latentdb.readers.bins import binned
+from latentdb.readers.column import Column, Mask, Text, as_text, stack
+from latentdb.readers.numbers import BadLabel, parse_numbers
+from latentdb.tables import Floats
+
+MAX_LABEL = 10_000
+
+
+def find(name: str, names: Iterable[str]) -> str | None:
+    """The name as `names` spells it, in any letter case."""
+    names = list(names)
+    alike = (other for other in names if other.casefold() == name.strip().casefold())
+    return name if name in names else next(alike, None)
+
+
+def fresh_name(name: str, taken: Iterable[str]) -> str:
+    taken = list(taken)
+    options = (name, *(f"{name}_{number}" for number in range(2, len(taken) + 2)))
+    return next(option for option in options if find(option, taken) is None)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def quote(label: str) -> str:
+    return repr(label if len(label) <= 60 else label[:57] + "...")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    name: str
+    origin: str
+    """The source, for messages. It never holds a password."""
+    columns: Mapping[str, Column]
+    locate: Callable[[int], str]
+    """Where a row is in the source, for messages."""
+    named: bool = True
+    """Whether the source names its columns."""
+    remarks: tuple[str, ...] = ()
+    path: str | None = None
+    """The file, where a command could name it."""
+    comma_likely: bool = False
+    tensor: Literal["dense", "sparse"] | None = None
+    """Set where the columns are an array's axes and then its values."""
+    primary: tuple[str, ...] = ()
+    """The primary key that a database declares."""
+    references: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Foreign keys: the sheet and column that each refers to."""
+    left_out: tuple[str, ...] = ()
+    """Attributes that say nothing a model could use."""
+    typing: str | None = None
+    """The relation whose facts give entities their types."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def column(self, name: str) -> str:
+        """The column's own spelling of its name."""
+        if (found := find(name, self.columns)) is None:
+            hint = "" if self.named or self.tensor else " Its first row was not read as a header."
+            names = ", ".join(self.columns)
+            raise Error(f"{self.origin} has no column {name!r}; its columns are {names}.{hint}")
+        return found
+
+    def text(self, name: str) -> Text:
+        return as_text(self.columns[name])
+
+    def labels(self, name: str, bin: str | None = None) -> Text:
+        """The column as a key."""
+        text = self.text(name)
+        if (long := pc.utf8_length(text.labels).to_numpy() > MAX_LABEL).any():
+            problem = f"is longer than the limit of {MAX_LABEL:,} characters; shorten it"
+            raise self.error(name, text.first(long), problem)
+        with self._blaming(name, text):
+            return binned(text, bin) if bin else text
+
+    def numbers(self, name: str) -> Floats:
+        """The column's finite numbers, with NaN where one is unknown."""
+        column = self.columns[name]
+        if isinstance(column, Text):
+            with self._blaming(name, column):
+                column = parse_numbers(column.labels, self.comma_likely)[column.codes]
+        self.refuse(name, np.isinf(column), "is not finite; correct it or leave it empty")
+        return np.asarray(column, np.float64)
+
+    def error(self, name: str, row: int, problem: str) -> Error:
+        column = self.columns[name]
+        shown = column.label(row) if isinstance(column, Text) else f"{column[row]:g}"
+        return Error(f"{self.locate(row)}, column {name!r}: {quote(shown)} {problem}.")
+
+    def refuse(self, name: str, bad: Mask, problem: str) -> None:
+        if bad.any():
+            raise self.error(name, int(bad.argmax()), problem)
+
+    @contextmanager
+    def _blaming(self, name: str, text: Text) -> Iterator[None]:
+        try:
+            yield
+        except BadLabel as bad:
+            raise self.error(
+                name, int((text.codes == bad.position).argmax()), bad.problem
+            ) from None
+
+    def keep(self, kept: Mask) -> "Sheet":
+        if kept.all():
+            return self
+        columns = {
+            name: column.take(kept) if isinstance(column, Text) else column[kept]
+            for name, column in self.columns.items()
+        }
+        locate = self.locate
+        return replace(self, columns=columns, locate=lambda row: locate(np.flatnonzero(kept)[row]))
+
+    def renamed(self, names: Sequence[str]) -> "Sheet":
+        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+
+    def remark(self, *sentences: str) -> "Sheet":
+        return replace(self, remarks=(*self.remarks, *sentences))
+
+
+def column_names(fields: Sequence[str], origin: str) -> list[str]:
+    """A header's names; a column without one is named by its position."""
+    names = [field.strip() or f"column{at + 1}" for at, field in enumerate(fields)]
+    seen: set[str] = set()
+    for name in names:
+        if name.casefold() in seen:
+            raise Error(f"{origin} has two columns named {name!r}; rename one of them.")
+        seen.add(name.casefold())
+    return names
+
+
+def join(sheets: Sequence[Sheet], name: str) -> Sheet:
+    """Sheets with the same columns as one."""
+    if len(sheets) == 1:
+        return sheets[0]
+    starts = np.cumsum([0, *map(len, sheets)])
+    locators = [sheet.locate for sheet in sheets]
+
+    def locate(row: int) -> str:
+        part = int(np.searchsorted(starts, row, side="right")) - 1
+        return locators[part](row - int(starts[part]))
+
+    first = sheets[0]
+    columns = {c: stack([s.columns[s.column(c)] for s in sheets]) for c in first.columns}
+    origins = ", ".join([sheet.origin for sheet in sheets[:4]] + ["..."] * (len(sheets) > 4))
+    remarks = [remark for sheet in sheets for remark in sheet.remarks]
+    return replace(
+        first,
+        name=name,
+        columns=columns,
+        locate=locate,
+        path=None,
+        comma_likely=any(sheet.comma_likely for sheet in sheets),
+        remarks=(*remarks, f"Read {len(sheets)} parts with the same columns as one: {origins}."),
+    )

@@ -1,0 +1,161 @@
+"""From whatever the user names to sheets."""
+
+import gzip
+import os
+import re
+import shlex
+import sys
+import zlib
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentdb.errors import Error
+from latentdb.readers import databases, frames, rdf, tensors
+from latentdb.readers.delimited import read_delimited
+from latentdb.readers.excel import read_workbook
+from latentdb.readers.layout import Header, no_rows
+from latentdb.readers.sheet import Sheet, find, fresh_name, join
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_SQLITE = (".sqlite", ".sqlite3", ".db")
+_PARQUET = (".parquet", ".pq")
+_KNOWN = (".csv", ".tsv", ".tab", ".txt", ".tns", *_WORKBOOKS, *_SQLITE, *_PARQUET, *rdf.SUFFIXES)
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _parts(path: Path) -> tuple[str, str]:
+    """The name and the suffix of a file, without .gz."""
+    inner = Path(path.stem) if path.suffix.lower() == ".gz" else path
+    return inner.stem, inner.suffix.lower()
+
+
+def load(source: Any, header: Header, apart: Collection[str] = ()) -> list[Sheet]:
+    """Sheets with distinct names. Those named in `apart` are never joined to others."""
+    sheets: list[Sheet] = []
+    for sheet in _load(source, "data", header, apart):
+        sheets.append(replace(sheet, name=fresh_name(sheet.name, (s.name for s in sheets))))
+    if not sheets:
+        raise no_rows(databases.public_url(source) if databases.is_url(source) else str(source))
+    return sheets
+
+
+def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> list[Sheet]:
+    if databases.is_url(source):
+        return databases.read_url(source)
+    if is_path(source):
+        try:
+            return _load_path(Path(source).expanduser(), header, apart)
+        except (OSError, EOFError, zlib.error) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise Error(f"Cannot read {source} ({reason}); check the file and its name.") from None
+    if tensors.is_tensor(source):
+        return [tensors.read_tensor(source, name)]
+    if frames.is_frame(source):
+        return [frames.read_frame(source, name)]
+    if isinstance(source, np.ndarray):
+        return [frames.read_rows(source, name)]  # type: ignore[arg-type]
+    if isinstance(source, Mapping) and source:
+        if all(map(_is_column, source.values())):
+            return [frames.read_columns(source, name)]
+        groups = {str(key): _load(part, str(key), header, ()) for key, part in source.items()}
+        return [
+            replace(sheet, name=key) if len(group) == 1 else sheet
+            for key, group in groups.items()
+            for sheet in group
+        ]
+    if isinstance(source, list | tuple) and source:
+        if not all(is_path(p) or tensors.is_tensor(p) or frames.is_frame(p) for p in source):
+            return [frames.read_rows(source, name)]
+        return _joined([s for part in source for s in _load(part, name, header, apart)], apart)
+    what = "an empty" if isinstance(source, Mapping | list | tuple) else "a"
+    raise Error(
+        f"Cannot read {what} {type(source).__name__}; give a file, a folder, a database URL, "
+        "a frame or an array, or a list or dict of these."
+    )
+
+
+def _is_column(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        files = all(is_path(part) and os.path.isfile(part) for part in item)
+        return not files and all(map(frames.is_scalar, item))
+    return getattr(item, "ndim", None) == 1
+
+
+def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
+    name, suffix = _parts(path)
+    if str(path) == "-":
+        return [_load_bytes(sys.stdin.buffer.read(), "data", "", "Standard input", header)]
+    if path.is_dir():
+        return _load_folder(path, header, apart)
+    path.stat()
+    if suffix in _PARQUET:
+        return [frames.read_parquet(path, name)]
+    if suffix in _WORKBOOKS:
+        return list(read_workbook(path, name, header))
+    if suffix in _SQLITE:
+        return databases.read_sqlite(path)
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        data = file.read()
+    if suffix in rdf.SUFFIXES:
+        return rdf.read_rdf(data, suffix, name, str(path))
+    if suffix in (".json", ".jsonl", ".ldb", ".zip", ".npy", ".npz", ".mat"):
+        raise Error(
+            f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."
+        )
+    return [replace(_load_bytes(data, name, suffix, str(path), header), path=str(path))]
+
+
+def _load_bytes(data: bytes, name: str, suffix: str, origin: str, header: Header) -> Sheet:
+    if suffix == ".tns" or tensors.is_toolbox(data):
+        return tensors.read_tensor_text(data, name, origin)
+    return read_delimited(data, name, origin, header, spaces=suffix not in (".csv", ".tsv"))
+
+
+def _load_folder(folder: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
+    name = _parts(folder.resolve())[0]
+    entries = sorted(
+        path for path in folder.iterdir() if not path.name.startswith((".", "_", "~$"))
+    )
+    if any(path.is_dir() and "=" in path.name for path in entries):
+        return [frames.read_parquet(folder, name)]
+    notes = re.compile("readme|licen[cs]e|notice|changelog", re.IGNORECASE)
+    files = [p for p in entries if _parts(p)[1] in _KNOWN and not notes.fullmatch(_parts(p)[0])]
+    _refuse_splits(folder, files)
+    sheets = _joined([s for path in files for s in _load_path(path, header, apart)], apart)
+    if len(sheets) == 1 and len(files) > 1:
+        sheets = [replace(sheets[0], name=name, path=str(folder))]
+    if sheets and (others := [path.name for path in entries if path not in files]):
+        sheets[0] = sheets[0].remark(f"Did not read {', '.join(others)} in {folder}.")
+    return sheets
+
+
+def _refuse_splits(folder: Path, files: list[Path]) -> None:
+    def named(words: str) -> list[Path]:
+        pattern = re.compile(rf"(?<![a-z])({words})(set|data)?(?![a-z])")
+        return [path for path in files if pattern.search(path.name.lower())]
+
+    held_out = named("test|testing|valid|validation|val|dev|holdout")
+    if held_out and named("train|training"):
+        rest = shlex.join(str(path) for path in files if path not in held_out)
+        raise Error(
+            f"{folder} holds both training and test files, and fitting {held_out[0].name} would "
+            f"spoil the test. Name the files to read, from these: {rest}"
+        )
+
+
+def _joined(sheets: list[Sheet], apart: Collection[str]) -> list[Sheet]:
+    """Sheets with the same header become one. Arrays and the tables of a database stay apart."""
+    groups: dict[object, list[Sheet]] = {}
+    for sheet in sheets:
+        header = frozenset(name.casefold() for name in sheet.columns)
+        alone = sheet.tensor or sheet.primary or sheet.references
+        key = sheet if alone else (header, find(sheet.name, apart))
+        groups.setdefault(key, []).append(sheet)
+    return [join(group, group[0].name) for group in groups.values()]
