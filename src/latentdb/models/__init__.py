@@ -12,6 +12,7 @@ from latentdb.models.fm import FM
 from latentdb.models.layout import Block, Layout
 from latentdb.models.mlp import MLP
 from latentdb.models.ntn import NTN
+from latentdb.models.patterns import Patterns
 from latentdb.models.rescal import RESCAL
 from latentdb.models.sum import Sum, SumScorer, bind
 from latentdb.models.suns import SUNS, SUNSO, SUNSP
@@ -19,7 +20,7 @@ from latentdb.models.tucker import Tucker
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
-    for model in (CP, RESCAL, Tucker, Complex, FM, NTN, MLP, SUNS, SUNSO, SUNSP, Bias)
+    for model in (CP, RESCAL, Tucker, Complex, FM, NTN, MLP, SUNS, SUNSO, SUNSP, Bias, Patterns)
 }
 
 
@@ -48,6 +49,7 @@ __all__ = [
     "Labels",
     "Layout",
     "Model",
+    "Patterns",
     "Rank",
     "Scorer",
     "Sum",

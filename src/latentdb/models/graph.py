@@ -1,0 +1,123 @@
+"""A table's facts as a graph, and the rules that are followed in it.
+
+A step is 2·relation, plus 1 against the relation's direction. A rule is a column (head relation,
+number of steps, first step, second step or 0): it says the same when labels are appended.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from latentdb.tables import Cells, Floats, Ints, Table, pack
+
+
+def offsets(ordered: Ints, size: int) -> Ints:
+    """Where each of 0 … size starts in a sorted array."""
+    return np.searchsorted(ordered, np.arange(size + 1))
+
+
+def best(groups: Ints, gains: Floats, most: int) -> Ints:
+    """The places of each group's highest gains, by group and then from the highest."""
+    order = np.lexsort((-gains, groups))
+    ordered = groups[order]
+    return order[np.arange(len(order)) - ordered.searchsorted(ordered) < most]
+
+
+class Graph:
+    """Each listed cell above zero is an edge from its subject and an edge from its object."""
+
+    def __init__(self, table: Table, pair: tuple[int, int]) -> None:
+        self.entities, self.relations = table.shape[pair[0]], table.relations
+        # A weight of zero hides a cell.
+        shown = True if table.weights is None else table.weights > 0
+        rows = np.flatnonzero((table.values > 0) & shown)
+        ends = table.cells[list(pair)][:, rows]
+        step = 0 * ends[0] if table.relation is None else 2 * table.cells[table.relation, rows]
+        edges = np.stack([ends.ravel(), np.concatenate([step, step + 1]), ends[::-1].ravel()])
+        codes = pack(edges, (self.entities, 2 * self.relations, self.entities))
+        _, first = np.unique(codes, return_index=True)
+        self.edges: Cells = edges.take(first, axis=1)
+        """Sorted, distinct columns (source, step, end)."""
+        self.rows = np.tile(rows, 2)[first]
+        """An observation that lists each edge."""
+        starts = np.flatnonzero(np.diff(self.edges[:2], prepend=-1).any(axis=0))
+        sources, steps = self.edges[:2, starts].astype(np.int64)
+        runs, starts = offsets(sources, self.entities), np.append(starts, len(first))
+        self.arrays = runs, steps, starts, self.edges[2].astype(np.int64)
+        """As the kernels take it."""
+
+    def coverage(self, rules: Cells) -> Floats:
+        """The share of all pairs in which each rule would hold, if edges fell at random."""
+        _, length, first, second = rules
+        shares = np.bincount(self.edges[1], minlength=2 * self.relations) / self.entities**2
+        paths = -np.expm1(-self.entities * shares[first] * shares[second])
+        return np.where(length == 2, paths, shares[first])
+
+    def _leaving(self, source: int, step: int) -> tuple[Ints, Ints]:
+        """The entities that a step leads to, and the observation that lists each."""
+        runs, steps, starts, ends = self.arrays
+        first, stop = runs[source] + steps[runs[source] : runs[source + 1]].searchsorted(
+            [step, step + 1]
+        )
+        edges = slice(starts[first], starts[stop])
+        return ends[edges], self.rows[edges]
+
+    def witness(self, rule: Ints, source: int, target: int) -> list[int]:
+        """The observations along one walk of a rule that holds for this pair."""
+        _, length, first, second = rule
+        ends, rows = self._leaving(source, first)
+        if length == 1:
+            return [rows[ends.searchsorted(target)]]
+        other_ends, other_rows = self._leaving(target, second ^ 1)
+        middles, here, there = np.intersect1d(ends, other_ends, True, return_indices=True)
+        at = np.argmax((middles != source) & (middles != target))
+        return [rows[here[at]], other_rows[there[at]]]
+
+
+class Walker:
+    """Follows rules, which are sorted by head, from subject to object or else `backward`.
+
+    Matches are columns (place, rule, number of walks).
+    """
+
+    def __init__(self, graph: Graph, rules: Cells, backward: bool = False) -> None:
+        self.graph = graph
+        head, length, first, second = rules.astype(np.int64)
+        path = length == 2
+        # An entity's fact about itself would otherwise be its own reverse.
+        loops = ~path & (first != 2 * head + 1)
+        if backward:
+            first, second = np.where(path, second, first) ^ 1, first ^ 1
+        self.arrays = offsets(head, graph.relations), first, np.where(path, second, -1), loops
+        self._matches_each = 16.0
+
+    def match(self, cells: Ints) -> Ints:
+        """The matches of columns (source, relation, target), whose numbers are the places."""
+        from latentdb.kernels.paths import match
+
+        return self._collect(match, cells)
+
+    def expand(self, contexts: Ints, labels: Ints) -> Ints:
+        """The matches in the flattened block of columns (source, relation) by labels."""
+        from latentdb.kernels.paths import expand
+
+        columns, twins = np.full(self.graph.entities, -1), np.full(len(labels), -1)
+        order = np.argsort(labels, kind="stable")
+        ordered = labels[order]
+        first = np.diff(ordered, prepend=-1) != 0
+        columns[ordered[first]] = order[first]
+        twins[order[:-1]] = np.where(first[1:], -1, order[1:])
+        return self._collect(expand, contexts, columns, twins)
+
+    def _collect(self, kernel: Callable[..., int], asked: Ints, *more: Any) -> Ints:
+        """Guess the room that the matches need from the last call; if it is short, walk again."""
+        asked = np.ascontiguousarray(asked, np.int64)
+        room = min(int(2 * self._matches_each * asked.shape[1]), 1 << 22)
+        while True:
+            out = np.empty((3, room), np.int64)
+            found = kernel(self.graph.arrays, self.arrays, asked, *more, out)
+            if found <= room:
+                self._matches_each = max(16, found / max(asked.shape[1], 1))
+                return out[:, :found]
+            room = found

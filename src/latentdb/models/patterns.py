@@ -1,0 +1,209 @@
+"""Observable patterns: m = Σ_p v_{k,p}·φ_p(s, o).
+
+A pattern is another relation on the same pair, any relation on the reversed pair, or a path s–x–o
+through three different entities, with each step in either direction. So no cell is part of its own
+pattern. Keys beside the pair and the relation are ignored.
+
+φ = 2c / (c + 1) for a pattern that holds in c ways. A constant φ would waste the evidence of a
+second path; c itself ranks held-out facts of dense graphs worse, and has no bound.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.errors import Error
+from latentdb.kernels import Array, contiguous, kernels, like, namespace, to_host
+from latentdb.models.base import Labels, Model, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.graph import Graph, Walker, best
+from latentdb.models.layout import Block, Layout
+from latentdb.tables import Floats, Ints, Table
+
+DENSE = 1 / 8
+"""Cells that are at least this share of their rows are scored as whole rows."""
+
+Evidence = tuple[float, list[tuple[int, ...]]]
+"""What a pattern adds to a score, and the listed cells along one of its walks."""
+
+_known: WeakKeyDictionary[Table, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def _shared(table: Table, key: Hashable, work: Callable[[], Any]) -> Any:
+    """Work that serves every bind of a table, and is dropped with it."""
+    known = _known.setdefault(table, {})
+    if key not in known:
+        known[key] = work()
+    return known[key]
+
+
+def phi(walks: Ints) -> Floats:
+    """1 for one walk, rising towards 2."""
+    return 2 * walks / (walks + 1)
+
+
+@dataclass(frozen=True)
+class Patterns(Model):
+    name = "patterns"
+    rules: int = 32
+    """The most rules that a relation keeps of each kind: same pair, reversed pair and path."""
+
+    def __post_init__(self) -> None:
+        valid = isinstance(self.rules, int) and self.rules >= 1
+        self.require(valid, "rules must be a whole number, 1 or more")
+
+    def bind(self, table: Table, layout: Layout) -> Scorer:
+        if table.pair is None and not layout.coupled:
+            raise Error(
+                f"patterns needs two keys that name the same things, and {table.name} has none. "
+                "Name them with --same, or use cp."
+            )
+        return PatternsScorer(self.rules, table, layout)
+
+
+class Features:
+    """The sparse matrix φ of cells by rules, on the device of the weights."""
+
+    def __init__(self, matches: Ints, cells: int, weights: Array) -> None:
+        from scipy import sparse
+
+        places, rules = (like(row, weights, "int32") for row in matches[:2])
+        values = like(phi(matches[2]), weights)
+        self.shape = cells, len(weights)
+        if isinstance(weights, np.ndarray):
+            # Long rows of one rule make both products several times faster than `add_products`.
+            matrix = sparse.coo_array((values, (rules, places)), shape=self.shape[::-1])
+            matrix.has_canonical_format = True  # No entry repeats, so nothing needs sorting.
+            self.by_rule = matrix.tocsr()
+            self.by_cell = self.by_rule.T
+        else:
+            self.entries = places, rules, values
+
+    def times(self, weights: Node) -> Node:
+        """φ·v, as a column."""
+        if isinstance(weights.value, np.ndarray):
+            return weights.map(lambda v: self.by_cell @ v, lambda g: self.by_rule @ g)
+        return weights.map(lambda v: self._scatter(0, v), lambda g: self._scatter(1, g))
+
+    def _scatter(self, axis: int, column: Array) -> Array:
+        rows, others, values = self.entries[axis], self.entries[1 - axis], self.entries[2]
+        xp = namespace(values)
+        out = xp.zeros((self.shape[axis], 1), dtype=values.dtype, device=values.device)
+        if len(values):
+            kernels(out).add_products(out, rows, [contiguous(column)], [others], values)
+        return out
+
+
+class PatternsScorer(Scorer):
+    def __init__(self, most: int, table: Table, layout: Layout) -> None:
+        from latentdb.models.mining import mine
+
+        # Beside other tables, one without a pair has an empty graph, and so no rules.
+        self.table, self.pair = table, table.pair or (0, 0)
+        facts = table if table.pair else table.take(np.arange(0))
+        self.graph: Graph = _shared(table, "graph", lambda: Graph(facts, self.pair))
+        name = layout.name(table.name, "rules", relational=True)
+        self.rules = layout.rows(name, lambda: _shared(table, most, lambda: mine(self.graph, most)))
+        count = self.rules.shape[1]
+        self.weights = layout.add(name, Block((count, 1), "weight", 0, 1, rows=self.rules))
+        self.forward, self.backward = (Walker(self.graph, self.rules, b) for b in (False, True))
+        # A match costs as much as 16 multiplications in a tile, and is held in about 12 numbers.
+        # Listed cells have several times the matches of others: up to a tenth of their rules.
+        matches = self.graph.coverage(self.rules).sum() / table.relations
+        self.width = 8 + int(16 * matches)
+        self.cell_floats = 8 + int(12 * max(matches, count / table.relations / 10))
+
+    def _triples(self, cells: Array) -> Ints:
+        """Columns (subject, relation, object), on the host."""
+        cells = to_host(cells)
+        relation = 0 * cells[0] if self.table.relation is None else cells[self.table.relation]
+        return np.stack([cells[self.pair[0]], relation, cells[self.pair[1]]])
+
+    def _contexts(self, batch: Batch, key: int) -> tuple[Batch, Array | None]:
+        """The distinct contexts of a key of the pair and each cell's place there, if any repeat."""
+        relation = [] if self.table.relation is None else [self.table.relation]
+        merged, places = batch.distinct([*relation, sum(self.pair) - key])
+        return (batch, None) if len(merged) == len(batch) else (merged, places)
+
+    def _expand(self, contexts: Batch, key: int, labels: Labels) -> Ints:
+        chosen = np.arange(self.table.shape[key]) if labels is None else to_host(labels)
+        triples = self._triples(contexts.cells)
+        if key == self.pair[1]:
+            return self.forward.expand(triples[:2], chosen)
+        return self.backward.expand(triples[:0:-1], chosen)
+
+    def _count(self, key: int, labels: Labels) -> int:
+        return self.table.shape[key] if labels is None else len(labels)
+
+    def scores(self, p: Parameters, batch: Batch) -> Node:
+        key, weights = self.pair[1], p[self.weights]
+        contexts, places = self._contexts(batch, key)
+        entities = self.graph.entities
+        if places is not None and len(batch) >= DENSE * len(contexts) * entities:
+            at = batch.remember((self, "places"), lambda: places * entities + batch.cells[key])
+            return ops.rows(self.block(p, contexts, key).reshape(-1, 1), at).reshape(-1)
+
+        def find() -> Features:
+            matches = self.forward.match(self._triples(batch.cells))
+            return Features(matches, len(batch), weights.value)
+
+        return batch.remember(self, find).times(weights).reshape(-1)
+
+    def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
+        count, weights = self._count(key, labels), p[self.weights]
+        if key not in self.pair:
+            if key == self.table.relation:
+                return super().block(p, batch, key, labels)
+            return self.scores(p, batch).reshape(-1, 1) * ops.ones(1, count, like=weights.value)
+        contexts, places = self._contexts(batch, key)
+
+        def find() -> tuple[Features, Labels]:
+            matches = self._expand(contexts, key, labels)
+            # Holding the labels keeps their id from being reused.
+            return Features(matches, len(contexts) * count, weights.value), labels
+
+        features, _ = contexts.remember((self, key, id(labels)), find)
+        return ops.rows(features.times(weights).reshape(len(contexts), count), places)
+
+    def support(
+        self, p: Parameters, batch: Batch, key: int, labels: Labels = None
+    ) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of the non-zero scores of `block`, by row, on the host."""
+        from scipy import sparse
+
+        if key in self.pair:
+            count, weights = self._count(key, labels), to_host(p[self.weights].value)[:, 0]
+            contexts, places = self._contexts(batch, key)
+            cells, rules, walks = self._expand(contexts, key, labels)
+            terms = weights[rules] * phi(walks).astype(weights.dtype)
+            scores = sparse.csr_array((terms, np.divmod(cells, count)), (len(contexts), count))
+            scores.eliminate_zeros()
+            scores = (scores if places is None else scores[to_host(places)]).tocoo()
+        else:
+            scores = sparse.coo_array(to_host(self.block(p, batch, key, labels).value))
+        return scores.row, scores.col, scores.data
+
+    def upper_bound(self, p: Parameters) -> Floats:
+        """For each relation, a number that none of its scores exceeds. It is on the host."""
+        heads, lengths = self.rules[:2]
+        # φ is 1 for one step, and below 2 for two.
+        most = to_host(p[self.weights].value)[:, 0].clip(min=0) * lengths
+        return np.bincount(heads, most, self.table.relations).astype(np.float64)
+
+    def describe(
+        self, values: Mapping[str, Array], cells: Ints, most: int | None = None
+    ) -> list[list[Evidence]]:
+        """Each cell's patterns, or the `most` of them that add most, in that order."""
+        triples = self._triples(cells)
+        places, rules, walks = self.forward.match(triples)
+        terms = to_host(values[self.weights])[rules, 0] * phi(walks)
+        found: list[list[Evidence]] = [[] for _ in range(cells.shape[1])]
+        for at in best(places, terms, len(terms) if most is None else most):
+            rows = self.graph.witness(self.rules[:, rules[at]], *triples[::2, places[at]])
+            listed = [tuple(cell) for cell in self.table.cells[:, rows].T.tolist()]
+            found[places[at]].append((float(terms[at]), listed))
+        return found
