@@ -243,3 +243,9 @@ def test_a_table_without_a_pair_is_refused_unless_coupled():
 def test_a_bad_limit_is_refused(rules):
     with pytest.raises(Error, match="whole number"):
         Patterns(rules)
+
+
+def test_an_entity_with_thousands_of_relations_does_not_swamp_mining():
+    table, further = family(1000), np.arange(4, 50_000)
+    varied = [0 * further + 1000, further, further % 1000]
+    assert (2, 2, 0, 0) in mined(facts(np.hstack([table.cells, varied]), 1001, 50_000))

@@ -21,13 +21,12 @@ SMOOTHING = 5
 """Each rule is given this many more walks, which hit at the base rate."""
 WORK_PER_RELATION, WORK_PER_FACT = 200_000, 100
 """The operations spent on finding a relation's paths. Beyond that its facts are a sample."""
+WORK_PER_GRAPH = 20_000_000
 
 
 def mine(graph: Graph, most: int) -> Cells:
     """Sorted rules: for each head, at most `most` on its pair, its reversed pair and paths each."""
-    # Pairs of two entities decide, as a fact about one entity would confirm its own reverse.
-    edges = graph.edges[:, graph.edges[0] != graph.edges[2]]
-    steps = 2 * graph.relations
+    edges, steps = _edges(graph), 2 * graph.relations
     sizes = np.bincount(edges[1], minlength=steps)
     rates = sizes[::2] / max(graph.entities * (graph.entities - 1), 1)
     _, pairs = distinct(edges[::2], (graph.entities,) * 2)
@@ -41,6 +40,20 @@ def mine(graph: Graph, most: int) -> Cells:
         axis=1,
     )
     return rules.astype(np.int32).take(np.lexsort(rules[::-1]), axis=1)
+
+
+def _edges(graph: Graph) -> Cells:
+    """The edges to learn from. A fact about one entity is left out: it is its own reverse.
+
+    An entity costs the square of its number of distinct steps, so in a graph of thousands of
+    relations the most varied ones may be left out too.
+    """
+    sources, _, ends = graph.edges
+    costs = np.diff(graph.arrays[0]) ** 2
+    order = np.argsort(costs, kind="stable")
+    affordable = np.empty(graph.entities, bool)
+    affordable[order] = costs[order].cumsum() <= WORK_PER_GRAPH + WORK_PER_FACT * len(ends) // 2
+    return graph.edges[:, (sources != ends) & affordable[sources] & affordable[ends]]
 
 
 def _coincidences(owners: Ints, steps: Ints, count: int) -> Any:
