@@ -55,7 +55,8 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
             }
     if not tables:
         raise Error(
-            f"{parts[0].sheet.origin} has nothing to model. {' '.join(remarks)} Choose columns with --keys and --value."
+            " ".join([f"{parts[0].sheet.origin} has nothing to model.", *remarks])
+            + " Choose columns with --keys and --value."
         )
     named = [
         [f"{key.part.sheet.name}.{key.column}" for key in keys if key.part.sheet.name in sheets]

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from latentdb.readers.bins import natural_unit
-from latentdb.readers.column import Text
-from latentdb.readers.dates import written_times
 from latentdb.readers.links import is_identifier, mostly_shared
-from latentdb.readers.numbers import UNKNOWN, among, matches, number_like, parse_truths
 from latentdb.readers.options import FACTS, Options, setting_for
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.text.bins import natural_unit
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.dates import written_times
+from latentdb.readers.text.numbers import UNKNOWN, among, matches, number_like, parse_truths
 
 _CODES = re.compile(r"(postal|zip|post)[ _]?code|zip|phone|fax|isbn", re.IGNORECASE)
 _FREE_TEXT = 80

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text
 from latentdb.readers.domains import numbers_in
+from latentdb.readers.text.column import Text
 from latentdb.tables import Box, Cells, Domain, Table
 
 Labels = NDArray[np.int32]
@@ -22,7 +22,7 @@ def padding(domain: Domain) -> int:
     return int(len(domain) > 0 and domain.labels[0] == "")
 
 
-@cache
+@lru_cache(maxsize=4)  # so that the boxes of a table share one array
 def _numbers(start: int, stop: int) -> Labels:
     return np.arange(start, stop, dtype=np.int32)
 
@@ -71,6 +71,8 @@ def padded(table: Table) -> Table:
 
 def observed(table: Table) -> Table:
     """Each relation's candidates are the labels that it has. Dates and bins are not limited."""
+    if len(table.keys) - (table.kind == "classes") < 2:
+        return table  # an attribute is modelled in order to predict it where it was not observed
 
     def allowed(relation: int, key: int, seen: Labels) -> Labels:
         domain = table.domains[key]
@@ -86,14 +88,14 @@ class Typing:
         numbers = numbers_in(domain, entities)[entities.codes]
         known = (numbers >= padding(domain)) & ~types.holds("")
         untyped = np.setdiff1d(_every(domain), numbers[known])
-        self.size, self.count, self.informative = len(domain), len(types.labels) + 1, known.any()
+        self.domain, self.count, self.informative = domain, len(types.labels) + 1, known.any()
         self.entities = np.concatenate([numbers[known], untyped])
         self.types = np.concatenate([types.codes[known], np.full(len(untyped), self.count - 1)])
         self._members: dict[bytes, Labels] = {}
 
     def alike(self, seen: Labels) -> Labels:
         """The entities that have a type in common with any of these."""
-        present, wanted = np.zeros(self.size, bool), np.zeros(self.count, bool)
+        present, wanted = np.zeros(len(self.domain), bool), np.zeros(self.count, bool)
         present[seen] = True
         wanted[self.types[present[self.entities]]] = True
         if (name := wanted.tobytes()) not in self._members:

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from latentdb.errors import Error
-from latentdb.readers.bins import UNITS, binned, every_bin
-from latentdb.readers.column import Text, as_column, as_text, spell, strings, unite
-from latentdb.readers.dates import iso_times, written_times
-from latentdb.readers.frames import is_scalar
-from latentdb.readers.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.readers.sheet import quote
+from latentdb.readers.sources.frames import is_scalar
+from latentdb.readers.text.bins import UNITS, binned, every_bin
+from latentdb.readers.text.column import Text, as_column, as_text, spell, strings, unite
+from latentdb.readers.text.dates import iso_times, written_times
+from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.tables import Domain, Ints
 
 Order = Literal["number", "date"] | None
@@ -53,7 +53,7 @@ def _without_empty(labels: pa.Array) -> pa.Array:
 def make_domain(
     name: str, texts: Sequence[Text], bin: str | None, padded: bool
 ) -> tuple[Domain, list[Ints]]:
-    """The domain of these columns, and for each its labels' numbers. "" is kept only if `padded`."""
+    """The domain of these columns, and their labels' numbers. "" is kept only if `padded`."""
     sets = [text.labels for text in texts]
     if bin:
         sets.append(every_bin(unite(sets)[0], bin, name))
@@ -150,5 +150,6 @@ def near_twins(domain: Domain) -> list[str]:
         return []
     first, second = map(quote, domain.labels[codes == twins[0]][:2])
     return [
-        f"{first} and {second} are different labels of {domain.name}; if they are one, spell them alike."
+        f"{first} and {second} are different labels of {domain.name}; "
+        "if they are one, spell them alike."
     ]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text
-from latentdb.readers.dates import DATE_LIKE
 from latentdb.readers.links import is_identifier
-from latentdb.readers.numbers import UNKNOWN, among, number_like, plain_numbers
 from latentdb.readers.options import Options
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.dates import DATE_LIKE
+from latentdb.readers.text.numbers import UNKNOWN, among, number_like, plain_numbers
 from latentdb.tables import pack
 
 SHORT = 20
@@ -83,14 +83,14 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
     causes, ways = [], []
     if unique:
         causes.append(
-            f"{', '.join(map(repr, unique))} differs on nearly every row, like a row number or a "
-            "raw time, so nothing could be learnt about its labels"
+            f"nearly every row has its own {' and '.join(map(repr, unique))}, as with a row number "
+            "or a raw time, and nothing can be learnt about a label from one row"
         )
     kept = [key for key in keys if key not in unique]
     if measured:
         causes.append(f"the last column, {last!r}, holds numbers that the other columns determine")
         ways.append((f"To predict {last}", command(keys=others, value=[last])))
-    elif kept:
+    elif len(kept) + bool(options.value) > 1:
         ways.append((f"To leave out {', '.join(unique)}", command(keys=kept)))
     for key in unique:
         if _is_time(texts[key]):
@@ -108,10 +108,9 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
 def _command(sheet: Sheet, options: Options, alone: bool) -> str:
     """The command for a file, the options alone for one of several, or the call for a frame."""
     settings = options.given()
-    if sheet.path is None and not sheet.origin.startswith("Standard"):
-        if alone:
-            return f"read(data, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
-    words = ["latentdb", "fit", sheet.path or "-"] if alone else []
+    if alone and not sheet.paths:
+        return f"read(data, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
+    words = ["latentdb", "fit", *sheet.paths] if alone else []
     for name, setting in settings.items():
         if name == "header":
             words.append("--header" if setting else "--no-header")

@@ -1,13 +1,13 @@
-"""The form in which a sheet was read, as `Database.options` keeps it, and fitting new rows to it."""
+"""The form in which a sheet was read, as `Database.options` keeps it, for reading new rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from latentdb.errors import Error
-from latentdb.readers.layout import Header
 from latentdb.readers.options import Options
 from latentdb.readers.sheet import Sheet, count, find
+from latentdb.readers.sources.layout import Header
 from latentdb.tables import Database, Table
 
 

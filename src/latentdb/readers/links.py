@@ -8,10 +8,10 @@ from itertools import combinations
 import pyarrow.compute as pc
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text
-from latentdb.readers.dates import DATE_LIKE
 from latentdb.readers.options import column_of
 from latentdb.readers.parts import Part
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.dates import DATE_LIKE
 
 Place = tuple[str, str]
 """A sheet's name and a column's, case-folded."""
@@ -61,7 +61,7 @@ class Key:
 
     @property
     def noun(self) -> object:
-        """What the column is called, such that `id` in `users` and `user_id` are called the same."""
+        """What the column is called: `user_id`, and `id` in `users`, are both called user."""
         name = re.sub(r"[\W_]", "", self.column.casefold())
         if name == "id":
             return re.sub(r"[\W_]|s$", "", self.place[0])
@@ -88,10 +88,11 @@ def _alike(a: Key, b: Key) -> bool:
     if a.noun != b.noun:
         if not (a.is_text and b.is_text):
             return False
-        # A few classes that happen to be entities too should not compete with all the others.
-        few, many = sorted((a, b), key=lambda key: len(key.text.filled))
-        if few.is_class and 10 * len(few.text.filled) < len(many.text.filled):
-            return False
+        # Classes compete with every label of their domain, so they join one only if it is like them.
+        for own, other in ((a, b), (b, a)):
+            size = len(own.text.filled)
+            if own.is_class and not size / 2 < len(other.text.filled) <= 10 * size:
+                return False
     return mostly_shared(a.text, b.text)
 
 
@@ -147,15 +148,7 @@ def link(parts: Sequence[Part], same: list[list[str]]) -> tuple[list[list[Key]],
         for a, b in apart():
             if _alike(a, b):
                 unite([a.place, b.place])
-        remarks = [
-            f"{a.column} and {b.column} share numbers, but count as different things; "
-            f"if they name the same, give --same {a.column},{b.column}."
-            for a, b in apart()
-            if a.part is b.part
-            and _undecided(a)
-            and _undecided(b)
-            and mostly_shared(a.text, b.text)
-        ]
+        remarks = _overlaps([(a, b) for a, b in apart() if a.part is b.part])
     groups: dict[Place, list[Key]] = {}
     for key in keys:
         groups.setdefault(leader(key.place), []).append(key)
@@ -165,3 +158,19 @@ def link(parts: Sequence[Part], same: list[list[str]]) -> tuple[list[list[Key]],
 def _undecided(key: Key) -> bool:
     declared = key.text.declared or key.column in key.part.sheet.references
     return key.text.numeric and not (declared or key.is_class or key.is_relation or key.bin)
+
+
+def _overlaps(pairs: list[tuple[Key, Key]]) -> list[str]:
+    """A remark on the two numbered keys of one table that are most alike."""
+
+    def likeness(pair: tuple[Key, Key]) -> float:
+        return shared(pair[0].text, pair[1].text) / max(len(key.text.filled) for key in pair)
+
+    pairs = [(a, b) for a, b in pairs if _undecided(a) and _undecided(b)]
+    if not (pairs := [(a, b) for a, b in pairs if mostly_shared(a.text, b.text)]):
+        return []
+    a, b = max(pairs, key=likeness)
+    return [
+        f"{a.column} and {b.column} share numbers, but count as different things; "
+        f"if they name the same, give --same {a.column},{b.column}."
+    ]

@@ -8,15 +8,15 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers import boxes
-from latentdb.readers.column import Text, strings
 from latentdb.readers.domains import grow, label_numbers, numbers_in
-from latentdb.readers.forms import Form, forms, header_for
-from latentdb.readers.layout import no_rows
+from latentdb.readers.forms import Form, form_of, forms, header_for
 from latentdb.readers.observations import arrange
 from latentdb.readers.options import FACTS
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources import is_path, load
+from latentdb.readers.sources.layout import no_rows
+from latentdb.readers.text.column import Text, strings
 from latentdb.tables import Database, Domain, Floats, Table
 
 
@@ -109,7 +109,7 @@ def _part(
     if (
         form.options.header
         and not named
-        and sheet.path
+        and sheet.paths
         and not any(d.bin or label_numbers(d, [sheet.text(k).label(0)])[0] >= 0 for k, d in pairs)
     ):
         raise Error(
@@ -122,11 +122,11 @@ def _part(
 
 def _sheets_of(database: Database) -> list[Sheet]:
     """Tables as rows again, since another database numbers its labels in its own way."""
-    columns = {name: column for form in forms(database) for name, column in form.tables.items()}
-    return [_sheet_of(table, columns.get(table.name, table.value)) for table in database.tables]
+    return [_sheet_of(table, form_of(table, database.options)) for table in database.tables]
 
 
-def _sheet_of(table: Table, value: str | None) -> Sheet:
+def _sheet_of(table: Table, form: Form) -> Sheet:
+    value = form.tables[table.name]
     cells = np.concatenate([table.cells, table.blanks], axis=1)
 
     def padded(numbers: Floats) -> Floats:
@@ -141,7 +141,7 @@ def _sheet_of(table: Table, value: str | None) -> Sheet:
     if table.kind != "classes" and (value or table.kind == "counts"):
         columns[value or "count"] = padded(table.values)
     if table.weights is not None:
-        columns["weight"] = padded(table.weights)
+        columns[form.options.weight or "weight"] = padded(table.weights)
     columns |= {name: padded(numbers) for name, numbers in table.columns.items()}
     return Sheet(table.name, f"Table {table.name}", columns, lambda row: f"Table {table.name}")
 
@@ -161,7 +161,7 @@ def widen(database: Database, domains: Mapping[str, Domain]) -> Database:
 
 
 def combine(old: Database, new: Database) -> Database:
-    """The observations of both, with repeats merged as `read` merges them. `new` is `read_more`'s."""
+    """The observations of both, merged as `read` merges them. `new` comes from `read_more`."""
     more = {table.name: table for table in new.tables}
     tables = [
         boxes.inherited(_together(table, more[table.name]), before) if table.name in more else table

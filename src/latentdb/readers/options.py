@@ -1,12 +1,12 @@
 """The options of one table, from Python values or the command line's spellings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, get_args
 
 from latentdb.errors import Error
-from latentdb.readers.bins import check_bin
 from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.text.bins import check_bin
 from latentdb.tables import Kind, Unlisted
 
 FACTS = "facts"
@@ -34,10 +34,11 @@ class Options:
     importance: Any = None
 
     @classmethod
-    def parse(cls, **given: Any) -> "Options":
+    def parse(cls, given: Mapping[str, Any], known: Collection[str] = ()) -> "Options":
+        """`known` holds the columns, whose names may have commas."""
         given = {name: setting for name, setting in given.items() if setting is not None}
         for name in {"keys", "value", "attributes", "columns"} & set(given):
-            given[name] = names(given[name])
+            given[name] = names(given[name], known)
         for name in {"weight", "relation"} & set(given):
             given[name] = str(given[name])
         if "bin" in given:
@@ -99,10 +100,11 @@ def column_of(name: str, sheet: Sheet) -> str | None:
     return find(name, sheet.columns) or find(short, sheet.columns)
 
 
-def names(given: Any) -> list[str]:
+def names(given: Any, known: Collection[str] = ()) -> list[str]:
     """From "a,b", or a list of such."""
     items = [given] if isinstance(given, str | int) else given
-    return [name.strip() for item in items for name in str(item).split(",") if name.strip()]
+    parts = ([item] if find(item, known) else item.split(",") for item in map(str, items))
+    return [name.strip() for part in parts for name in part if name.strip()]
 
 
 def each(setting: Any) -> list[Any]:
@@ -127,10 +129,9 @@ def _bins(given: Any) -> dict[str, str]:
     return {str(column).strip(): check_bin(column, size) for column, size in given.items()}
 
 
-def groups(same: Any) -> list[list[str]]:
+def groups(same: Any, known: Collection[str]) -> list[list[str]]:
     """From "a,b", ["a", "b"], or a list of either. "none" stands as a group of its own."""
-    items = [] if same is None else ["none"] if same is False else same
-    parts = [names(item) for item in ([items] if isinstance(items, str) else items)]
+    parts = [names(item, known) for item in ([same] if isinstance(same, str) else same or ())]
     none = [part for part in parts if [name.lower() for name in part] == ["none"]]
     loose = [part[0] for part in parts if len(part) == 1 and part not in none]
     return (

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from latentdb.errors import Error
-from latentdb.readers.column import Mask, Text
 from latentdb.readers.observations import arrange
 from latentdb.readers.options import Options, setting_for
 from latentdb.readers.sheet import Sheet, count
+from latentdb.readers.text.column import Mask, Text
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
 
@@ -96,7 +96,9 @@ def make_part(sheet: Sheet, options: Options, prefer: Kind | None, pad: bool = T
     targets = [*[None] * options.facts, *(options.value or ()), *(options.attributes or ())]
     values = {}
     for column in targets:
-        kind = "classes" if column in options.bin else setting_for(options.kind, column)
+        kind: Kind | None = (
+            "classes" if column in options.bin else setting_for(options.kind, column)
+        )
         attribute = column in (options.attributes or ())
         found = read_values(sheet, column, kind, None if attribute else prefer)
         if column and found.kind == "classes":

@@ -10,12 +10,12 @@ from latentdb.errors import Error
 from latentdb.readers import roles
 from latentdb.readers.assembly import assemble
 from latentdb.readers.conversion import convert
-from latentdb.readers.layout import Header, no_rows
 from latentdb.readers.options import Options, column_of, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources import load
+from latentdb.readers.sources.layout import Header, no_rows
 from latentdb.readers.types import with_types
 from latentdb.tables import Database, Kind, Unlisted
 
@@ -49,44 +49,42 @@ def read(
     as `kind` where none is given, except on classes and attributes.
     """
     weights = None if weight is None or isinstance(weight, str) else weight
-    options = Options.parse(
-        keys=keys,
-        header=header,
-        value=value,
-        weight=weight if weights is None else "weight",
-        kind=kind,
-        unlisted=unlisted,
-        bin=bin,
-        relation=relation,
-        attributes=attributes,
-        columns=columns,
-    )
+    given = {
+        "keys": keys,
+        "header": header,
+        "value": value,
+        "weight": weight if weights is None else "weight",
+        "kind": kind,
+        "unlisted": unlisted,
+        "bin": bin,
+        "relation": relation,
+        "attributes": attributes,
+        "columns": columns,
+    }
+    options = Options.parse(given)
     if isinstance(source, Database):
-        if fixed := [
-            *(options.given().keys() - {"kind", "unlisted"}),
-            *["same"] * bool(same),
-            *["schema"] * bool(schema),
-        ]:
-            raise Error(
-                f"The data has been read already; give {fixed[0]} to latentdb.read instead."
-            )
-        return with_types(convert(source, options.kind, options.unlisted, prefer), types, [])
-    plan = read_schema(schema) if schema is not None else Schema({})
-    sheets = _load(source, options, plan)
+        for name, setting in (options.given() | {"same": same, "schema": schema}).items():
+            if setting and name not in ("kind", "unlisted"):
+                raise Error(f"The data has been read already; give {name} to latentdb.read.")
+        database = convert(source, kind, unlisted, prefer)
+        return with_types(database, types, [])
+    plan = Schema({}) if schema is None else read_schema(schema)
+    sheets = load(source, _header(options, plan), apart=plan.tables)
+    known = [name for s in sheets for own in s.columns for name in (own, f"{s.name}.{own}")]
+    options = Options.parse(given, known)
     if weights is not None:
         sheets = [_with_weights(sheets, weights, options)]
     parts, remarks = _parts(sheets, options, plan, prefer)
-    database = assemble(parts, groups(same if same is not None else plan.same), remarks)
+    database = assemble(parts, groups(same or plan.same, known), remarks)
     return with_types(database, plan.types if types is None else types, sheets)
 
 
-def _load(source: Any, options: Options, plan: Schema) -> list[Sheet]:
-    planned = [Options.parse(**table) for table in plan.tables.values()]
+def _header(options: Options, plan: Schema) -> Header:
+    planned = [Options.parse(table) for table in plan.tables.values()]
     mentioned = [name for own in (options, *planned) for name in own.mentioned()]
     headers = {own.header for own in planned}
     present = headers.pop() if options.header is None and len(headers) == 1 else options.header
-    names = frozenset(name.casefold() for name in mentioned)
-    return load(source, Header(present, names), apart=plan.tables)
+    return Header(present, frozenset(name.casefold() for name in mentioned))
 
 
 def _with_weights(sheets: list[Sheet], weights: Any, options: Options) -> Sheet:
@@ -96,12 +94,8 @@ def _with_weights(sheets: list[Sheet], weights: Any, options: Options) -> Sheet:
         weights = np.asarray(weights, float)
     except (ValueError, TypeError):
         raise Error("weight must be the name of a column, or an array of numbers.") from None
-    axes = [
-        sheet.text(name)
-        for name in sheet.columns
-        if sheet.tensor and name != list(sheet.columns)[-1]
-    ]
-    shape = tuple(len(axis.labels) for axis in axes) or (len(sheet),)
+    axes = list(sheet.columns)[:-1] if sheet.tensor else []
+    shape = tuple(len(sheet.text(axis).labels) for axis in axes) or (len(sheet),)
     if sheet.tensor == "sparse" or len(sheets) > 1:
         raise Error(
             "An array of weights suits one frame, file or dense array; use a weight column."
@@ -118,7 +112,7 @@ def _own_options(sheet: Sheet, options: Options, plan: Schema, alone: bool) -> O
         return own
     only = next(iter(plan.tables)) if alone and len(plan.tables) == 1 else None
     name = find(sheet.name, plan.tables) or only
-    return None if name is None else Options.parse(**plan.tables[name] | own.given())
+    return None if name is None else Options.parse(plan.tables[name] | own.given(), sheet.columns)
 
 
 def _parts(
@@ -138,7 +132,7 @@ def _parts(
     parts = []
     for sheet, own in chosen.items():
         sheet, own = roles.settle(sheet, own, list(chosen))
-        # Beside other tables, measurements are not what a likelihood for facts or counts is meant for.
+        # Beside other tables, a likelihood for facts or counts is not meant for measurements.
         part = make_part(sheet, own, prefer if alone else None)
         if prefer and not alone and all(v.kind != "measurements" for v in part.values.values()):
             part = make_part(sheet, own, prefer)
@@ -169,6 +163,6 @@ def _check_names(sheets: list[Sheet], options: Options, plan: Schema) -> None:
             s.tensor or column_of(name, s) in own for s, own in zip(sheets, used, strict=True)
         ):
             raise Error(
-                f"No table has the column {name!r} as the options need it; write TABLE.COLUMN, with "
-                f"one of {', '.join(tables)}, or use --schema."
+                f"No table has the column {name!r} as the options need it; write TABLE.COLUMN, "
+                f"with one of {', '.join(tables)}, or use --schema."
             )

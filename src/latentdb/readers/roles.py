@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from latentdb.errors import Error
 from latentdb.readers import attributes
-from latentdb.readers.column import Text
-from latentdb.readers.dates import DATE_LIKE
 from latentdb.readers.doubts import SHORT, check_doubts, distinct_rows
 from latentdb.readers.links import shared
-from latentdb.readers.numbers import number_like, parse_truths
 from latentdb.readers.options import Options, column_of
 from latentdb.readers.sheet import Sheet, column_names, count
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.dates import DATE_LIKE
+from latentdb.readers.text.numbers import number_like, parse_truths
 
 MAX_ARITY = 16
 VALUES = ("value", "count", "rating")
@@ -91,7 +91,7 @@ def settle(sheet: Sheet, options: Options, sheets: Sequence[Sheet]) -> tuple[She
         check_doubts(sheet, options, given, alone=len(sheets) == 1)
     if options.attributes:
         options = attributes.with_kinds(sheet, options, sheets)
-    return sheet, _finished(sheet, options, wide and given.facts is False and not options.facts)
+    return sheet, _finished(sheet, options, wide)
 
 
 def _last_as_class(options: Options, free: list[str]) -> Options:
@@ -104,9 +104,12 @@ def _declared(sheet: Sheet, options: Options, free: list[str], sheets: Sequence[
     """The keys of a database's table, or of a wide table of entities."""
     foreign = [name for name in free if name in sheet.references]
     if len(sheet.primary) > 1:
-        links = any(name in foreign for name in sheet.primary)
+        rest = [name for name in free if name not in sheet.primary]
+        linking = any(name in foreign for name in sheet.primary)
         return replace(
-            options, keys=list(sheet.primary), facts=links or len(sheet.primary) == len(free)
+            options,
+            keys=list(sheet.primary),
+            facts=linking or rest == _called(rest, (*VALUES, "weight")),
         )
     if len(foreign) > 1 and _is_link_table(sheet, foreign, sheets):
         return replace(options, keys=foreign, facts=True)
@@ -141,7 +144,7 @@ def _describes_entities(sheet: Sheet, free: list[str]) -> bool:
     return not _called(free, VALUES)
 
 
-def _finished(sheet: Sheet, options: Options, attributes_only: bool) -> Options:
+def _finished(sheet: Sheet, options: Options, wide: bool) -> Options:
     keys, value, others = options.keys or [], options.value or [], options.attributes or []
     relation = options.relation or next(iter(_called(keys, ("relation", "predicate"))), "none")
     options = replace(
@@ -149,7 +152,7 @@ def _finished(sheet: Sheet, options: Options, attributes_only: bool) -> Options:
         header=None if sheet.tensor else sheet.named,
         value=value,
         attributes=others,
-        facts=not value and (options.facts or not (others or attributes_only)),
+        facts=not value and (options.facts or not (others or wide)),
         weight=options.weight or "none",
         relation=relation,
     )

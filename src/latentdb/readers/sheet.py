@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from latentdb.errors import Error
-from latentdb.readers.bins import binned
-from latentdb.readers.column import Column, Mask, Text, as_text, stack
-from latentdb.readers.numbers import BadLabel, parse_numbers
+from latentdb.readers.text.bins import binned
+from latentdb.readers.text.column import Column, Mask, Text, as_text, stack
+from latentdb.readers.text.numbers import BadLabel, parse_numbers
 from latentdb.tables import Floats
 
 MAX_LABEL = 10_000
@@ -49,8 +49,8 @@ class Sheet:
     named: bool = True
     """Whether the source names its columns."""
     remarks: tuple[str, ...] = ()
-    path: str | None = None
-    """The file, where a command could name it."""
+    paths: tuple[str, ...] = ()
+    """The files, as a command would name them."""
     comma_likely: bool = False
     tensor: Literal["dense", "sparse"] | None = None
     """Set where the columns are an array's axes and then its values."""
@@ -161,7 +161,7 @@ def join(sheets: Sequence[Sheet], name: str) -> Sheet:
         name=name,
         columns=columns,
         locate=locate,
-        path=None,
+        paths=tuple(dict.fromkeys(path for sheet in sheets for path in sheet.paths)),
         comma_likely=any(sheet.comma_likely for sheet in sheets),
         remarks=(*remarks, f"Read {len(sheets)} parts with the same columns as one: {origins}."),
     )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text
-from latentdb.readers.numbers import UNKNOWN, among, number_like, parse_truths
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.numbers import UNKNOWN, among, number_like, parse_truths
 from latentdb.tables import Floats, Kind, Unlisted
 
 

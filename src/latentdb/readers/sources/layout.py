@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text, as_column, as_text, stack, strings
-from latentdb.readers.dates import DATE_LIKE
-from latentdb.readers.numbers import number_like
 from latentdb.readers.sheet import Sheet, column_names, count, quote
+from latentdb.readers.text.column import Text, as_column, as_text, stack, strings
+from latentdb.readers.text.dates import DATE_LIKE
+from latentdb.readers.text.numbers import number_like
 
 Rows = Sequence[Sequence[str]]
 SAMPLE = 200
@@ -67,7 +67,7 @@ def table_start(rows: Rows, header: Header) -> int:
             if verdict or (verdict is None and not recurs):
                 return at
             break
-    # Above data without a header, only a comment or a title set off by an empty row is safe to skip.
+    # With no header below, only a comment or a title set off by an empty row is safe to skip.
     for at, row in enumerate(rows[top:30], top):
         titled = len(row) == 1 and at + 1 < len(rows) and not _filled(rows[at + 1])
         if _filled(row) and not (len(row) != width and (titled or row[0].startswith("#"))):

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text, as_column, as_text, tidy
-from latentdb.readers.layout import (
+from latentdb.readers.sheet import MAX_LABEL, Sheet, count
+from latentdb.readers.sources.layout import (
     SAMPLE,
     Header,
     grid_sheet,
@@ -23,7 +24,7 @@ from latentdb.readers.layout import (
     table_start,
     usual_width,
 )
-from latentdb.readers.sheet import MAX_LABEL, Sheet, count
+from latentdb.readers.text.column import Text, as_column, as_text, tidy
 
 _ENCLOSED = r'^"(?:[^"]|"")*"$'
 
@@ -41,7 +42,7 @@ class _File:
     def rows(self, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """Each row of the table with its first line's number. Slow: for samples and messages."""
         text = io.TextIOWrapper(io.BytesIO(self.data), "utf-8", "surrogateescape", newline="")
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         lines = islice(text, self.skipped, None)
         reader = csv.reader(lines, delimiter=self.separator, quoting=quoting, strict=strict)
         line = self.skipped + 1
@@ -73,7 +74,7 @@ class _File:
             if len(row) != width and "".join(row).strip():
                 raise Error(
                     f"{self.origin}, line {line}, has {count(len(row), 'field')} where {width} are "
-                    "expected; complete or remove that line, or quote a field that holds a separator."
+                    "expected; correct that line, and quote any field that holds a separator."
                 )
 
     def parse(self, width: int) -> pa.Table:
@@ -110,7 +111,7 @@ def _unquote(labels: pa.Array) -> pa.Array:
 
 
 def _regularity(file: _File) -> float:
-    """The share of the first rows that split into the usual number of fields, if that is several."""
+    """The share of the first rows that have the usual number of fields, if that is several."""
     try:
         rows = [row for row in file.sample() if "".join(row).strip()]
     except Error:

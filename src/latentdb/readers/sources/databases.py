@@ -9,9 +9,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from latentdb.errors import Error
-from latentdb.readers.extras import require
-from latentdb.readers.frames import sheet_of
 from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.sources.extras import require
+from latentdb.readers.sources.frames import sheet_of
 
 _READ_ONLY = {
     "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
@@ -97,7 +97,7 @@ def _table(
     # Untyped columns give the stored values, even where SQLite's do not match their declared type.
     rows = connection.execute(sql.table(name, *map(sql.column, fields)).select()).all()
     data = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in fields]
-    references = {}
+    references: dict[str, tuple[str, str]] = {}
     for key in catalog.get_foreign_keys(name):
         if target := find(key["referred_table"], names):
             theirs = key["referred_columns"] or _primary(catalog, target)

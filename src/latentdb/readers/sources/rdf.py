@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from latentdb.errors import Error
-from latentdb.readers.extras import require
-from latentdb.readers.frames import sheet_of
 from latentdb.readers.sheet import Sheet, fresh_name
+from latentdb.readers.sources.extras import require
+from latentdb.readers.sources.frames import sheet_of
 
 TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
 SUFFIXES = {".nt": "N_TRIPLES", ".ttl": "TURTLE", ".rdf": "RDF_XML", ".owl": "RDF_XML"}

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
-from latentdb.readers.column import Column, Text, strings
-from latentdb.readers.delimited import read_delimited
-from latentdb.readers.layout import Header
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.sources.delimited import read_delimited
+from latentdb.readers.sources.layout import Header
+from latentdb.readers.text.column import Column, Text, strings
 from latentdb.tables import Ints
 
 MAX_AXIS = 100_000_000
@@ -106,7 +106,7 @@ def read_tensor_text(data: bytes, name: str, origin: str) -> Sheet:
     if not axes or (shape and (len(shape), listed) != (len(axes), len(rows))):
         raise Error(f"{origin} does not hold the cells that it declares; export it again.")
     cells = []
-    for axis, size in zip(axes, shape or [math.inf] * len(axes), strict=True):
+    for axis, size in zip(axes, shape or [2**62] * len(axes), strict=True):
         at = rows.numbers(axis)
         inside = (at >= 1) & (at <= size) & (at == np.floor(at))
         rows.refuse(axis, ~inside, "is not a position in the tensor; positions count from 1")

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
-from latentdb.readers.column import as_column
 from latentdb.readers.sheet import Sheet, column_names, count
+from latentdb.readers.text.column import as_column
 
 
 def is_pandas(source: object) -> bool:
@@ -88,4 +88,4 @@ def read_parquet(path: Path, name: str) -> Sheet:
     except pa.ArrowException as error:
         raise Error(f"Cannot read {path} as Parquet; write it again. ({error})") from None
     pa.default_memory_pool().release_unused()
-    return replace(sheet, path=str(path))
+    return replace(sheet, paths=(str(path),))

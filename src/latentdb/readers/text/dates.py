@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from latentdb.readers.numbers import BadLabel, all_numbers, matches, plain_numbers
+from latentdb.readers.text.numbers import BadLabel, all_numbers, matches, plain_numbers
 
 Times = NDArray[np.datetime64]
 

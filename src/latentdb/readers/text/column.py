@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from latentdb.readers.numbers import all_numbers
+from latentdb.readers.text.numbers import all_numbers
 from latentdb.tables import Floats, Ints
 
 Mask = NDArray[np.bool_]

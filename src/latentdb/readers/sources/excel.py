@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text, as_column, as_text, spell, strings
-from latentdb.readers.extras import require
-from latentdb.readers.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.sources.extras import require
+from latentdb.readers.sources.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
+from latentdb.readers.text.column import Text, as_column, as_text, spell, strings
 
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
@@ -30,7 +30,7 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
         alone = len(grids) == 1
         origin = str(path) if alone else f"{path}, sheet {title!r}"
         sheet = _worksheet(rows, name if alone else title, origin, header)
-        yield replace(sheet, path=str(path))
+        yield replace(sheet, paths=(str(path),))
 
 
 def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) -> Sheet:

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentdb.errors import Error
-from latentdb.readers.column import Text, mask, strings
-from latentdb.readers.dates import Times, parse_times
-from latentdb.readers.numbers import BadLabel, parse_numbers
+from latentdb.readers.text.column import Text, mask, strings
+from latentdb.readers.text.dates import Times, parse_times
+from latentdb.readers.text.numbers import BadLabel, parse_numbers
 from latentdb.tables import Ints
 
 UNITS = {"hour": "h", "day": "D", "week": "D", "month": "M", "year": "Y"}

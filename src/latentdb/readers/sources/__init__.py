@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers import databases, frames, rdf, tensors
-from latentdb.readers.delimited import read_delimited
-from latentdb.readers.excel import read_workbook
-from latentdb.readers.layout import Header, no_rows
 from latentdb.readers.sheet import Sheet, find, fresh_name, join
+from latentdb.readers.sources import databases, frames, rdf, tensors
+from latentdb.readers.sources.delimited import read_delimited
+from latentdb.readers.sources.excel import read_workbook
+from latentdb.readers.sources.layout import Header, no_rows
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SQLITE = (".sqlite", ".sqlite3", ".db")
@@ -91,7 +91,8 @@ def _is_column(item: Any) -> bool:
 def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
     name, suffix = _parts(path)
     if str(path) == "-":
-        return [_load_bytes(sys.stdin.buffer.read(), "data", "", "Standard input", header)]
+        sheet = _load_bytes(sys.stdin.buffer.read(), "data", "", "Standard input", header)
+        return [replace(sheet, paths=("-",))]
     if path.is_dir():
         return _load_folder(path, header, apart)
     path.stat()
@@ -109,7 +110,7 @@ def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet
         raise Error(
             f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."
         )
-    return [replace(_load_bytes(data, name, suffix, str(path), header), path=str(path))]
+    return [replace(_load_bytes(data, name, suffix, str(path), header), paths=(str(path),))]
 
 
 def _load_bytes(data: bytes, name: str, suffix: str, origin: str, header: Header) -> Sheet:
@@ -130,7 +131,7 @@ def _load_folder(folder: Path, header: Header, apart: Collection[str]) -> list[S
     _refuse_splits(folder, files)
     sheets = _joined([s for path in files for s in _load_path(path, header, apart)], apart)
     if len(sheets) == 1 and len(files) > 1:
-        sheets = [replace(sheets[0], name=name, path=str(folder))]
+        sheets = [replace(sheets[0], name=name, paths=(str(folder),))]
     if sheets and (others := [path.name for path in entries if path not in files]):
         sheets[0] = sheets[0].remark(f"Did not read {', '.join(others)} in {folder}.")
     return sheets

@@ -1,0 +1,1 @@
+"""Columns of labels, and the numbers and dates that they spell."""
