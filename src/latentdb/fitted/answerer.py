@@ -1,0 +1,206 @@
+"""From one table's scores to its answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from latentdb.fitted.listing import Listing
+from latentdb.fitted.member import Link, Member
+from latentdb.fitted.ranks import filtered_ranks
+from latentdb.fitted.scoring import (
+    CHUNK_CELLS,
+    Columns,
+    Scoring,
+    columns_at,
+    crossed,
+    in_chunks,
+    ranges,
+    terms_of,
+)
+from latentdb.likelihoods import XI, Likelihood, sigmoid
+from latentdb.models import Scorer
+from latentdb.tables import Cells, Database, Floats, Ints, Table
+
+SHARPNESS = 6
+"""How late the probability of an unlisted fact bends away from proportion to its odds."""
+
+
+def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
+    """The chance that an unlisted fact is true, from the log-odds of its being listed.
+
+    It is r = μ/(1 − μ)·odds, whose sum is the expected number missing, bent to stay below 1.
+    """
+    if missing == 0:
+        return np.zeros_like(log_odds)
+    log_r = log_odds + np.log(missing / (1 - missing))
+    return np.exp(-np.logaddexp(0, -SHARPNESS * log_r) / SHARPNESS)
+
+
+class Answerer:
+    """One table's answers. `scorers` and `values` hold one entry for each member.
+
+    Cells are int32, of shape (keys, cells), and are trusted to lie within the table's shape.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        scorers: Sequence[Scorer],
+        values: Sequence[Mapping[str, Any]],
+        likelihood: Likelihood,
+        link: Link,
+    ) -> None:
+        self.table, self.likelihood, self.link = table, likelihood, link
+        members = zip(scorers, values, link.weights, strict=True)
+        self.terms = [term for member in members for term in terms_of(*member)]
+        self.terms = [term for term in self.terms if term.weight] or self.terms[:1]
+        self.scoring = Scoring(table, self.terms, link.scales, likelihood.logarithmic)
+        self.listing = Listing(table)
+
+    @property
+    def column(self) -> Literal["probability", "expected", "score"]:
+        if self.table.kind == "facts":
+            return "score" if self.link.knots is None else "probability"
+        return "probability" if self.table.kind == "classes" else "expected"
+
+    @property
+    def uses_missing(self) -> bool:
+        """Whether answers depend on the share of true facts that are unlisted."""
+        return (self.table.kind, self.table.unlisted, self.column) == (
+            "facts",
+            "zero",
+            "probability",
+        )
+
+    def scores(self, cells: Cells, columns: Columns = None) -> Floats:
+        """z, as float64."""
+        return in_chunks(
+            lambda part: self.scoring.scores(cells[:, part], columns_at(columns, part)),
+            cells.shape[1],
+            self.scoring.chunk,
+        )
+
+    def unseen(self, cells: Cells, columns: Columns = None) -> Floats:
+        """The answer for cells whose value we have not seen, whatever the table lists."""
+        if self.table.kind != "classes":
+            return self.meaning(self.scores(cells, columns))
+
+        def chances(part: slice) -> Floats:
+            logs = self.class_logs(cells[:, part], columns_at(columns, part))
+            return np.exp(logs[np.arange(len(logs)), cells[-1, part]])
+
+        return in_chunks(chances, cells.shape[1], self.tuples_at_once)
+
+    def answers(self, cells: Cells, missing: float, columns: Columns = None) -> Floats:
+        """The answer given what the table lists and what its types allow."""
+        return self.judge(cells, self.evidence(cells, columns), missing)[0]
+
+    def ranks(self, cells: Cells, key: int, known_cells: Cells, columns: Columns = None) -> Floats:
+        """Each cell's rank by z among the labels that the types allow in `key`, from 1.
+
+        Rivals among `known_cells` do not count, and ties share their mean rank. A cell that the
+        types rule out is never an answer, so its rank is infinite.
+        """
+        ranks = filtered_ranks(self.scoring.sides(key), cells, known_cells, columns)
+        return np.where(self.listing.exists(cells), ranks, np.inf)
+
+    def evidence(self, cells: Cells, columns: Columns = None) -> Floats:
+        """What the answer rises with: z, or for classes the logarithm of their chance."""
+        if self.table.kind != "classes":
+            return self.scores(cells, columns)
+        return np.log(np.maximum(self.unseen(cells, columns), 1e-300))
+
+    def evidence_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
+        if self.table.kind != "classes":
+            return self.scoring.sides(key).block(contexts, labels)
+        if key < len(contexts) - 1:
+            return self.evidence(crossed(contexts, key, labels)).reshape(-1, len(labels))
+        parts = ranges(contexts.shape[1], self.tuples_at_once)
+        return np.concatenate([self.class_logs(contexts[:, part])[:, labels] for part in parts])
+
+    def judge(self, cells: Cells, evidence: Floats, missing: float) -> tuple[Floats, Floats]:
+        """The cells' answers, given their `evidence`, and their listed values."""
+
+        def both(part: slice) -> Floats:
+            some = cells[:, part]
+            known = self.listing.known(some)
+            return np.stack([self._judge(some, evidence[part], known, missing), known], axis=1)
+
+        answers, known = in_chunks(both, len(evidence), CHUNK_CELLS).reshape(-1, 2).T
+        return answers, known
+
+    def _judge(self, cells: Cells, evidence: Floats, known: Floats, missing: float) -> Floats:
+        answers = self.unlisted(evidence, missing)
+        if self.uses_missing:
+            blank = self.listing.is_blank(cells)
+            answers[blank] = self.meaning(evidence[blank])
+        exists = self.listing.exists(cells)
+        if self.column != "probability":
+            absent = 0 if self.table.kind == "counts" else np.nan
+            return np.where(exists, answers, absent)
+        return np.where(np.isnan(known), answers * exists, known)
+
+    def unlisted(self, evidence: Floats, missing: float) -> Floats:
+        """The answer for cells that the table does not mention."""
+        if self.uses_missing:
+            return unlisted_probability(self.log_odds(evidence), missing)
+        return np.exp(evidence) if self.table.kind == "classes" else self.meaning(evidence)
+
+    def meaning(self, z: Floats) -> Floats:
+        """`unseen` as a function of z, for all but classes."""
+        if self.column == "probability":
+            return sigmoid(self.log_odds(z))
+        return z if self.column == "score" else self.likelihood.mean(self._bounded(z))
+
+    def log_odds(self, z: Floats) -> Floats:
+        """The calibrated log-odds that an unseen fact is true."""
+        assert self.link.knots is not None
+        x, y = self.link.knots
+        position = self._linear(z)
+        if len(x) == 1:
+            return np.full(z.shape, y[0])
+        slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
+        segment = np.searchsorted(x[1:-1], position)
+        return y[segment] + slopes[segment] * (position - x[segment])  # type: ignore[no-any-return]
+
+    def distribution(self, z: Floats) -> Any:
+        """That of the cells' values, or None if the likelihood implies none."""
+        return self.likelihood.distribution(self._bounded(z), self.link.spread)
+
+    @property
+    def tuples_at_once(self) -> int:
+        return max(1, min(self.scoring.chunk, 4 * CHUNK_CELLS // self.table.shape[-1]))
+
+    def class_logs(self, tuples: Cells, columns: Columns = None) -> Floats:
+        """Shape (tuples, classes): the logarithm of each class's chance. The last key is ignored."""
+        key, classes = len(tuples) - 1, np.arange(self.table.shape[-1], dtype=np.int32)
+        z = self.scoring.sides(key).block(tuples, classes, columns).astype(np.float64)
+        logs = self.link.temperature * self._linear(z)
+        if self.table.types:
+            logs[~self.listing.exists(crossed(tuples, key, classes)).reshape(logs.shape)] = -1e300
+        logs -= logs.max(axis=1, keepdims=True)
+        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+
+    def _bounded(self, z: Floats) -> Floats:
+        return np.maximum(z, 0) if self.likelihood.nonnegative else z
+
+    def _linear(self, z: Floats) -> Floats:
+        """z on the scale where log-odds are about a straight line."""
+        return np.log(self._bounded(z) + XI) if self.likelihood.nonnegative else z
+
+
+def answerers(
+    database: Database, members: Sequence[Member], links: Sequence[Link]
+) -> tuple[Answerer, ...]:
+    """One for each table."""
+    return tuple(
+        Answerer(
+            table,
+            [member.scorers[at] for member in members],
+            [member.values for member in members],
+            members[0].recipe.likelihoods[at],
+            link,
+        )
+        for at, (table, link) in enumerate(zip(database.tables, links, strict=True))
+    )

@@ -1,0 +1,211 @@
+"""A fitted model as one sum: z = U·Vᵀ, plus the terms that have no sides."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters
+from latentdb.errors import Error
+from latentdb.kernels import threads
+from latentdb.models import Batch, Scorer, SumScorer
+from latentdb.tables import Cells, Floats, Ints, Table
+
+Columns = Mapping[str, Floats] | None
+"""Further numbers for each cell, as in `Table.columns`."""
+
+CHUNK_FLOATS = 1 << 21
+CHUNK_CELLS = 1 << 16
+CELL_COST = 256
+"""The least that scoring a cell on its own costs, in multiply-adds of a matrix product."""
+
+
+def ranges(length: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def columns_at(columns: Columns, rows: slice | Ints) -> Columns:
+    return columns and {name: column[rows] for name, column in columns.items()}
+
+
+def crossed(contexts: Cells, key: int, labels: Ints) -> Cells:
+    """Every context with each of the labels in `key`, which varies fastest."""
+    return Batch(contexts, ()).crossed(key, labels).cells  # type: ignore[no-any-return]
+
+
+class _Fixed(Parameters):
+    """Parameters that no longer change. What a scorer derives from them alone is worked out once."""
+
+    def __init__(self, values: Mapping[str, Any], derived: Parameters) -> None:
+        super().__init__(values)
+        self._derived = derived
+
+    def shared(self, key: Hashable, make: Callable[[], Node]) -> Node:
+        match key:
+            case (Scorer(), str()):
+                return self._derived.shared(key, make)
+        return super().shared(key, make)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A scorer that is no sum, with its member's parameters and its weight in z."""
+
+    weight: float
+    scorer: Any
+    values: Mapping[str, Any]
+    _derived: Parameters = field(default_factory=lambda: Parameters({}), repr=False)
+
+    @property
+    def p(self) -> Parameters:
+        """Fresh each time, since it holds on to every batch that it has scored."""
+        return _Fixed(self.values, self._derived)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(next(iter(self.values.values())).dtype)
+
+    @property
+    def sparse(self) -> bool:
+        return hasattr(self.scorer, "support")
+
+    def batch(self, cells: Cells, columns: Columns = None) -> Batch:
+        names, given = self.scorer.features, columns or {}
+        if absent := [name for name in names if name not in given]:
+            raise Error(
+                f"The model needs each cell's {', '.join(absent)}. "
+                "Give `predict` a table of cells with those columns."
+            )
+        features = np.stack([given[n] for n in names], axis=1, dtype=self.dtype) if names else None
+        return Batch(cells, self.scorer.table.shape, features)
+
+    def scores(self, cells: Cells, columns: Columns = None) -> Floats:
+        scores = self.scorer.scores(self.p, self.batch(cells, columns)).value
+        return np.multiply(scores, self.weight, dtype=np.float64)
+
+    def add_block(
+        self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
+    ) -> None:
+        if self.sparse:
+            rows, at, values = self.scorer.support(self.p, self.batch(contexts), key, labels)
+            np.add.at(out, (rows, at), (self.weight * values).astype(out.dtype))
+            return
+        cells = max(1, CHUNK_FLOATS // max(self.scorer.cell_floats, 16))
+        for rows in ranges(len(out), max(1, cells // len(labels))):
+            for at in ranges(len(labels), cells):
+                batch = self.batch(contexts[:, rows], columns_at(columns, rows))
+                out[rows, at] += (
+                    self.weight * self.scorer.block(self.p, batch, key, labels[at]).value
+                )
+
+
+def terms_of(scorer: Scorer, values: Mapping[str, Any], weight: float = 1.0) -> Iterator[Term]:
+    if not isinstance(scorer, SumScorer):
+        yield Term(float(weight), scorer, values)
+        return
+    shares = [1.0] * len(scorer.parts) if scorer.weights is None else scorer.weights
+    for part, share in zip(scorer.parts, shares, strict=True):
+        yield from terms_of(part, values, weight * share)
+
+
+class Scoring:
+    """z for one table: the sum of the terms, with its relation's scale applied."""
+
+    def __init__(
+        self, table: Table, terms: Sequence[Term], scales: Floats | None, logarithmic: bool
+    ) -> None:
+        self.table, self.terms, self._logarithmic = table, terms, logarithmic
+        self._scales = scales
+        if scales is not None and logarithmic:
+            self._scales = np.log(np.maximum(scales, 1e-300))
+        self.dtype = np.result_type(*(term.dtype for term in terms))
+        floats = max(term.scorer.cell_floats for term in terms)
+        self.chunk = max(1, min(CHUNK_CELLS, CHUNK_FLOATS // floats))
+        """How many cells to score at a time."""
+        self._sides: dict[int, Sides] = {}
+
+    def relations(self, cells: Cells) -> Ints:
+        relation = self.table.relation
+        return np.zeros(cells.shape[1], np.int32) if relation is None else cells[relation]
+
+    def scaled(self, sums: Floats, relations: Ints) -> Floats:
+        if self._scales is None:
+            return sums
+        scales = self._scales[relations]
+        return sums + scales if self._logarithmic else sums * scales
+
+    def scores(self, cells: Cells, columns: Columns = None) -> Floats:
+        """z, on the calling thread."""
+        sums = np.zeros(cells.shape[1])
+        for part in ranges(len(sums), self.chunk):
+            for term in self.terms:
+                sums[part] += term.scores(cells[:, part], columns_at(columns, part))
+        return self.scaled(sums, self.relations(cells))
+
+    def sides(self, key: int) -> "Sides":
+        if key not in self._sides:
+            self._sides[key] = Sides(self, key)
+        return self._sides[key]
+
+
+class Sides:
+    """z for many contexts at once, each with many labels in one key."""
+
+    def __init__(self, scoring: Scoring, key: int) -> None:
+        self.scoring, self.key = scoring, key
+        self.rest = [term for term in scoring.terms if key not in term.scorer.sided]
+        # Terms with one V, such as a model's two directions, add their U and share one product.
+        groups: dict[int, tuple[Floats, list[Term]]] = {}
+        for term in scoring.terms:
+            if term not in self.rest:
+                v = term.scorer.candidates(term.p, key).value
+                groups.setdefault(id(v), (v, []))[1].append(term)
+        self._groups = [terms for _, terms in groups.values()]
+        self.v = self._join([v for v, _ in groups.values()], scoring.table.shape[key])
+
+    def _join(self, parts: Sequence[Floats], rows: int) -> Floats:
+        if len(parts) == 1:
+            return parts[0].astype(self.scoring.dtype, copy=False)
+        return np.concatenate([np.empty((rows, 0), self.scoring.dtype), *parts], axis=1)
+
+    def u(self, contexts: Cells, columns: Columns = None) -> Floats:
+        def side(term: Term) -> Floats:
+            u = term.scorer.contexts(term.p, term.batch(contexts, columns), self.key).value
+            return u if term.weight == 1 else u * term.weight  # type: ignore[no-any-return]
+
+        sums = [sum(map(side, others), side(first)) for first, *others in self._groups]
+        return self._join(sums, contexts.shape[1])
+
+    def candidates(self, labels: Ints) -> Floats:
+        """The rows of V, without a copy where the labels are consecutive."""
+        if len(labels) and (np.diff(labels) == 1).all():
+            return self.v[labels[0] : labels[-1] + 1]
+        return self.v[labels]
+
+    def tile(
+        self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None
+    ) -> Floats:
+        """z of shape (contexts, labels), given their sides."""
+        sums = u @ v.T
+        for term in self.rest:
+            term.add_block(sums, contexts, self.key, labels, columns)
+        by_label = self.key == self.scoring.table.relation
+        relations = labels if by_label else self.scoring.relations(contexts)[:, None]
+        return self.scoring.scaled(sums, relations)
+
+    def block(self, contexts: Cells, labels: Ints, columns: Columns = None) -> Floats:
+        u = self.u(contexts, columns)
+        return self.tile(contexts, u, labels, self.candidates(labels), columns)
+
+    def cost(self, contexts: float, cells: float) -> float:
+        """The work of this many contexts and cells, in multiply-adds of a matrix product."""
+        width, own = self.v.shape[1], sum(term.scorer.cell_floats for term in self.scoring.terms)
+        rest = sum(16 if t.sparse else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest)
+        return contexts * 16 * (CELL_COST + width + own) + cells * (16 + width + rest)
+
+
+def in_chunks(work: Callable[[slice], Floats], length: int, step: int) -> Floats:
+    """The results for consecutive ranges, worked out in parallel, as one array."""
+    with threads.limit():
+        return np.concatenate(threads.each(work, ranges(length, step)) or [np.zeros(0)])

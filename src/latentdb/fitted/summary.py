@@ -1,0 +1,43 @@
+"""What was fitted and how well, in words."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from latentdb.fitted.model import FittedModel
+
+METRICS = {
+    "auprc": "AUPRC",
+    "roc_auc": "ROC AUC",
+    "mrr": "MRR",
+    "calibration_error": "calibration error",
+    "accuracy": "accuracy",
+    "rmse": "RMSE",
+    "deviance": "deviance",
+}
+
+
+def _figures(metrics: Mapping[str, Any]) -> str:
+    numbers = ((words, metrics.get(name)) for name, words in METRICS.items())
+    return ", ".join(f"{words} {x:.3g}" for words, x in numbers if isinstance(x, float) and x == x)
+
+
+def _how(summary: Mapping[str, Any]) -> str:
+    forms = {"solver": " by {}", "seconds": " in {:.3g} s", "stopped_because": " ({})"}
+    return "".join(form.format(summary[n]) for n, form in forms.items() if summary.get(n))
+
+
+def sentences(model: "FittedModel") -> Iterator[str]:
+    members, summary = model.members, model.summary
+    names = " and ".join(str(member.recipe.model) for member in members)
+    losses = ", ".join(dict.fromkeys(str(loss) for m in members for loss in m.recipe.likelihoods))
+    yield f"Fitted {names} with {losses}{_how(summary)}."
+    for answerer in model.answerers:
+        table = answerer.table
+        if figures := _figures(summary.get("hidden", {}).get(table.name, {})):
+            of = f" of {table.name}" if len(model.answerers) > 1 else ""
+            yield f"On hidden {'facts' if table.kind == 'facts' else 'cells'}{of}: {figures}."
+    if raw := [a.table.name for a in model.answerers if a.column == "score"]:
+        yield f"Answers for {', '.join(raw)} are uncalibrated scores, not probabilities."
+    if any(answerer.uses_missing for answerer in model.answerers):
+        yield f"Probabilities assume that {100 * model.missing:g}% of the true facts are unlisted."
