@@ -88,7 +88,7 @@ def _alike(a: Key, b: Key) -> bool:
     if a.noun != b.noun:
         if not (a.is_text and b.is_text):
             return False
-        # Classes compete with every label of their domain, so they join one only if it is like them.
+        # Classes compete with every label of their domain, so they join only a similar one.
         for own, other in ((a, b), (b, a)):
             size = len(own.text.filled)
             if own.is_class and not size / 2 < len(other.text.filled) <= 10 * size:

@@ -21,7 +21,7 @@ class Options:
     keys: list[str] | None = None
     value: list[str] | None = None
     attributes: list[str] | None = None
-    facts: bool = False
+    facts: bool | None = None
     """Whether the rows are facts too, beside their attributes."""
     weight: str | None = None
     relation: str | None = None

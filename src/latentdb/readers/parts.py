@@ -93,7 +93,7 @@ def make_part(sheet: Sheet, options: Options, prefer: Kind | None, pad: bool = T
         skipped = f"Skipped {count(lacking.sum(), 'row')} with an empty key (first: {place})."
         sheet = sheet.keep(~lacking).remark(skipped)
     texts = {key: sheet.labels(key, options.bin.get(key)) for key in keys}
-    targets = [*[None] * options.facts, *(options.value or ()), *(options.attributes or ())]
+    targets = [*[None] * bool(options.facts), *(options.value or ()), *(options.attributes or ())]
     values = {}
     for column in targets:
         kind: Kind | None = (

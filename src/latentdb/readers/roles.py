@@ -152,7 +152,7 @@ def _finished(sheet: Sheet, options: Options, wide: bool) -> Options:
         header=None if sheet.tensor else sheet.named,
         value=value,
         attributes=others,
-        facts=not value and (options.facts or not (others or wide)),
+        facts=not value and (not (others or wide) if options.facts is None else options.facts),
         weight=options.weight or "none",
         relation=relation,
     )

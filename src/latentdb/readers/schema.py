@@ -104,5 +104,7 @@ def schema_text(database: Database) -> str:
             single = len(own) == 1 and not settings["attributes"]
             settings[option] = next(iter(own.values())) if single else own
         lines += ["", f"[tables.{_key(name)}]"]
-        lines += [f"{option} = {_toml(setting)}" for option, setting in settings.items()]
+        lines += [
+            f"{name} = {_toml(setting)}" for name, setting in settings.items() if setting != {}
+        ]
     return "\n".join(lines) + "\n"

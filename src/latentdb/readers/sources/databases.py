@@ -35,12 +35,13 @@ def public_url(url: str) -> str:
 
 
 def _reason(error: Exception, url: str) -> str:
-    """The driver's first line, without any piece of the URL that is not public."""
+    """The driver's first line, unless it quotes any piece of the password or the parameters."""
     reason = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-    pieces = set(re.split(r"[:/@?&=;#]", url)) - set(re.split(r"[:/]", public_url(url)))
-    for piece in sorted(pieces | set(map(unquote, pieces)), key=len, reverse=True):
-        reason = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", reason) if piece else reason
-    return reason
+    rest = url.partition("://")[2]
+    login = rest.rpartition("@")[0] or rest.partition("/")[0]
+    secret = f"{login.partition(':')[2]}&{rest.partition('?')[2]}&{rest.partition(';')[2]}"
+    pieces = re.split(r"[:/@?&=;#]", f"{secret}&{unquote(secret)}")
+    return "" if any(piece and piece in reason for piece in pieces) else f" ({reason})"
 
 
 def read_url(url: str) -> list[Sheet]:
@@ -61,7 +62,7 @@ def read_url(url: str) -> list[Sheet]:
         driver = '"psycopg[binary]"' if "psycopg" in str(error) else error.name
         message = f"Reading {origin} needs its driver: run pip install {driver}."
     except (sql.exc.SQLAlchemyError, ValueError, TypeError) as error:
-        message = f"Cannot read {origin}; check the URL and the server. ({_reason(error, url)})"
+        message = f"Cannot read {origin}; check the URL, password and server.{_reason(error, url)}"
     # Raised out here so that the driver's exception, which may quote the URL, is not attached.
     raise Error(message)
 

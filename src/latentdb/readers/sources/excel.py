@@ -15,7 +15,7 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
     calamine = require("python_calamine", "xlsx", str(path))
     try:
         with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file)
+            book = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
         grids = {
             about.name: book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
             for about in book.sheets_metadata
