@@ -109,6 +109,7 @@ class Case:
         guess = next((n for n, _, loss in model.history if loss <= target), last)
         if guess == last and final > target:
             return math.inf
+        guess = 1 if self.penalty else guess  # The history's loss includes the penalty.
         needed = fewest_iterations(
             lambda n: self.loss(self.fit(seed, n)) <= target, max(guess, 1), last
         )

@@ -9,6 +9,7 @@ import pytest
 
 from latentdb.cli import formats
 from latentdb.cli.output import remark, show_figures, show_table, write
+from latentdb.errors import Error
 
 LABELS = [
     "007",
@@ -100,7 +101,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
         file.write(b"half")
         raise OSError("disk full")
 
-    with pytest.raises(OSError, match="disk full"):
+    with pytest.raises(Error, match="disk full"):
         write(path, dump)
     assert path.read_text() == "old"
     assert os.listdir(tmp_path) == ["out.tsv"]

@@ -61,7 +61,6 @@ READING = {
     "relation": option(str, "COLUMN", "The key that selects a relation."),
     "same": option(list[str], "A,B", "Keys that name the same things, or none."),
     "attributes": option(str, "A,B", "Columns of a wide table to model, each as a relation."),
-    "features": option(str, "A,B", "Numeric columns for a factorization machine."),
     "types": option(str, "FILE", "A table of entity and type, or observed; limits candidates."),
     "schema": option(str, "FILE", "A TOML file with these options for each table."),
 }
@@ -71,6 +70,7 @@ FITTING = {
     "rank": option(str, "N,N", "Several are compared. Default: chosen.", parser=numbers(int)),
     "penalty": option(str, "X,X", "Several are compared. Default: chosen.", parser=numbers(float)),
     "prior": option(str, "PRIOR", "A conjugate prior, such as 'beta(2,5)'."),
+    "features": option(str, "A,B", "Numeric columns for a factorization machine."),
     "nonnegative": option(bool, None, "Keep every parameter at zero or more.", "--nonnegative"),
     "solver": option(str, "NAME", "als, multiplicative, lbfgs or sgd. Default: the fastest."),
     "init": option(str, "MODEL", "A model file to start from."),

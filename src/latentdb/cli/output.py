@@ -7,7 +7,6 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
@@ -38,19 +37,15 @@ class Remarks(logging.Handler):
 
 
 def write(path: Path | None, dump: Callable[[BinaryIO], object]) -> None:
-    """Dump to standard output, or beside `path` and then rename, so a failure damages nothing."""
+    """Dump to standard output, or to a file that replaces `path` once it is whole."""
     if path is None:
         dump(sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    path = path.resolve()
-    with TemporaryDirectory(dir=path.parent, prefix=".latentdb-") as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            dump(file)
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+    from latentdb.fitted.archive import replacing
+
+    with replacing(path) as file:
+        dump(file)
 
 
 def show_text(text: str, path: Path | None = None) -> None:
