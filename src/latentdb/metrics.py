@@ -66,3 +66,19 @@ def poisson_deviance(counts: Floats, expected: Floats, weights: Floats | None = 
     mean = np.maximum(expected, 1e-7)
     ratio = np.where(counts > 0, counts / mean, 1)
     return float(2 * np.average(counts * np.log(ratio) - counts + mean, weights=weights))
+
+
+def curves(truth: Floats, probabilities: Floats, weights: Floats) -> dict[str, list[float]]:
+    """Precision at fifty levels of recall, and the reliability of ten bins, for plotting."""
+    true, false = _tallies(truth, probabilities, weights)
+    recall = np.linspace(0.02, 1, 50)
+    at = np.searchsorted(true.cumsum(), recall * true.sum() * (1 - 1e-12))
+    precision = true.cumsum()[at] / (true + false).cumsum()[at]
+    stated, frequency, _ = reliability(truth, probabilities, weights)
+    lines = {
+        "recall": recall,
+        "precision": precision,
+        "probability": stated,
+        "frequency": frequency,
+    }
+    return {name: line.round(4).tolist() for name, line in lines.items()}

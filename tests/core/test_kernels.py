@@ -69,17 +69,6 @@ def test_tiles_match_numpy(shape):
     assert_allclose(dv, slopes.T @ u, atol=1e-3)
 
 
-def test_row_systems_match_numpy():
-    rng = np.random.default_rng(0)
-    u, w, b = rng.random((60, 4)), rng.random(60), rng.random((5, 4))
-    rows, grams = rng.integers(5, size=60, dtype=np.int32), np.zeros((5, 4, 4))
-    cpu.add_row_grams(grams, rows, u, w)
-    systems = [(u.T * w * (rows == row)) @ u + 0.5 * np.eye(4) for row in range(5)]
-    expected = np.linalg.solve(systems, b[..., None])[..., 0]
-    cpu.solve_rows(grams, 0.5, b)
-    assert_allclose(b, expected)
-
-
 def test_disk_cache_keeps_each_loss_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     script = (

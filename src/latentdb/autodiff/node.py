@@ -152,6 +152,11 @@ class Parameters:
     def __getitem__(self, name: str) -> Node:
         return self.shared(name, lambda: leaf(self.values[name], self.gradients.get(name)))
 
+    @property
+    def used(self) -> set[str]:
+        """The names that have been asked for."""
+        return self.values.keys() & self._nodes.keys()  # type: ignore[return-value]
+
     def shared(self, key: Hashable, make: Callable[[], Node]) -> Node:
         """One node for `key`, however often it is asked for."""
         if key not in self._nodes:

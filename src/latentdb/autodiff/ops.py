@@ -168,6 +168,10 @@ def inner(node: Node, weights: Array) -> Node:
     return node.map(forward, lambda gradient: _scaled(weights, gradient))
 
 
+def log(node: Node) -> Node:
+    return node.map(lambda a: namespace(a).log(a), lambda gradient: gradient / node.value)
+
+
 def gram(node: Node) -> Node:
     """nodeᵀ @ node"""
 
@@ -175,7 +179,7 @@ def gram(node: Node) -> Node:
         parts = threads.split(len(a), len(a) * a.shape[1] ** 2 / 8, most=1 << 16)
         return reduce(operator.add, threads.each(lambda part: a[part].mT @ a[part], parts))
 
-    return node.map(forward, lambda gradient: node.value @ (gradient + gradient.mT))
+    return node.map(forward, lambda gradient: along_axes(node.value, [gradient + gradient.mT]))
 
 
 def along_axes(array: Array, matrices: Sequence[Array]) -> Array:
@@ -242,7 +246,7 @@ def quadratic(core: Node, grams: Sequence[Node]) -> Node:
 
 def _scaled(array: Array, factor: Any) -> Array:
     if isinstance(factor, float):
-        return array if factor == 1 else array * factor
+        return array if factor == 1 else array * float(factor)
     return array * namespace(array).asarray(factor, dtype=array.dtype)
 
 

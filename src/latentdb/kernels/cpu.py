@@ -203,46 +203,6 @@ def softmax(
 
 
 @kernel
-def add_row_grams(out: Array, rows: Array, u: Array, w: Array) -> None:
-    """out[rows[e]] += w[e] · outer(u[e], u[e])"""
-    for e in range(len(rows)):
-        gram, vector = out[rows[e]], u[e]
-        for i in range(len(vector)):
-            scale = w[e] * vector[i]
-            for j in range(len(vector)):
-                gram[i, j] += scale * vector[j]
-
-
-@kernel
-def solve_rows(grams: Array, ridge: float, b: Array) -> None:
-    """b[i] ← (grams[i] + ridge·I)⁻¹ b[i], by Cholesky. Overwrites `grams`.
-
-    A direction that the row's cells leave undetermined gets zero.
-    """
-    rank = b.shape[1]
-    for row in range(len(b)):
-        lower, x = grams[row], b[row]
-        for i in range(rank):
-            floor = 30 * np.finfo(b.dtype).eps * lower[i, i]
-            for j in range(i + 1):
-                rest = lower[i, j]
-                for k in range(j):
-                    rest -= lower[i, k] * lower[j, k]
-                if j < i:
-                    lower[i, j] = rest * lower[j, j]
-                else:  # The diagonal holds reciprocals.
-                    lower[i, i] = 1 / np.sqrt(rest + ridge) if rest + ridge > floor else 0
-            rest = x[i]
-            for k in range(i):
-                rest -= lower[i, k] * x[k]
-            x[i] = rest * lower[i, i]
-        for i in range(rank - 1, -1, -1):
-            x[i] *= lower[i, i]
-            for k in range(i):
-                x[k] -= lower[i, k] * x[i]
-
-
-@kernel
 def descend_rows(
     values: Array, gradients: Any, moments: Any, rows: Array, clock: Array, settings: Array
 ) -> None:
@@ -266,7 +226,8 @@ def descend_rows(
             squares[row],
             values.dtype.type(waited) * decay,
         )
-        for other in gradients[1:]:
+        for thread in range(1, len(gradients)):
+            other = gradients[thread]
             for j in range(len(g)):
                 g[j] += other[row, j]
                 other[row, j] = 0

@@ -48,6 +48,15 @@ class Device:
     """PyTorch's name for the device; None for NumPy."""
     dtype: str = "float32"
 
+    @property
+    def shard_floats(self) -> int:
+        """How many numbers one term may hold: a CPU wants them in cache, a GPU wants few launches."""
+        return 1 << (28 if self.torch else 22)
+
+    def free_memory(self) -> int:
+        """In bytes."""
+        return int(_module("psutil").virtual_memory().available)
+
     def _put(self, values: Any, dtype: str) -> Array:
         array = np.ascontiguousarray(values, dtype)
         return _module("torch").tensor(array, device=self.torch) if self.torch else array
@@ -65,6 +74,12 @@ class Device:
             return torch.zeros(size, dtype=getattr(torch, self.dtype), device=self.torch)
         spare = np.zeros(size + 16, self.dtype)
         return spare[-spare.ctypes.data % 64 // spare.itemsize :][:size]
+
+    def vector(self, values: Any) -> Array:
+        """A copy that starts on a cache line."""
+        vector = self.zeros(len(values))
+        vector[...] = self.floats(values)
+        return vector
 
     def random(self, seed: int) -> Any:
         """A generator with NumPy's `integers`, `random` and `permutation`, drawing on the device."""

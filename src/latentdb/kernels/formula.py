@@ -31,6 +31,10 @@ def _apply(name: str, *operands: Term) -> Term:
             return a
         case ("add" | "subtract", a, 0.0) | ("multiply" | "divide", a, 1.0):
             return a
+        case ("subtract", ("subtract", a, b), c) if a == c:
+            return _apply("subtract", 0.0, b)
+        case ("subtract", a, b) if a == b:
+            return 0.0
         case ("where", float(test), yes, no):
             return yes if test else no
         case ("where", _, yes, no) if yes == no:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from latentdb.metrics import rmse
 from latentdb.naming import Named
 from latentdb.tables import Floats, Kind, Table
 
@@ -42,6 +43,10 @@ class Likelihood(Named):
     """A constant that the slope of f(0, m) never exceeds, for multiplicative updates."""
     normalized: ClassVar[bool] = False
     """Whether a group of cells pays N·log Σ f(0, m) for its N counts, in place of Σ f(0, m)."""
+    homogeneity: ClassVar[float] = 2
+    """Values and scores c times as large make the loss about c to this power times as large."""
+    has_spread: ClassVar[bool] = True
+    """Whether `distribution` has a free scale."""
     conjugate: ClassVar[str | None] = None
     """The name of the conjugate prior."""
     support: ClassVar[str] = "finite"
@@ -70,7 +75,7 @@ class Likelihood(Named):
 
     def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
         """The free scale of `distribution`, estimated from cells that the fit did not see."""
-        return float(np.sqrt(np.average((x - m) ** 2, weights=weights)))
+        return rmse(x, self.mean(m), weights)
 
     def observations(self, table: Table) -> tuple[Floats, Floats | None, float]:
         """What the loss is given: the values, their weights, and the weight of an unlisted zero."""

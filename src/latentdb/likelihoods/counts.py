@@ -8,11 +8,13 @@ import numpy as np
 
 from latentdb.likelihoods.base import XI, Likelihood, stats
 from latentdb.likelihoods.distributions import Transformed, ZeroAltered
+from latentdb.metrics import rmse
 from latentdb.tables import Floats, Table
 
 
 class Count(Likelihood):
     kinds, prefers, support = ("counts", "measurements", "facts"), "counts", "at least 0"
+    homogeneity, has_spread = 1, False
 
     def valid(self, x: Floats) -> Any:
         return x >= 0
@@ -55,6 +57,7 @@ class MultinomialLog(PoissonLog):
 
 class GaussianLog1p(Count):
     name, zero_power, conjugate = "gaussian-log1p", 2, "gaussian"
+    homogeneity, has_spread = 2, True
 
     def loss(self, x: Any, m: Any) -> Any:
         """Here x is log(1 + count); see `observations`."""
@@ -67,7 +70,7 @@ class GaussianLog1p(Count):
         return np.expm1(np.clip(m, 0, 80))
 
     def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
-        return super().spread(np.log1p(x), m, weights)
+        return rmse(np.log1p(x), m, weights)
 
     def distribution(self, m: Floats, spread: float) -> Any:
         return Transformed(stats().norm(m, spread), self.mean, np.log1p)

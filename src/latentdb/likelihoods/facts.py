@@ -83,6 +83,7 @@ class Binomial(Likelihood):
     """K·log(1 + eᵐ) − x·m, which is the logit loss of x/K with weight K."""
 
     name, logarithmic, conjugate = "binomial", True, "beta"
+    has_spread = False
     kinds, prefers, support = ("counts", "measurements", "facts"), "counts", "at least 0"
     trials: float | str = 1
     """K: a number, or the name of a column. With a column, the mean is that of one trial."""

@@ -6,18 +6,40 @@ from typing import Any
 
 import numpy as np
 
+from latentdb.errors import Error
 from latentdb.likelihoods.base import XI, Likelihood, stats
-from latentdb.tables import Floats
+from latentdb.tables import Floats, Table
 
 
+@dataclass(frozen=True)
 class Gaussian(Likelihood):
+    """The score estimates (x − center) / scale."""
+
     name, zero_power, conjugate = "gaussian", 2, "gaussian"
+    center: float = 0.0
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.require(self.scale > 0, "the scale must be above 0")
 
     def loss(self, x: Any, m: Any) -> Any:
         return (x - m) ** 2
 
+    def observations(self, table: Table) -> tuple[Floats, Floats | None, float]:
+        if self.center and table.unlisted == "zero":
+            raise Error(f"{self} would move the unlisted zeros. Leave the center out.")
+        plain = self == Gaussian()
+        return (
+            table.values if plain else (table.values - self.center) / self.scale,
+            table.weights,
+            1.0,
+        )
+
+    def mean(self, m: Floats) -> Floats:
+        return self.center + self.scale * m
+
     def distribution(self, m: Floats, spread: float) -> Any:
-        return stats().norm(m, max(spread, 1e-300))
+        return stats().norm(self.mean(m), max(spread, 1e-300))
 
 
 @dataclass(frozen=True)
@@ -45,7 +67,7 @@ class Huber(Likelihood):
 
 class Positive(Likelihood):
     nonnegative, support = True, "at least 0"
-    kinds = ("measurements", "counts")
+    kinds, homogeneity = ("measurements", "counts"), 0
 
     def valid(self, x: Floats) -> Any:
         return x >= 0

@@ -52,6 +52,10 @@ class Softmax(Ranking):
     negatives: int = 1024
     """In a step of `sgd`, a key with more candidates than this draws this many."""
 
+    def loss(self, x: Any, m: Any) -> Any:
+        """The fact's own term. The rest depends on all its rivals at once."""
+        return -x * m
+
     def __post_init__(self) -> None:
         self.require(self.relation_weight >= 0, "relation_weight must be at least 0")
         self.require(

@@ -1,6 +1,6 @@
 """What a model is: settings (`Model`) that bind to a table to give scores (`Scorer`)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
@@ -99,6 +99,7 @@ class Scorer:
     """The keys for which `contexts` and `candidates` work."""
     closed_forms: Sequence[int] = ()
     """Holds 1 if `sums` works, and 2 if `squares` and `curvature` do."""
+    draws: bool = False
     features: Sequence[str] = ()
     """The columns of the table that a batch must carry."""
 
@@ -136,9 +137,9 @@ class Scorer:
         """
         return ()
 
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        """For each use of a block in a score: the row that each cell uses, and ∂m/∂row."""
-        return iter(())
+    def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
+        """Cells drawn in proportion to their non-negative scores, where `draws` is set."""
+        raise NotImplementedError
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node | None:
         """N3 or DURA, summed over the cells. Ranking criteria pay it in place of ‖θ‖²."""

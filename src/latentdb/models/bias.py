@@ -1,7 +1,7 @@
 """Main effects: m = b + Σ_n b_{i_n}."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from latentdb.autodiff import Node, Parameters, ops
@@ -64,8 +64,3 @@ class BiasScorer(Scorer):
         if name not in self.terms.values():
             return ()
         return [like([[math.prod(self.table.shape) / len(values[name])]], values[name])]
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        for key, term in self.terms.items():
-            if term == name:
-                yield batch.column(key), ops.ones(len(batch), 1, like=p[name].value)

@@ -1,10 +1,8 @@
 """ComplEx: m = Re Σ_j a_s[j]·w_k[j]·conj(a_o[j]). Further keys, such as time, multiply in."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import Array
 from latentdb.models.base import Factorization, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
@@ -62,11 +60,6 @@ class ComplexScorer(Factored):
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
         return self.sided_scores(p, batch, self.object)
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        if name in self.scale:
-            yield batch.column(None), self._side(p, batch, name)
-        yield from super().jacobians(p, batch, name)
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node:
         return ops.add(map(ops.complex_cubes, self._rows(p, batch).values()))

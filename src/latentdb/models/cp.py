@@ -1,12 +1,13 @@
 """CP, or PARAFAC: m = Σ_j Π_n A⁽ⁿ⁾[i_n, j]."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import Array, trace
+from latentdb.kernels import Array, like, to_host, trace
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
@@ -29,7 +30,7 @@ class CP(Factorization):
 
 
 class CPScorer(Factored):
-    closed_forms = (1, 2)
+    closed_forms, draws = (1, 2), True
 
     def __init__(self, model: CP, table: Table, layout: Layout) -> None:
         super().__init__(table, layout, model.constant)
@@ -65,12 +66,6 @@ class CPScorer(Factored):
             return ops.ones(len(batch), self.width, like=p[self.factors[key]].value)
         return p.shared((self, "contexts", batch, key), lambda: ops.products(factors, indices))
 
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        if name in self.scale:
-            factors, indices = self._gather(p, batch)
-            yield indices[-1], ops.products(factors[:-1], indices[:-1])
-        yield from super().jacobians(p, batch, name)
-
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
         moments = [p[name] for name in self.scale]
         for key in self.sided:
@@ -88,6 +83,23 @@ class CPScorer(Factored):
             return super().curvature(values, name)
         grams = self.grams(Parameters(values), [None] * len(self.table.keys))
         return [ops.multiply(grams.values()).value]
+
+    def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
+        """A component by its mass, then each key by its column. Even spacing cuts the noise."""
+        p, rng = Parameters(values), np.random.default_rng(seed)
+        factors = [self.candidates(p, key).value for key in self.sided]
+        hosted = [to_host(factor) for factor in (*factors, *(values[name] for name in self.scale))]
+        sums = [np.cumsum(factor.T, axis=1, dtype=float) for factor in hosted]
+        mass = np.prod([column_sums[:, -1] for column_sums in sums], axis=0).cumsum()
+        stops = (mass / mass[-1] * count + rng.random()).astype(int).clip(max=count)
+        cells = np.empty((len(factors), count), np.int32)
+        for component, (start, stop) in enumerate(pairwise([0, *stops])):
+            for key in self.sided if stop > start else ():
+                column = sums[key][component]
+                points = (np.arange(stop - start) + rng.random()) * (column[-1] / (stop - start))
+                labels = column[:-1].searchsorted(points)
+                cells[key, start:stop] = rng.permutation(labels) if key else labels
+        return like(cells, factors[0], "int32")
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node:
         rows = [self.own_candidates(p, batch, key) for key in self.sided]

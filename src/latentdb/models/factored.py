@@ -1,13 +1,12 @@
 """What the models that give each label a vector have in common."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from latentdb.autodiff import Node, Parameters, leaf, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array, namespace
 from latentdb.models.base import Labels, Scorer
-from latentdb.models.batch import Batch
 from latentdb.models.layout import Block, Layout
 from latentdb.tables import Table
 
@@ -26,7 +25,8 @@ class Factored(Scorer):
         if width < 1:
             raise Error("With the constant factor, the rank must be at least 2.")
         owner = domain.name if tied else self.table.keys[key]
-        block = replace(block, shape=(len(domain), width), domain=domain.name)
+        uses = self.table.domains.count(domain) if tied else 1
+        block = replace(block, shape=(len(domain), width), domain=domain.name, uses=uses)
         self.factors[key] = self.layout.add(self.layout.name(owner, relational=relational), block)
 
     def _is_constant(self, key: int) -> bool:
@@ -40,12 +40,6 @@ class Factored(Scorer):
 
     def vectors(self, p: Parameters, key: int) -> Node | None:
         return Factored.candidates(self, p, key) if key in self.factors else None
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        for key in self.sided:
-            if self.factors[key] == name:
-                side = self.contexts(p, batch, key)
-                yield batch.cells[key], leaf(side.value[:, 1:]) if self._is_constant(key) else side
 
     def squares_from_grams(
         self, p: Parameters, grams: Mapping[int, Node], box: Sequence[Labels]

@@ -1,10 +1,10 @@
 """The factorization machine: m = b + Σ_n z_n·b_{i_n} + Σ_{n<n′} z_n·z_n′·⟨a_{i_n}, a_{i_n′}⟩."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from latentdb.autodiff import Node, Parameters, leaf, ops
+from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array
 from latentdb.models.base import Factorization, Labels, Scorer
@@ -103,15 +103,3 @@ class FMScorer(Factored):
 
     def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
         return self.bias.curvature(values, name)
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        yield from self.bias.jacobians(p, batch, name)
-        for key in self.sided:
-            if self.factors[key] == name:
-                yield batch.cells[key], self._others(p, batch, key)
-        for n, (vector, slope) in enumerate(self.feature_blocks):
-            z = leaf(batch.features[:, n : n + 1])
-            if name == slope:
-                yield batch.column(None), z
-            elif name == vector:
-                yield batch.column(None), self._others(p, batch, len(self.sided) + n) * z

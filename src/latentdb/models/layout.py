@@ -28,6 +28,8 @@ class Block:
     """The mean at a random start; for a complex block, that of the real parts."""
     weighted: bool = False
     """Whether `Scorer.weighted_penalty` covers this block."""
+    uses: int = 1
+    """How many of its rows one score can multiply."""
 
     @property
     def size(self) -> int:
@@ -60,7 +62,8 @@ class Layout:
         return "/".join([self.part, *escaped])
 
     def add(self, name: str, block: Block) -> str:
-        self.blocks.setdefault(name, block)
+        if name not in self.blocks or block.uses > self.blocks[name].uses:
+            self.blocks[name] = block
         return name
 
     def rows(self, name: str, find: Callable[[], Cells]) -> Cells:

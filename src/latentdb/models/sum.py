@@ -1,7 +1,7 @@
 """Sums of models, and models with parameters for each direction of prediction."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from latentdb.autodiff import Node, Parameters, ops
@@ -72,10 +72,6 @@ class SumScorer(Scorer):
 
     def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
         return next(filter(None, (part.curvature(values, name) for part in self.parts)), ())
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        for part in self.parts:
-            yield from part.jacobians(p, batch, name)
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node | None:
         terms = list(filter(None, (part.weighted_penalty(p, batch) for part in self.parts)))

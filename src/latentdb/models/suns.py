@@ -1,6 +1,6 @@
 """SUNS: one key's vector against a vector for the rest of the cell, as in ⟨a_s, b_{k,o}⟩."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,9 +87,3 @@ class SUNSScorer(Factored):
         own = self.factors[self.key]
         partner = {own: self.rest, self.rest: own}.get(name)
         return [ops.gram(Parameters(values)[partner]).value] if partner else ()
-
-    def jacobians(self, p: Parameters, batch: Batch, name: str) -> Iterator[tuple[Array, Node]]:
-        if name == self.rest:
-            rows, occurs = self._find(p, batch)
-            yield rows, self.own_candidates(p, batch, self.key) * occurs[:, None]
-        yield from super().jacobians(p, batch, name)

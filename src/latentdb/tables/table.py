@@ -88,6 +88,14 @@ class Table:
         pairs = ((a, b) for a in keys for b in keys if a < b and self.domains[a] is self.domains[b])
         return next(pairs, None)
 
+    @property
+    def ranked_keys(self) -> tuple[int, ...]:
+        """The keys that a ranking predicts. Beside a pair, further keys such as time are given."""
+        if self.kind == "classes":
+            return (len(self.keys) - 1,)
+        keys, pair = self.entity_keys or (0,), self.pair
+        return tuple(key for key in keys if not pair or self.domains[key] is self.domains[pair[0]])
+
     @cached_property
     def boxes(self) -> tuple[Box, ...]:
         """Disjoint boxes that together hold every cell."""
@@ -102,6 +110,10 @@ class Table:
     def index(self) -> CellIndex:
         """Finds the observation of a cell."""
         return CellIndex(self.cells, self.shape)
+
+    def mentions(self, cells: Cells) -> NDArray[np.bool_]:
+        """Whether each cell is listed, with a value or blank."""
+        return (self.index.find(cells) >= 0) | (CellIndex(self.blanks, self.shape).find(cells) >= 0)
 
     def column(self, setting: float | str) -> Floats:
         """A number for each observation: the named one of `columns`, or the same for all."""

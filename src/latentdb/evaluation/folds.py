@@ -1,0 +1,79 @@
+"""Cross-validation over cells."""
+
+from typing import Any
+
+import numpy as np
+
+from latentdb import metrics
+from latentdb.errors import Error
+from latentdb.evaluation.baseline import baseline
+from latentdb.evaluation.scoring import Limits, cell_figures, within
+from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.solvers import Budget
+from latentdb.tables import Database, Floats, Table
+from latentdb.training.fitting import learn
+from latentdb.training.holdout import Hidden, hide
+from latentdb.training.options import Options
+from latentdb.training.probes import probe
+
+
+class Tally:
+    """One model's figures on one table, fold by fold."""
+
+    def __init__(self) -> None:
+        self.folds: list[dict[str, float]] = []
+        self.probable: list[Floats] = []
+
+    def add(self, answerer: Answerer, hidden: Hidden, limits: Limits, seed: int) -> None:
+        cells = probe(hidden, answerer, seed, exact=True)
+        cells = cells.take(np.flatnonzero(within(cells.cells, limits)))
+        found, answers = cell_figures(answerer, hidden, cells)
+        self.folds.append(found)
+        if "calibration_error" in found:
+            cases = np.stack([cells.values, answers, cells.weights])
+            self.probable.append(cases[:, answers > metrics.CALIBRATION_FLOOR])
+
+    def figures(self, prefix: str = "") -> dict[str, float]:
+        found = {}
+        for name in dict.fromkeys(name for fold in self.folds for name in fold):
+            values = [fold[name] for fold in self.folds if np.isfinite(fold.get(name, np.nan))]
+            found[prefix + name] = float(np.mean(values)) if values else np.nan
+            if not prefix:
+                found[f"{name}_sd"] = float(np.std(values, ddof=1)) if len(values) > 1 else np.nan
+        if self.probable:
+            found[f"{prefix}calibration_error"] = metrics.calibration_error(
+                *np.hstack(self.probable)
+            )
+        return found
+
+
+def cross_validate(
+    database: Database,
+    folds: int,
+    only: Table | None,
+    limits: Limits,
+    options: Options,
+    budget: Budget,
+) -> dict[str, Any]:
+    """Everything is chosen and calibrated afresh in each fold, without its cells."""
+    chosen = [at for at, table in enumerate(database.tables) if only in (None, table)]
+    tallies = {at: (Tally(), Tally()) for at in chosen}
+    for fold in range(folds):
+        if budget.interrupt.is_set():
+            raise KeyboardInterrupt
+        split = hide(database, fold, folds, options.seed, only=only)
+        stage = budget.share(1 / (folds - fold), f"Fold {fold + 1} of {folds}")
+        model = learn(split.training, options, stage, outer=split)
+        fitted = answerers(split.training, model.members, model.links)
+        for at, (own, plain) in tallies.items():
+            own.add(fitted[at], split.hidden[at], limits, options.seed)
+            plain.add(
+                baseline(split.alone(at), options.seed), split.hidden[at], limits, options.seed
+            )
+    tables = {
+        database.tables[at].name: own.figures() | plain.figures("baseline_")
+        for at, (own, plain) in tallies.items()
+    }
+    if not any(tables.values()):
+        raise Error("No cell could be hidden and scored. Give more data, or a wider --where.")
+    return {"folds": folds} | (tables.popitem()[1] if len(tables) == 1 else {"tables": tables})

@@ -1,0 +1,44 @@
+"""Figures for test cells."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from latentdb.fitted.answerer import Answerer
+from latentdb.tables import Cells, Floats, Ints
+from latentdb.training.holdout import Hidden
+from latentdb.training.judging import accuracy, answers_for, figures
+from latentdb.training.probes import Probe
+
+Limits = Mapping[int, Ints]
+"""For some keys, the labels whose cells are scored."""
+
+
+def within(cells: Cells, limits: Limits) -> Any:
+    inside = np.ones(cells.shape[1], bool)
+    for key, labels in limits.items():
+        inside &= np.isin(cells[key], labels)
+    return inside
+
+
+def cell_figures(
+    answerer: Answerer, hidden: Hidden, cells: Probe
+) -> tuple[dict[str, float], Floats]:
+    """The figures that suit the table's kind, and the answers that they come from."""
+    kind, answers = answerer.table.kind, answers_for(answerer, hidden, cells)
+    found = figures(kind, answerer.column == "probability", cells.values, answers, cells.weights)
+    if found and kind == "classes":
+        found["accuracy"] = accuracy(answerer, cells)
+    if found and kind == "measurements":
+        law = answerer.distribution(answerer.scores(cells.cells, cells.columns))
+        if law is not None:
+            inside = (law.ppf(0.05) <= cells.values) & (cells.values <= law.ppf(0.95))
+            found["interval_coverage"] = float(np.average(inside, weights=cells.weights))
+    return found, answers
+
+
+def rank_figures(ranks: Floats) -> dict[str, float]:
+    """An infinite rank is a miss."""
+    hits = {f"hits_at_{top}": float(np.mean(ranks <= top)) for top in (1, 3, 10)}
+    return {"mrr": float(np.mean(1 / ranks)), **hits}

@@ -1,0 +1,207 @@
+"""Losses that set a cell against its rivals along one key: ranking criteria, and classes."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import Array, namespace, trace
+from latentdb.likelihoods import XI, Pairwise, Softmax
+from latentdb.models import Batch
+from latentdb.objectives.evidence import Evidence, Term
+from latentdb.objectives.exact import Pass
+from latentdb.objectives.streams import Membership, Minibatch, Proposal, Stream
+
+LOG = trace(lambda _, m: np.log(m + XI))
+
+
+class Candidates:
+    """The labels that types allow in one key. Relations with the same ones share a row."""
+
+    def __init__(self, evidence: Evidence, key: int) -> None:
+        table, device = evidence.table, evidence.device
+        rows: dict[bytes, int] = {}
+        row_of = [rows.setdefault(box.labels[key].tobytes(), len(rows)) for box in table.boxes]
+        allowed = np.zeros((len(rows), table.shape[key]), bool)
+        for labels, row in rows.items():
+            allowed[row, np.frombuffer(labels, np.int32)] = True
+        self.row_of, self.counts = device.ints(row_of), device.ints(allowed.sum(axis=1))
+        self.barred = device.floats(np.where(allowed, 0, -1e30))
+        self.labels = device.ints(np.nonzero(allowed)[1])
+        self.starts = device.ints(allowed.sum(axis=1).cumsum() - allowed.sum(axis=1))
+
+
+class RivalStream(Stream):
+    """The observations are the true cells, each weighing its value."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self.w = self.w * self.x
+        typed = self.table.entity_keys if self.table.types else ()
+        self.candidates = {key: Candidates(evidence, key) for key in typed}
+
+    def _choices(self, batch: Batch, key: int) -> Array:
+        """Each cell's row of `candidates[key]`."""
+        return self.candidates[key].row_of[batch.column(self.table.relation)]
+
+
+class SoftmaxStream(RivalStream):
+    """Softmax over each entity key, or over the classes. Where it is long, over a shared sample."""
+
+    def __init__(self, evidence: Evidence, penalty: float) -> None:
+        """`penalty` is the weight of N3 or DURA."""
+        super().__init__(evidence)
+        likelihood, table = evidence.likelihood, self.table
+        self.settings = likelihood if isinstance(likelihood, Softmax) else Softmax()
+        self.keys = table.ranked_keys
+        self.penalty, self.terms_per_batch = penalty, len(self.keys)
+        long = [key for key in self.keys if table.shape[key] > self.settings.negatives]
+        self.samplers = {key: Proposal(evidence, key, 0.75, 0.1) for key in long}
+
+    @property
+    def cost(self) -> float:
+        widths = [min(self.table.shape[key], self.settings.negatives) for key in self.keys]
+        return sum(
+            self.evidence.cell_cost + width * (40 + 2 * self.scorer.width) for width in widths
+        )
+
+    def _rivals(self, batch: Batch, key: int, rng: Any) -> tuple[Array, Array, Array]:
+        """Labels, the log of the number of candidates that each stands for, and the cells' own."""
+        xp, own = namespace(self.w), batch.cells[key]
+        if rng is None or key not in self.samplers:
+            return None, xp.zeros(self.table.shape[key], dtype=self.w.dtype, device=own.device), own
+        sampler, count = self.samplers[key], self.settings.negatives
+        labels = xp.sort(sampler.draw(count, rng), stable=False)
+        # The first copy of a label stands for all its copies, so that one column can leave it out.
+        first, after = (xp.searchsorted(labels, labels, side=side) for side in ("left", "right"))
+        copies = xp.astype((after - first) * (first == ops.positions(labels)), self.w.dtype)
+        at = xp.searchsorted(labels[:-1], own)
+        hits = xp.astype(xp.where(labels[at] == own, at, -1), xp.int32)
+        return labels, xp.log(copies / (count * sampler.chances[labels])), hits
+
+    def _loss(
+        self, p: Parameters, scorer: Any, batch: Batch, key: int, w: Array, rivals: Any
+    ) -> Node:
+        labels, offsets, hits = rivals
+        scores = scorer.block(p, batch, key, labels)
+        own = scorer.sided_scores(p, batch, key) if key in scorer.sided else scorer.scores(p, batch)
+        if self.evidence.likelihood.nonnegative:
+            scores, own = ops.elementwise(LOG, scores), ops.elementwise(LOG, own)
+        if key in self.candidates:
+            barred = self.candidates[key].barred
+            scores = (
+                scores
+                + (barred if labels is None else barred[:, labels])[self._choices(batch, key)]
+            )
+        return ops.softmax_loss(scores, own, offsets, hits, w)
+
+    def direction(self, rows: Array, key: int, rng: Any) -> Minibatch:
+        """The loss of predicting one key. Without a generator, every candidate is scored."""
+        batch, scorer, relation = self.batch(rows), self.scorer.toward(key), self.table.relation
+        if key in self.candidates:
+            # Padding is the only candidate in its place, and there is nothing to predict.
+            rows = rows[self.candidates[key].counts[self._choices(batch, key)] > 1]
+            batch = self.batch(rows)
+        w, rivals = self.w[rows], self._rivals(batch, key, rng)
+        touched = [*enumerate(batch.cells), (key, rivals[0])]
+        by_relation = self.settings.relation_weight if relation is not None else 0
+
+        def term(p: Parameters) -> Node:
+            parts = [self._loss(p, scorer, batch, key, w, rivals)]
+            if by_relation and relation is not None:
+                everyone = self._rivals(batch, relation, None)
+                parts.append(self._loss(p, scorer, batch, relation, w, everyone) * by_relation)
+            penalty = scorer.weighted_penalty(p, batch) if self.penalty else None
+            return ops.add([*parts, penalty * self.penalty] if penalty else parts)
+
+        if by_relation and relation is not None:
+            touched.append((relation, None))
+        return Minibatch([term] if len(rows) else [], touched)
+
+    def minibatch(self, rows: Array, rng: Any) -> Minibatch:
+        parts = [self.direction(rows, key, rng) for key in self.keys]
+        return Minibatch(
+            [t for part in parts for t in part.terms], [t for part in parts for t in part.touched]
+        )
+
+
+class PairwiseStream(RivalStream):
+    """A fact against corruptions of each entity key, drawn uniformly from the candidates."""
+
+    def __init__(self, evidence: Evidence, criterion: Pairwise) -> None:
+        super().__init__(evidence)
+        self.corruptions = criterion.corruptions
+
+    @property
+    def cost(self) -> float:
+        return self.evidence.cell_cost * len(self.table.ranked_keys) * (1 + self.corruptions)
+
+    @cached_property
+    def facts(self) -> Any:
+        """Corruptions are never facts, nor cells whose value is unknown."""
+        evidence = self.evidence
+        cells = np.concatenate([evidence.cells[:, evidence.x > 0], evidence.blanks], axis=1)
+        return Membership(evidence.device.ints(cells), self.table.shape)
+
+    def _corrupt(self, batch: Batch, key: int, rng: Any) -> Batch:
+        xp = namespace(batch.cells)
+        corrupted = Batch(xp.repeat(batch.cells, self.corruptions, axis=1), batch.shape)
+        if key not in self.candidates:
+            corrupted.cells[key] = rng.integers(batch.shape[key], size=len(corrupted))
+            return corrupted
+        candidates, rows = self.candidates[key], self._choices(corrupted, key)
+        picks = rng.integers(1 << 62, size=len(corrupted)) % candidates.counts[rows]
+        corrupted.cells[key] = candidates.labels[candidates.starts[rows] + picks]
+        return corrupted
+
+    def minibatch(self, rows: Array, rng: Any) -> Minibatch:
+        xp, batch, scorer = namespace(rows), self.batch(rows), self.scorer
+        owners = xp.repeat(ops.positions(rows), self.corruptions)
+        corruptions = {key: self._corrupt(batch, key, rng) for key in self.table.ranked_keys}
+
+        def against(p: Parameters, key: int, corrupted: Batch) -> Node:
+            if key in scorer.sided:
+                sides = [scorer.contexts(p, batch, key), scorer.own_candidates(p, corrupted, key)]
+                rivals = ops.sum_products(sides, [owners, ops.positions(owners)])
+                own = scorer.sided_scores(p, batch, key)
+            else:
+                rivals, own = scorer.scores(p, corrupted), scorer.scores(p, batch)
+            lead = own.reshape(-1, 1) + rivals.reshape(-1, self.corruptions) * -1.0
+            w = self.w[rows][owners] * ~self.facts(corrupted.cells)
+            return ops.loss(self.evidence.loss, lead, w=w)
+
+        touched = [
+            *enumerate(batch.cells),
+            *((key, c.cells[key]) for key, c in corruptions.items()),
+        ]
+        return Minibatch(
+            [lambda p: ops.add(against(p, *pair) for pair in corruptions.items())], touched
+        )
+
+
+class SoftmaxPass(Pass):
+    """The softmax over every candidate."""
+
+    name = "softmax"
+
+    def __init__(self, stream: SoftmaxStream) -> None:
+        super().__init__(stream.evidence)
+        self.stream = stream
+
+    def _cost(self, key: int) -> float:
+        return self.evidence.cell_cost + self.table.shape[key] * (40 + 2 * self.scorer.width)
+
+    @property
+    def cost(self) -> float:
+        return len(self.evidence) * sum(map(self._cost, self.stream.keys))
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        evidence, terms = self.evidence, []
+        for key in self.stream.keys:
+            each = 2 if key in self.scorer.sided else self.scorer.cell_floats
+            floats = each * self.table.shape[key] + self.scorer.cell_floats
+            for rows in evidence.shards(evidence.cells, self._cost(key), floats):
+                terms += self.stream.direction(evidence.device.ints(np.r_[rows]), key, None).terms
+        return terms

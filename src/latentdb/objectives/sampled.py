@@ -1,0 +1,102 @@
+"""The passes that estimate a table's loss, in time that follows the listed cells."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from latentdb.autodiff import Parameters, ops
+from latentdb.kernels import Array, Formula, namespace, to_host, trace
+from latentdb.models import Batch
+from latentdb.objectives.evidence import Evidence, Term
+from latentdb.objectives.exact import Pass, Tiles
+from latentdb.objectives.streams import Stream
+
+FEWEST_DRAWS = 4096
+
+
+class Sampled(Pass):
+    """The listed cells, and a sample of the unlisted ones that is weighted back."""
+
+    name, exact, redraws = "sampled", False, True
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream.evidence)
+        self.stream = stream
+        self.draws = max(stream.zeros_per_observation * len(stream), 16 * FEWEST_DRAWS)
+
+    @property
+    def cost(self) -> float:
+        return (len(self.evidence) + self.draws) * self.evidence.cell_cost
+
+    @cached_property
+    def _listed(self) -> list[list[Term]]:
+        return [self.evidence.listed_terms(f) for f in (self.evidence.loss, self.evidence.at_zero)]
+
+    def redraw(self, values: Mapping[str, Array], seed: int) -> None:
+        evidence, zeros = self.evidence, []
+        if evidence.zero_weight:
+            cells, w = self.stream.zeros_for(1.0, self.draws, evidence.device.random(seed))
+            zeros = evidence.terms_at(evidence.at_zero, to_host(cells), w=to_host(w))
+        self.terms, self.upper = (listed + zeros for listed in self._listed)
+
+    def all_cells(self, formula: Formula) -> list[Term]:
+        cells, w = self.stream.cells_for(1.0, self.draws, self.evidence.device.random(0))
+        return self.evidence.terms_at(formula, to_host(cells), w=to_host(w))
+
+
+class DrawnFromModel(Tiles):
+    """c·Σ m in closed form, less c·m − f(0, m), which is small, on cells drawn in proportion to m."""
+
+    name, exact, redraws = "sampled", False, True
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        slope, loss = evidence.likelihood.zero_slope or 0, evidence.likelihood.loss
+        self.rest = trace(lambda _, m: evidence.zero_weight * (loss(0.0, m) - slope * m))
+        self.closed = self.moment(1, slope * evidence.zero_weight)
+        self.draws = max(len(evidence) // 4, FEWEST_DRAWS)
+
+    @property
+    def cost(self) -> float:
+        return (len(self.evidence) + self.draws) * self.evidence.cell_cost
+
+    @cached_property
+    def _listed(self) -> list[Term]:
+        return self.evidence.excess_terms()
+
+    def redraw(self, values: Mapping[str, Array], seed: int) -> None:
+        p, scorer = Parameters(values), self.scorer
+        batch = Batch(scorer.draw(values, self.draws, seed), self.table.shape)
+        mass = ops.total(scorer.sums(p, [None] * len(batch.shape))).value
+        m = scorer.scores(p, batch).value
+        w = float(mass) / self.draws / namespace(m).clip(m, min=1e-20)
+        self.terms = [*self._listed, lambda p: ops.loss(self.rest, scorer.scores(p, batch), w=w)]
+
+
+class FixedSample(Pass):
+    """The loss of a stream on one sample of its observations, for `sgd` to stop by."""
+
+    name, exact = "sampled", False
+    BATCH, MOST = 1024, 16
+
+    def __init__(self, stream: Stream) -> None:
+        super().__init__(stream.evidence)
+        self.stream = stream
+
+    @property
+    def cost(self) -> float:
+        return min(len(self.stream), self.BATCH * self.MOST) * self.stream.cost
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        device, stream = self.evidence.device, self.stream
+        rows = np.random.default_rng(0).choice(
+            len(stream), min(len(stream), self.BATCH * self.MOST), False
+        )
+        scale, rng = len(stream) / len(rows), device.random(0)
+        batches = np.array_split(rows, -(-len(rows) // self.BATCH))
+        terms = [
+            term for batch in batches for term in stream.minibatch(device.ints(batch), rng).terms
+        ]
+        return [lambda p, term=term: term(p) * scale for term in terms]  # type: ignore[misc]

@@ -1,0 +1,160 @@
+"""A table's loss a few observations at a time, with unlisted cells drawn to go with them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import Array, namespace
+from latentdb.models import Batch
+from latentdb.objectives.evidence import Evidence, Term
+
+UNIFORM_SHARE = 0.25
+"""The share of a key's draws that ignore frequency, so that rare labels are reached too."""
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    terms: list[Term]
+    touched: list[tuple[int, Array]]
+    """Keys, and labels of theirs that the terms use; None for all."""
+
+
+class Membership:
+    """Tells which cells are in a fixed set, on the device."""
+
+    def __init__(self, cells: Array, shape: Sequence[int]) -> None:
+        self.shape, xp = shape, namespace(cells)
+        self.grid = None
+        if np.prod(shape, dtype=float) <= 1 << 26:
+            self.grid = xp.zeros(int(np.prod(shape)), dtype=xp.bool, device=cells.device)
+            self.grid[self._codes(cells)] = True
+        else:
+            self.codes = xp.sort(self._codes(cells), stable=False)
+
+    def _codes(self, cells: Array) -> Array:
+        # Past 2⁶³ cells the codes wrap round. Odd radices keep them as good as distinct.
+        xp = namespace(cells)
+        codes = xp.astype(cells[0], xp.int64)
+        for labels, size in zip(cells[1:], self.shape[1:], strict=True):
+            codes = codes * (size if self.grid is not None else size | 1) + labels
+        return codes
+
+    def __call__(self, cells: Array) -> Array:
+        xp, codes = namespace(cells), self._codes(cells)
+        if self.grid is not None:
+            return self.grid[codes]
+        return self.codes[xp.searchsorted(self.codes[:-1], codes)] == codes
+
+
+class Proposal:
+    """Draws one key's labels by a power of their frequency, in constant time for each."""
+
+    def __init__(self, evidence: Evidence, key: int, power: float, uniform: float) -> None:
+        size = evidence.table.shape[key]
+        weights = np.bincount(evidence.cells[key], minlength=size) ** power
+        chances = (1 - uniform) * weights / weights.sum() + uniform / size
+        # A label has as many slots as its chance deserves, and the slots then define its chance.
+        slots = np.ceil(chances * 8 * size).astype(int)
+        self.slots = evidence.device.ints(np.repeat(np.arange(size), slots))
+        self.chances = evidence.device.floats(slots / slots.sum())
+
+    def draw(self, count: int, rng: Any) -> Array:
+        return self.slots[rng.integers(len(self.slots), size=count)]
+
+
+class Stream:
+    """Unbiased minibatches of an elementwise loss."""
+
+    zeros_per_observation, terms_per_batch = 4, 1
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.scorer, self.table = evidence, evidence.scorer, evidence.table
+
+    @cached_property
+    def cells(self) -> Array:
+        return self.evidence.device.ints(self.evidence.cells)
+
+    @cached_property
+    def features(self) -> Array:
+        return self.evidence.device.floats(self.evidence.features)
+
+    @cached_property
+    def x(self) -> Array:
+        return self.evidence.device.floats(self.evidence.x)
+
+    @cached_property
+    def w(self) -> Array:
+        return self.evidence.device.floats(self.evidence.weights)
+
+    def __len__(self) -> int:
+        return len(self.evidence)
+
+    @property
+    def cost(self) -> float:
+        """Of one observation in a minibatch, as in `Pass.cost`."""
+        return self.evidence.cell_cost * (
+            1 + self.zeros_per_observation * bool(self.evidence.zero_weight)
+        )
+
+    @cached_property
+    def listed(self) -> Membership:
+        cells = np.concatenate([self.evidence.cells, self.evidence.blanks], axis=1)
+        return Membership(self.evidence.device.ints(cells), self.table.shape)
+
+    @cached_property
+    def proposals(self) -> list[Proposal]:
+        return [
+            Proposal(self.evidence, key, 1, UNIFORM_SHARE) for key in range(len(self.table.keys))
+        ]
+
+    def cells_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
+        """Cells, with weights that make their sum an estimate of this share of the sum over all.
+
+        Frequent labels are drawn more often, since theirs are the cells with high scores.
+        """
+        xp, device = namespace(self.x), self.evidence.device
+        if self.table.types:
+            seeded = np.random.default_rng(int(rng.integers(1 << 30, size=1)[0]))
+            weights = np.full(count, share * self.table.size / count)
+            return device.ints(self.table.sample(count, seeded)), device.floats(weights)
+        labels = [proposal.draw(count, rng) for proposal in self.proposals]
+        weights: Array = share / count
+        for proposal, drawn in zip(self.proposals, labels, strict=True):
+            weights = weights / proposal.chances[drawn]
+        return xp.stack(labels), weights
+
+    def zeros_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
+        """The same for the unlisted zeros."""
+        cells, weights = self.cells_for(share, count, rng)
+        return cells, weights * ~self.listed(cells) * self.evidence.zero_weight
+
+    def batch(self, rows: Array) -> Batch:
+        features = None if self.features is None else self.features[rows]
+        return Batch(namespace(rows).take(self.cells, rows, axis=1), self.table.shape, features)
+
+    def minibatch(self, rows: Array, rng: Any) -> Minibatch:
+        """The loss of these observations, and their share of the loss of all other cells."""
+        xp, evidence = namespace(rows), self.evidence
+        batch, share = self.batch(rows), len(rows) / len(self)
+        parts, count = (
+            [(batch.cells, self.x[rows], self.w[rows])],
+            self.zeros_per_observation * len(rows),
+        )
+        if evidence.zero_weight:
+            cells, weights = self.zeros_for(share, count, rng)
+            parts.append((cells, xp.zeros_like(weights), weights))
+        if evidence.everywhere:
+            weight, value = evidence.everywhere
+            cells, weights = self.cells_for(share * weight, count, rng)
+            parts.append((cells, xp.full_like(weights, value), weights))
+        cells, x, w = (xp.concat(arrays, axis=-1) for arrays in zip(*parts, strict=True))
+        batch = Batch(cells, self.table.shape, batch.features)
+
+        def term(p: Parameters) -> Node:
+            return ops.loss(evidence.loss, self.scorer.scores(p, batch), x, w)
+
+        return Minibatch([term], list(enumerate(batch.cells)))

@@ -1,0 +1,35 @@
+"""The solvers, each a step, and the driver that runs them."""
+
+from latentdb import naming
+from latentdb.solvers.als import ALS
+from latentdb.solvers.base import Solver
+from latentdb.solvers.budget import Budget, budget_of
+from latentdb.solvers.driver import Monitor, Run, advance, begin
+from latentdb.solvers.lbfgs import LBFGS
+from latentdb.solvers.multiplicative import Multiplicative
+from latentdb.solvers.sgd import SGD
+
+SOLVERS: dict[str, type[Solver]] = {
+    solver.name: solver for solver in (ALS, Multiplicative, LBFGS, SGD)
+}
+
+
+def parse_solver(text: str) -> Solver:
+    return naming.parse(text, SOLVERS, "solver")
+
+
+__all__ = [
+    "ALS",
+    "LBFGS",
+    "SGD",
+    "SOLVERS",
+    "Budget",
+    "Monitor",
+    "Multiplicative",
+    "Run",
+    "Solver",
+    "advance",
+    "begin",
+    "budget_of",
+    "parse_solver",
+]

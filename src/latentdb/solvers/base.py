@@ -1,0 +1,43 @@
+"""What a solver is: settings, a start and a step. The driver owns the loop."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import ClassVar
+
+from latentdb.kernels import Array, namespace
+from latentdb.naming import Named
+from latentdb.objectives import Objective
+
+
+class State(SimpleNamespace):
+    """All that a solver remembers, as arrays and numbers, so that it can be saved."""
+
+    vector: Array
+    loss: float
+    """F at `vector`."""
+    iteration: int
+    seed: int
+    finished: bool
+    """Set by a solver that can make no more progress."""
+
+
+@dataclass(frozen=True)
+class Solver(Named):
+    tolerance: float = 1e-5
+    """Stop when the last `patience` steps together gained less than this share of the loss."""
+    patience: ClassVar[int] = 10
+    iterations: ClassVar[int] = 1000
+    """The limit when the user sets none."""
+    vectors: ClassVar[int] = 3
+    """How many copies of the parameters it holds."""
+
+    def start(self, objective: Objective, state: State) -> None:
+        """Set `loss`, and whatever else the steps need."""
+        raise NotImplementedError
+
+    def step(self, objective: Objective, state: State) -> None:
+        raise NotImplementedError
+
+
+def copy(array: Array) -> Array:
+    return namespace(array).asarray(array, copy=True)

@@ -1,0 +1,76 @@
+"""The time that a call may take, the first Ctrl-C, and the progress bar."""
+
+import math
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Budget:
+    deadline: float = math.inf
+    """On the clock of `time.perf_counter`."""
+    stage: str = "Fitting"
+    interrupt: threading.Event = field(default_factory=threading.Event)
+    bar: Any = None
+
+    clock = staticmethod(time.perf_counter)
+
+    @property
+    def seconds(self) -> float:
+        """What is left."""
+        return max(self.deadline - time.perf_counter(), 0)
+
+    def spent(self) -> str:
+        """Why work must stop now, if it must."""
+        return "interrupted" if self.interrupt.is_set() else "" if self.seconds else "max_seconds"
+
+    def share(self, fraction: float, stage: str | None = None) -> "Budget":
+        """A part of what is left, for one stage of the work."""
+        deadline = time.perf_counter() + fraction * self.seconds
+        return replace(self, deadline=deadline, stage=stage or self.stage)
+
+    def report(self, iteration: int, loss: float) -> None:
+        if self.bar:
+            status = f"iteration {iteration}, loss {loss:,.6g}"
+            self.bar.update(self.bar.task_ids[0], description=self.stage, status=status)
+
+
+@contextmanager
+def budget_of(seconds: float | None) -> Iterator[Budget]:
+    """The budget of a whole call. Inside it the first Ctrl-C stops the work and a second aborts."""
+    budget = Budget(math.inf if seconds is None else time.perf_counter() + seconds)
+
+    def interrupted(*_: Any) -> None:
+        budget.interrupt.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    with ExitStack() as stack:
+        on_main = threading.current_thread() is threading.main_thread()
+        if on_main and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, interrupted)
+            stack.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+        if sys.stderr is not None and sys.stderr.isatty():
+            budget = replace(budget, bar=stack.enter_context(_bar()))
+        yield budget
+
+
+def _bar() -> Any:
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(20),
+        progress.TextColumn("{task.fields[status]}"),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+    )
+    bar.add_task("Preparing", total=None, status="")
+    return bar

@@ -1,0 +1,93 @@
+"""The one loop around every solver: stopping, keeping the best, and values that are not finite."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from latentdb.errors import Error
+from latentdb.kernels import Array, namespace
+from latentdb.objectives import Objective
+from latentdb.solvers.base import Solver, State, copy
+from latentdb.solvers.budget import Budget
+
+Monitor = Callable[[Array], float]
+"""Judges parameters on hidden cells; lower is better."""
+
+
+@dataclass
+class Run:
+    """A minimization so far."""
+
+    state: State
+    best: Array
+    """The parameters with the lowest loss, or the lowest monitored figure."""
+    best_iteration: int = 0
+    history: list[tuple[int, float, float]] = field(default_factory=list)
+    """The iteration, the seconds spent, and F."""
+    records: list[float] = field(default_factory=list)
+    """The best figure up to each iteration."""
+    stopped_because: str = ""
+
+
+def begin(objective: Objective, solver: Solver, vector: Array, seed: int) -> Run:
+    state = State(vector=vector, iteration=0, seed=seed << 24, finished=False)
+    objective.redraw(vector, state.seed)
+    solver.start(objective, state)
+    if not math.isfinite(state.loss):
+        raise Error("The loss is not finite at the start. Rescale the values, or check the loss.")
+    return Run(state, copy(vector), history=[(0, 0.0, state.loss)])
+
+
+def advance(
+    objective: Objective,
+    solver: Solver,
+    run: Run,
+    budget: Budget,
+    iterations: int | None = None,
+    monitor: Monitor | None = None,
+) -> Run:
+    """Step until there is a reason to stop. A run can be advanced again, with higher limits."""
+    state, began = run.state, time.perf_counter() - run.history[-1][1]
+    objective.interrupted, limit = (
+        budget.spent,
+        solver.iterations if iterations is None else iterations,
+    )
+
+    def figure() -> float:
+        return monitor(state.vector) if monitor else state.loss
+
+    run.records = run.records or [math.inf if monitor else state.loss]
+    while not (reason := _reason(solver, run, limit, budget, monitored=bool(monitor))):
+        state.iteration += 1
+        solver.step(objective, state)
+        xp = namespace(state.vector)
+        if not (math.isfinite(state.loss) and xp.isfinite(xp.sum(state.vector))):
+            if run.best_iteration:
+                reason = "diverged"
+                break
+            raise Error(f"The fit diverged under {solver}. Raise the penalty, or lower the rate.")
+        run.history.append((state.iteration, time.perf_counter() - began, state.loss))
+        latest = figure()
+        # A sampled loss is too noisy to choose by: the lowest is merely the luckiest.
+        if latest < run.records[-1] or not (monitor or objective.repeatable):
+            run.best[...], run.best_iteration = state.vector, state.iteration
+        run.records.append(min(latest, run.records[-1]))
+        budget.report(state.iteration, state.loss)
+    run.stopped_because = reason
+    return run
+
+
+def _reason(solver: Solver, run: Run, limit: int, budget: Budget, monitored: bool) -> str:
+    records = run.records
+    if len(records) > solver.patience:
+        # A loss has an arbitrary offset, so the gain so far bounds its scale.
+        scale = abs(records[-1]) if monitored else min(abs(records[-1]), records[0] - records[-1])
+        if records[-1 - solver.patience] - records[-1] <= solver.tolerance * scale:
+            return "no gain on hidden cells" if monitored else "converged"
+    if run.state.finished:
+        return "converged"
+    if run.state.iteration >= limit:
+        return "iterations"
+    # One step is always taken: a random start is no answer.
+    return budget.spent() if run.state.iteration else ""

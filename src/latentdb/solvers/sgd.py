@@ -1,0 +1,135 @@
+"""Stochastic gradient descent, with AdaGrad or Adam. A step touches only the rows in its batch."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from latentdb.autodiff import ops
+from latentdb.kernels import Array, kernels, namespace, threads
+from latentdb.objectives import Objective
+from latentdb.solvers.base import Solver, State
+
+METHODS = {"adagrad": (0.1, 0.0, 1.0), "adam": (0.02, 0.9, 0.999)}
+"""The default rate, the momentum, and the memory of squared gradients."""
+FEWEST_STEPS, LARGEST_BATCH = 16, 2048
+
+
+@dataclass(frozen=True)
+class SGD(Solver):
+    """An iteration is one pass over the observations. Adam's rate halves when the loss stalls."""
+
+    name, patience, iterations, vectors = "sgd", 8, 200, 4
+    tolerance: float = 1e-3
+    method: str = "adam"
+    rate: float | None = None
+    batch: int | None = None
+    """Observations in a step; by default a sixteenth of them, and at most 2,048."""
+
+    def __post_init__(self) -> None:
+        self.require(self.method in METHODS, "the method must be adam or adagrad")
+        self.require(self.rate is None or self.rate > 0, "the rate must be above 0")
+        self.require(self.batch is None or self.batch >= 1, "the batch must be at least 1")
+
+    def start(self, objective: Objective, state: State) -> None:
+        device, rate, momentum = objective.device, *METHODS[self.method][:2]
+        state.squares = device.zeros(len(state.vector))
+        state.means = device.zeros(len(state.vector) if momentum else 0)
+        state.moved = device.ints([0] * sum(b.shape[0] for b in objective.layout.blocks.values()))
+        state.clock, state.rate, state.stalls = 0, self.rate or rate, 0
+        state.loss = state.lowest = objective(state.vector, ())[0]
+
+    def step(self, objective: Objective, state: State) -> None:
+        rng = objective.device.random(state.seed + state.iteration)
+        count = sum(map(len, objective.streams))
+        steps = -(-count // (self.batch or max(1, min(count // FEWEST_STEPS, LARGEST_BATCH))))
+        orders = [rng.permutation(len(stream)) for stream in objective.streams]
+        descent = _Descent(objective, state, self.method, steps)
+        for step in range(steps):
+            if objective.interrupted():
+                break
+            descent.step([order[step::steps] for order in orders], rng)
+        state.loss = objective(state.vector, ())[0]
+        state.stalls = 0 if state.loss < state.lowest else state.stalls + 1
+        if state.stalls == 2 and METHODS[self.method][1]:
+            state.rate, state.stalls = state.rate / 2, 0
+        state.lowest = min(state.lowest, state.loss)
+
+
+class _Descent:
+    """The steps of one pass."""
+
+    def __init__(self, objective: Objective, state: State, method: str, steps: int) -> None:
+        self.objective, self.state, self.steps = objective, state, steps
+        _, self.momentum, self.memory = METHODS[method]
+        self.values = objective.layout.views(state.vector)
+        work = sum(len(stream) * stream.cost for stream in objective.streams) / steps
+        self.buffers = objective.buffers(len(threads.split(threads.count(), work)))
+        for flat, _ in self.buffers:
+            flat[...] = 0
+
+    def _jobs(self, rows: list[Array], rng: Any) -> tuple[list[Any], dict[str, list[Array]]]:
+        """The weighted terms of a step, and for each domain the labels that they use."""
+        terms, touched = [], defaultdict(list)
+        tables = zip(self.objective.importances, self.objective.streams, rows, strict=True)
+        for weight, stream, own in tables:
+            for part in threads.slices(len(own), -(-len(self.buffers) // stream.terms_per_batch)):
+                minibatch = stream.minibatch(own[part], rng)
+                terms += [(weight, term) for term in minibatch.terms]
+                for key, labels in minibatch.touched:
+                    touched[stream.table.domains[key].name].append(labels)
+        return terms, touched
+
+    def step(self, rows: list[Array], rng: Any) -> None:
+        objective, state, workers = self.objective, self.state, len(self.buffers)
+        terms, touched = self._jobs(rows, rng)
+
+        def accumulate(worker: int) -> None:
+            objective.accumulate(
+                terms[worker::workers], self.values, self.buffers[worker][1], loss=False
+            )
+
+        threads.each(accumulate, range(workers))
+        state.clock += 1
+        rate = state.rate
+        if self.momentum:
+            # Adam's corrections, for a running square that is a sum and not a mean.
+            rate *= math.sqrt((1 - self.memory**state.clock) / (1 - self.memory))
+            rate /= 1 - self.momentum**state.clock
+        updates, first, xp = [], 0, namespace(state.vector)
+        for name, block in objective.layout.blocks.items():
+            count, labels = block.shape[0], touched.get(block.domain or "", [None])
+            some = all(part is not None for part in labels) and sum(map(len, labels)) < 2 * count
+            chosen = xp.concat(labels) if some else ops.positions(state.vector, count)
+            if block.size:
+                updates.append((name, chosen, state.moved[first : first + count], rate))
+            first += count
+
+        def descend(worker: int) -> None:
+            for name, chosen, moved, rate in updates:
+                self._descend(
+                    name,
+                    chosen if workers == 1 else chosen[chosen % workers == worker],
+                    moved,
+                    rate,
+                )
+
+        threads.each(descend, range(workers))
+
+    def _descend(self, name: str, rows: Array, moved: Array, rate: float) -> None:
+        objective, state, device = self.objective, self.state, self.objective.device
+        span, count = objective.spans[name], len(moved)
+
+        def matrix(flat: Array) -> Array:
+            return flat[span].reshape(count, -1) if len(flat) else flat.reshape(0, 1)
+
+        decay, nonnegative = 2 * objective.penalties[name] / self.steps, objective.nonnegative
+        unit = objective.units[name] ** (0.5 if nonnegative else 1)
+        kernels(rows).descend_rows(
+            matrix(state.vector),
+            tuple(matrix(flat) for flat, _ in self.buffers),
+            (matrix(state.means), matrix(state.squares), moved),
+            rows,
+            device.ints([state.clock]),
+            device.floats([rate * unit, self.momentum, self.memory, decay, nonnegative]),
+        )

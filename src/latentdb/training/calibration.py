@@ -1,0 +1,111 @@
+"""From scores on hidden cells to probabilities, intervals and class temperatures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.member import Link
+from latentdb.likelihoods import sigmoid
+from latentdb.tables import Floats
+from latentdb.training.probes import Probe
+
+FEWEST_CASES = 10
+"""Probabilities need at least this many hidden cells that are true, and as many that are false."""
+CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
+
+
+def logistic_regression(
+    features: Floats, truth: Floats, weights: Floats, ridge: Floats, floor: Floats
+) -> Floats:
+    """Minimize the log loss plus θᵀ·ridge·θ/2, subject to θ ≥ floor, by Newton's method."""
+
+    def loss(theta: Floats) -> float:
+        z = features @ theta
+        return float(weights @ (np.logaddexp(0, z) - truth * z) + theta @ ridge @ theta / 2)
+
+    theta = np.maximum(floor, 0)
+    current = loss(theta)
+    for _ in range(60):
+        p = sigmoid(features @ theta)
+        gradient = (weights * (p - truth)) @ features + ridge @ theta
+        hessian = (features.T * (weights * p * (1 - p))) @ features + ridge
+        free = (theta > floor) | (gradient < 0)
+        step = np.zeros_like(theta)
+        step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
+        trials = (np.maximum(theta - step / 2**n, floor) for n in range(20))
+        better = next(
+            ((value, trial) for trial in trials if (value := loss(trial)) < current), None
+        )
+        if better is None:
+            break
+        gain, (current, theta) = current - better[0], better
+        if gain < 1e-6 * current:
+            break
+    return theta
+
+
+def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
+    """`Link.knots`: Platt's straight line, which bends where there are cases enough to show it."""
+    true = truth > 0.5
+    cases = min(np.sum(true & (weights > 0)), np.sum(~true & (weights > 0)))
+    if cases < FEWEST_CASES:
+        return None
+    rare = true if weights @ true < weights @ ~true else ~true
+    count = int(np.clip(cases // CASES_FOR_A_KNOT, 2, MOST_KNOTS))
+    places = np.unique(np.quantile(z[rare], np.linspace(0.02, 0.9, count)))
+    if len(places) < 2:
+        places = places[0] + np.array([0, z.std() or 1])
+    # A ramp for each segment. The first and the last go on for ever.
+    lower, upper = np.r_[-np.inf, places[1:-1]], np.r_[places[1:-1], np.inf]
+    unit = places[-1] - places[0]
+    ramps = (np.clip(z[:, None], lower, upper) - places[:-1]) / unit
+    # Platt's targets keep the line finite where the scores separate the cases.
+    scale = cases / (weights @ rare)
+    yes, no = scale * (weights @ true), scale * (weights @ ~true)
+    targets = np.where(true, (yes + 1) / (yes + 2), 1 / (no + 2))
+    bends = np.diff(np.eye(len(places))[1:], axis=0)
+    ridge = 0.02 * bends.T @ bends + 1e-6 * np.eye(len(places))
+    floor = np.r_[-np.inf, np.full(len(places) - 1, 1e-3)]
+    theta = logistic_regression(
+        np.c_[np.ones(len(z)), ramps], targets, scale * weights, ridge, floor
+    )
+    return np.stack([places, theta[0] + np.r_[0, np.cumsum(theta[1:] * np.diff(places) / unit)]])
+
+
+def _temperature(pairs: Sequence[tuple[Answerer, Probe]]) -> float:
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    parts = []
+    for answerer, probe in pairs:
+        some = probe.take(
+            np.arange(len(probe.values))[: max(50, 2_000_000 // answerer.table.shape[-1])]
+        )
+        parts.append((answerer.class_logs(some.cells, some.columns), some.cells[-1], some.weights))
+    logs, classes, weights = map(np.concatenate, zip(*parts, strict=True))
+
+    def loss(power: float) -> float:
+        own = log_softmax(np.exp(power) * logs, axis=1)[np.arange(len(logs)), classes]
+        # One case's worth of doubt keeps a few right answers from asking for certainty.
+        return float(-weights @ own / weights.mean() + power**2)
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01}).x))
+
+
+def calibrated(pairs: Sequence[tuple[Answerer, Probe]]) -> Link:
+    """One table's link, from uncalibrated fits and the cells that each of them did not see."""
+    answerer = pairs[0][0]
+    link, probes = answerer.link, [probe for _, probe in pairs]
+    values, weights = (
+        np.concatenate([getattr(p, name) for p in probes]) for name in ("values", "weights")
+    )
+    if not weights.any():
+        return link
+    if answerer.table.kind == "classes":
+        return replace(link, temperature=_temperature(pairs))
+    z = np.concatenate([one.scores(probe.cells, probe.columns) for one, probe in pairs])
+    if answerer.table.kind == "facts":
+        return replace(link, knots=knots(answerer._linear(z), values, weights))
+    return replace(link, spread=answerer.likelihood.spread(values, z, weights))

@@ -1,0 +1,83 @@
+"""The recipe that the options ask for, with the likelihood and the penalty where they name none."""
+
+import numpy as np
+
+from latentdb.fitted.member import Recipe
+from latentdb.likelihoods import Likelihood, Softmax, parse_likelihood
+from latentdb.models import Model
+from latentdb.tables import Database, Table
+from latentdb.training.options import Options, Penalty
+
+SIGNED = {
+    "facts": "bernoulli-logit",
+    "counts": "poisson-log",
+    "measurements": "gaussian",
+    "classes": "multinomial-log",
+}
+NONNEGATIVE = SIGNED | {"facts": "bernoulli-odds", "counts": "poisson", "classes": "multinomial"}
+SQUARED = SIGNED | {"facts": "gaussian", "counts": "gaussian-log1p"}
+
+
+def likelihoods_for(database: Database, model: Model, options: Options) -> tuple[Likelihood, ...]:
+    """A named likelihood serves every table that it can, and the rest get their kind's."""
+    solver, named, alone = (
+        (options.solver or "").partition("(")[0],
+        options.likelihood,
+        len(database.tables) == 1,
+    )
+    nonnegative = (
+        options.nonnegative or solver == "multiplicative" or bool(named and named.nonnegative)
+    )
+
+    def choose(table: Table) -> Likelihood:
+        if named and (
+            table.kind in named.kinds or not any(t.kind in named.kinds for t in database.tables)
+        ):
+            return named
+        if table.likelihood:
+            return parse_likelihood(table.likelihood)
+        # Counts add up, so their components are best read as parts that add up too.
+        additive = alone and table.kind == "counts" and all(p.name in ADDITIVE for p in model.parts)
+        names = SQUARED if solver == "als" else NONNEGATIVE if nonnegative or additive else SIGNED
+        return parse_likelihood(names[table.kind])
+
+    return tuple(map(choose, database.tables))
+
+
+ADDITIVE = ("cp", "rescal", "tucker")
+
+
+def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> Penalty:
+    """The fixed default, which docs/fitting.md tabulates."""
+    table, likelihood = max(
+        zip(database.tables, likelihoods, strict=True), key=lambda pair: len(pair[0])
+    )
+    if any(isinstance(one, Softmax) for one in likelihoods):
+        penalty = 0.02
+    elif likelihood.nonnegative:
+        penalty = 0.01 * _unit(table, likelihood)
+    elif likelihood.logarithmic or table.kind == "facts":
+        penalty = 1.0
+    else:
+        sparse = table.unlisted == "unknown" and len(table) < 0.1 * table.size
+        penalty = (1.0 if sparse else 0.001) * _unit(table, likelihood)
+    return penalty, penalty
+
+
+def _unit(table: Table, likelihood: Likelihood) -> float:
+    """The penalty that would act on these values as 1 does on values of size 1."""
+    if table.kind in ("facts", "classes") or not len(table):
+        return 1.0
+    values = likelihood.observations(table)[0]
+    size = float(np.sqrt(np.mean(np.square(values)))) or 1.0
+    return float(f"{size ** (likelihood.homogeneity - 2 / max(len(table.keys), 2)):.2g}")
+
+
+def recipe_for(
+    database: Database, model: Model, options: Options, penalty: Penalty | None = None
+) -> Recipe:
+    likelihoods = likelihoods_for(database, model, options)
+    nonnegative = options.nonnegative or any(one.nonnegative for one in likelihoods)
+    nonnegative |= (options.solver or "").startswith("multiplicative")
+    penalty = penalty or default_penalty(database, likelihoods)
+    return Recipe(model, likelihoods, penalty, nonnegative, options.prior, options.solver)

@@ -1,0 +1,152 @@
+"""How well a fit does on the cells that were hidden from it."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latentdb import metrics
+from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.member import Link, Member
+from latentdb.tables import Floats, Kind
+from latentdb.training.calibration import calibrated
+from latentdb.training.holdout import Hidden, Holdout
+from latentdb.training.probes import Probe, probe
+
+LOSSES: dict[Kind, str] = {
+    "facts": "log_loss",
+    "classes": "log_loss",
+    "counts": "deviance",
+    "measurements": "rmse",
+}
+"""The figure by which fits of each kind of table are compared."""
+MOST_RANKED = 2000
+
+
+def answers_for(answerer: Answerer, hidden: Hidden, cells: Probe) -> Floats:
+    answers = answerer.unseen(cells.cells, cells.columns)
+    # A fit that took a share of the counts for zeros expects that much too little.
+    return (
+        answers / (1 - hidden.share) if hidden.zeroed and answerer.column == "expected" else answers
+    )
+
+
+def figures(
+    kind: Kind, calibrated: bool, values: Floats, answers: Floats, weights: Floats
+) -> dict[str, float]:
+    """For classes, the answers are the chances given to the true ones."""
+    if not weights.any():
+        return {}
+    cases = (values, answers, weights)
+    if kind == "classes":
+        return {"log_loss": metrics.log_loss(*cases)}
+    if kind != "facts":
+        deviance = (
+            metrics.poisson_deviance(*cases) if kind == "counts" else metrics.rmse(*cases) ** 2
+        )
+        return {"rmse": metrics.rmse(*cases), "mae": metrics.mae(*cases), "deviance": deviance}
+    found = {"auprc": metrics.average_precision(*cases), "roc_auc": metrics.roc_auc(*cases)}
+    if calibrated:
+        found |= {
+            "log_loss": metrics.log_loss(*cases),
+            "calibration_error": metrics.calibration_error(*cases),
+        }
+    return found
+
+
+def accuracy(answerer: Answerer, cells: Probe) -> float:
+    """How often the likeliest class is the true one. A tie counts as a miss."""
+    ranks = answerer.ranks(cells.cells, len(cells.cells) - 1, cells.cells[:, :0], cells.columns)
+    return float(np.average(ranks == 1, weights=cells.weights))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    links: tuple[Link, ...]
+    """Calibrated."""
+    figures: tuple[dict[str, float], ...]
+    curves: tuple[dict[str, list[float]], ...]
+    """Precision against recall and frequency against probability, for tables of facts."""
+    loss: float
+    """The geometric mean of the tables' losses: lower is better."""
+
+
+Fit = tuple[Holdout, Sequence[Member], Sequence[Link]]
+
+
+def judge(fits: Sequence[Fit], seed: int) -> Verdict:
+    """Calibrate and score fits of one recipe, pooled over their holdouts."""
+    raw = [answerers(holdout.training, members, links) for holdout, members, links in fits]
+    tables = range(len(raw[0]))
+    probes = [
+        [probe(fit[0].hidden[at], own[at], seed) for at in tables]
+        for fit, own in zip(fits, raw, strict=True)
+    ]
+    links = tuple(
+        calibrated([(own[at], cells[at]) for own, cells in zip(raw, probes, strict=True)])
+        for at in tables
+    )
+    results, curves, losses = [], [], []
+    for at in tables:
+        parts = []
+        for fit, own, cells in zip(fits, raw, probes, strict=True):
+            answerer = copy(own[at])
+            answerer.link = replace(links[at], scales=answerer.link.scales)
+            parts.append(
+                (
+                    cells[at].values,
+                    answers_for(answerer, fit[0].hidden[at], cells[at]),
+                    cells[at].weights,
+                )
+            )
+        values, answers, weights = map(np.concatenate, zip(*parts, strict=True))
+        kind, has_knots = answerer.table.kind, links[at].knots is not None
+        results.append(figures(kind, has_knots, values, answers, weights))
+        if kind == "classes" and cells[at].weights.any():
+            results[-1]["accuracy"] = accuracy(answerer, cells[at])
+        curves.append(metrics.curves(values, answers, weights) if has_knots else {})
+        if LOSSES[kind] in results[-1]:
+            losses.append(results[-1][LOSSES[kind]])
+    loss = float(np.exp(np.mean(np.log(np.maximum(losses, 1e-300))))) if losses else np.nan
+    return Verdict(links, tuple(results), tuple(curves), loss)
+
+
+def quick_judge(holdout: Holdout) -> Callable[[Member], float] | None:
+    """A figure that is cheap enough for every pass of `sgd`: 1 − MRR for facts, else the loss."""
+    rng, cases = np.random.default_rng(0), []
+    for at, hidden in enumerate(holdout.hidden):
+        listed = hidden.listed
+        usable = listed.values > 0 if hidden.zeroed else np.ones(len(listed), bool)
+        most = (
+            int(np.clip(3e7 / max(listed.shape), 200, MOST_RANKED))
+            if hidden.zeroed
+            else 20 * MOST_RANKED
+        )
+        rows = np.sort(rng.permutation(np.flatnonzero(usable))[:most])
+        if len(rows) and (listed.kind == "facts" or not hidden.zeroed):
+            true = [table.cells[:, table.values > 0] for table in (hidden.training, listed)]
+            cases.append((at, listed.take(rows), hidden.zeroed, np.concatenate(true, axis=1)))
+
+    def figure(member: Member) -> float:
+        own, losses = answerers(holdout.training, [member], [Link()] * len(holdout.hidden)), []
+        for at, table, zeroed, known in cases:
+            if zeroed:
+                keys = table.ranked_keys[:2]
+                ranks = np.concatenate([own[at].ranks(table.cells, key, known) for key in keys])
+                losses.append(1 - np.mean(1 / ranks))
+            else:
+                weights = np.ones(len(table)) if table.weights is None else table.weights + 1e-300
+                found = figures(
+                    table.kind,
+                    False,
+                    table.values,
+                    own[at].unseen(table.cells, table.columns),
+                    weights,
+                )
+                losses.append(
+                    1 - found["roc_auc"] if table.kind == "facts" else found[LOSSES[table.kind]]
+                )
+        return float(np.exp(np.mean(np.log(np.fmax(losses, 1e-12)))))
+
+    return figure if sum(len(table) for _, table, *_ in cases) >= 100 else None

@@ -1,0 +1,243 @@
+"""From a recipe to an objective and a solver. What cannot work is refused before anything runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.errors import Error
+from latentdb.fitted.member import Recipe
+from latentdb.kernels import Device, threads
+from latentdb.likelihoods import Likelihood, Pairwise, Ranking, Softmax
+from latentdb.models import Layout, Scorer
+from latentdb.objectives import (
+    ClosedForm,
+    DenseTiles,
+    DrawnFromModel,
+    Evidence,
+    FixedSample,
+    Normalized,
+    Objective,
+    PairwiseStream,
+    Pass,
+    Sampled,
+    SoftmaxPass,
+    SoftmaxStream,
+    Stream,
+    Tiles,
+)
+from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver, parse_solver
+from latentdb.tables import Database, Table
+
+# Costs are in arithmetic operations; a core does about 10¹¹ a second.
+CHEAP_PASS = 5e9
+"""An exact pass below this cost is never traded for a sampled one."""
+DEAREST_PASS = 2e13
+SAMPLING_GAIN = 8
+"""Sampling is noisy, so it must be this many times cheaper."""
+MOST_DENSE_CELLS = 1 << 27
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    layout: Layout
+    scorers: tuple[Scorer, ...]
+    objective: Objective
+    solver: Solver
+
+
+def plan(database: Database, recipe: Recipe, device: Device) -> Plan:
+    for table, likelihood in zip(database.tables, recipe.likelihoods, strict=True):
+        check_likelihood(table, likelihood, recipe)
+    layout, scorers = recipe.bind(database)
+    if not layout.size:
+        raise Error(
+            f"{recipe.model} finds nothing that recurs in this data. Use cp, or add it to one."
+        )
+    evidence = [
+        Evidence(scorer, likelihood, device, recipe.prior)
+        for scorer, likelihood in zip(scorers, recipe.likelihoods, strict=True)
+    ]
+    streams = [_stream(one, recipe) for one in evidence]
+    solver = parse_solver(recipe.solver) if recipe.solver else _fastest(recipe, layout, streams)
+    if reason := objection(recipe, solver):
+        raise Error(reason)
+    passes = [choose_pass(stream, solver, recipe.nonnegative) for stream in streams]
+    _check_memory(recipe, layout, solver, evidence)
+    # N3 and DURA are paid in the softmax's own terms, in place of the squared norm.
+    ranked = all(isinstance(stream, SoftmaxStream) for stream in streams) and _uses_softmax(recipe)
+    rates = {"entity": recipe.penalty[0], "weight": recipe.penalty[1], "intercept": 0.0}
+    penalties = {
+        name: 0.0 if ranked and b.weighted else rates[b.role] for name, b in layout.blocks.items()
+    }
+    objective = Objective(
+        layout, passes, streams, _importances(database), penalties, device, recipe.nonnegative
+    )
+    return Plan(recipe, layout, scorers, objective, solver)
+
+
+def _uses_softmax(recipe: Recipe) -> bool:
+    return any(isinstance(likelihood, Softmax) for likelihood in recipe.likelihoods)
+
+
+def _importances(database: Database) -> list[float]:
+    """Halfway, on a log scale, between each observation and each table counting the same."""
+    typical = np.mean([len(table) for table in database.tables])
+    balanced = (float(np.sqrt(typical / len(table))) for table in database.tables)
+    given = (table.importance for table in database.tables)
+    return [own if factor is None else factor for own, factor in zip(balanced, given, strict=True)]
+
+
+def check_likelihood(table: Table, likelihood: Likelihood, recipe: Recipe) -> None:
+    if not len(table) or (table.weights is not None and not table.weights.any()):
+        raise Error(f"{table.name} has no known cell of weight above zero to learn from.")
+    if table.kind not in likelihood.kinds:
+        nearest = {"facts": "bernoulli-logit", "counts": "poisson", "classes": "multinomial-log"}
+        raise Error(
+            f"{likelihood} cannot fit {table.name}, a table of {table.kind}. "
+            f"Use {nearest.get(table.kind, 'gaussian')}, or read the table with another --kind."
+        )
+    valid = likelihood.valid(table.values)
+    if not valid.all():
+        row = table.describe_row(int(np.argmin(valid)))
+        raise Error(
+            f"{row} is not {likelihood.support}, as {likelihood} needs. Mend it, or use gaussian."
+        )
+    if table.unlisted == "zero" and len(table) < table.size and not likelihood.valid(np.zeros(1)):
+        raise Error(
+            f"{likelihood} needs values {likelihood.support}, and the unlisted cells of "
+            f"{table.name} count as zero. Use --unlisted unknown."
+        )
+    if isinstance(likelihood, Ranking) and not (table.values.any() and table.entity_keys):
+        raise Error(f"{likelihood} needs true facts about entities. Use bernoulli-logit.")
+    if recipe.prior and (recipe.prior.name != likelihood.conjugate or table.kind == "classes"):
+        own = likelihood.conjugate if table.kind != "classes" else None
+        advice = f"Its prior is {own}." if own else "Leave the prior out."
+        raise Error(
+            f"{recipe.prior.name} is no conjugate prior of {likelihood} in {table.name}. {advice}"
+        )
+
+
+def objection(recipe: Recipe, solver: Solver) -> str | None:
+    """Why this solver cannot fit this recipe, and what can."""
+    losses, model = recipe.likelihoods, recipe.model
+    pairwise = [loss for loss in losses if isinstance(loss, Pairwise)]
+    if pairwise and not isinstance(solver, SGD):
+        return f"{pairwise[0]} draws fresh corruptions in every step. Use --solver sgd."
+    other = "sgd" if any(isinstance(loss, Ranking) for loss in losses) else "lbfgs"
+    if isinstance(solver, ALS | Multiplicative) and not all(
+        part.multilinear for part in model.parts
+    ):
+        return (
+            f"{solver.name} needs a multilinear model, which {model} is not. Use --solver {other}."
+        )
+    if isinstance(solver, ALS):
+        if unsquared := [loss for loss in losses if loss.zero_power != 2]:
+            return (
+                f"als needs a squared loss, not {unsquared[0]}. Use --solver {other}, or gaussian."
+            )
+        if recipe.nonnegative:
+            return "als cannot keep parameters non-negative. Use --solver multiplicative or lbfgs."
+    if isinstance(solver, Multiplicative):
+        if signed := [loss for loss in losses if not loss.nonnegative and loss.zero_power != 2]:
+            return f"multiplicative needs a non-negative score, unlike {signed[0]}. Use --solver {other}."
+        if not recipe.nonnegative:
+            return "multiplicative keeps parameters non-negative. Add --nonnegative, or use als."
+    return None
+
+
+def _stream(evidence: Evidence, recipe: Recipe) -> Stream:
+    likelihood = evidence.likelihood
+    if isinstance(likelihood, Pairwise):
+        return PairwiseStream(evidence, likelihood)
+    if isinstance(likelihood, Softmax) or evidence.table.kind == "classes":
+        return SoftmaxStream(evidence, recipe.penalty[0] if _uses_softmax(recipe) else 0.0)
+    return Stream(evidence)
+
+
+def _exact_pass(stream: Stream) -> Pass:
+    """The cheapest pass that gives the loss exactly."""
+    evidence, table = stream.evidence, stream.table
+    if isinstance(stream, SoftmaxStream):
+        return SoftmaxPass(stream)
+    if evidence.likelihood.normalized:
+        return Normalized(evidence)
+    closed = evidence.likelihood.zero_power in evidence.scorer.closed_forms
+    sparse = (ClosedForm if closed else Tiles)(evidence) if evidence.zero_weight else Pass(evidence)
+    dense = DenseTiles(evidence)
+    fits = table.size <= MOST_DENSE_CELLS and not table.types and evidence.features is None
+    return dense if fits and dense.cost < sparse.cost and evidence.first.all() else sparse
+
+
+def _sampled_pass(stream: Stream, nonnegative: bool) -> Pass | None:
+    evidence = stream.evidence
+    if isinstance(stream, SoftmaxStream) or evidence.likelihood.normalized:
+        return None
+    bounded = evidence.likelihood.zero_slope and evidence.zero_weight and not evidence.everywhere
+    if nonnegative and bounded and evidence.scorer.draws and not evidence.table.types:
+        return DrawnFromModel(evidence)
+    return Sampled(stream)
+
+
+def _worth_sampling(stream: Stream, sampled_cost: float) -> bool:
+    exact = _exact_pass(stream)
+    cost = exact.cost + (exact.tile_cost if stream.evidence.everywhere else 0)
+    return cost > max(CHEAP_PASS, SAMPLING_GAIN * sampled_cost)
+
+
+def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
+    if isinstance(stream, PairwiseStream):
+        return FixedSample(stream)
+    exact, table, likelihood = _exact_pass(stream), stream.table, stream.evidence.likelihood
+    if isinstance(solver, SGD):
+        if isinstance(exact, Normalized):
+            like = "poisson" if likelihood.nonnegative else "poisson-log"
+            raise Error(
+                f"{likelihood} needs whole relations at once. Use --solver lbfgs, or {like}."
+            )
+        sample = FixedSample(stream)
+        return exact if exact.cost < 2 * sample.cost else sample
+    if isinstance(exact, SoftmaxPass) and isinstance(solver, Multiplicative):
+        raise Error("multiplicative cannot fit classes. Use --solver lbfgs.")
+    sampled = _sampled_pass(stream, nonnegative) if isinstance(solver, Multiplicative) else None
+    if sampled and _worth_sampling(stream, sampled.cost):
+        return sampled
+    if exact.cost > DEAREST_PASS:
+        advice = (
+            "Use poisson-log or softmax" if isinstance(exact, Normalized) else "Use --solver sgd"
+        )
+        raise Error(
+            f"{solver.name} would have to score all {table.size:,} cells of {table.name} "
+            f"in every step. {advice}, which samples them."
+        )
+    return exact
+
+
+def _fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
+    if any(isinstance(loss, Ranking) for loss in recipe.likelihoods):
+        return SGD(method="adagrad")
+    exact = [_exact_pass(stream) for stream in streams]
+    huge = any(_worth_sampling(stream, len(stream) * stream.cost) for stream in streams)
+    if not objection(recipe, ALS()) and not huge:
+        return ALS()
+    sparse = all(not isinstance(one, DenseTiles | SoftmaxPass) for one in exact)
+    if not objection(recipe, Multiplicative()) and sparse:
+        return Multiplicative()
+    if any(isinstance(one, Normalized) for one in exact):
+        return LBFGS()
+    networks = not all(part.multilinear for part in recipe.model.parts)
+    slow = sum(one.cost for one in exact) > CHEAP_PASS * (1 if networks else 10)
+    return SGD() if huge or slow or layout.size > 2e7 else LBFGS()
+
+
+def _check_memory(recipe: Recipe, layout: Layout, solver: Solver, evidence: list[Evidence]) -> None:
+    device = evidence[0].device
+    copies = solver.vectors + threads.count() + 2
+    cells = sum(len(one) * (8 * len(one.table.keys) + 24) for one in evidence)
+    needed = layout.size * copies * np.dtype(device.dtype).itemsize + cells
+    if needed > 1e8 and needed > (free := device.free_memory()):
+        smaller = "a lower rank" + (", or --solver sgd" if isinstance(solver, LBFGS) else "")
+        raise Error(
+            f"{recipe.model} has {layout.size:,} parameters, and {solver.name} would need "
+            f"{needed / 1e9:,.1f} GB of the {free / 1e9:,.1f} GB that are free. Use {smaller}."
+        )

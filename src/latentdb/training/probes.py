@@ -1,0 +1,130 @@
+"""The cells on which a fit is judged: the hidden ones that are listed, and a sample of the zeros."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.fitted.answerer import Answerer
+from latentdb.kernels import threads
+from latentdb.tables import Cells, Floats, Ints, Table, distinct
+from latentdb.training.holdout import Hidden, all_cells
+
+MOST_LISTED = 200_000
+STRATUM = 30_000
+"""About how many zeros are kept of the highest scoring, of the next, and of all the rest."""
+SECOND_STRATUM_RATE = 1 / 16
+SCANNING_WORK = 1e11
+"""How many operations may go into finding the zeros that score high."""
+MOST_ENUMERATED = 30_000_000
+
+
+@dataclass(frozen=True)
+class Probe:
+    cells: Cells
+    values: Floats
+    weights: Floats
+    """A cell's own weight, times how many hidden cells it stands for."""
+    columns: Mapping[str, Floats] | None = None
+
+    def take(self, rows: Ints) -> "Probe":
+        columns = self.columns and {name: column[rows] for name, column in self.columns.items()}
+        return Probe(
+            np.ascontiguousarray(self.cells[:, rows]),
+            self.values[rows],
+            self.weights[rows],
+            columns,
+        )
+
+
+def probe(hidden: Hidden, guide: Answerer, seed: int = 0, exact: bool = False) -> Probe:
+    """Sums over the probe, with its weights, estimate sums over the hidden cells without bias.
+
+    With `exact`, a table that can be enumerated gives just its hidden cells.
+    """
+    rng, listed = np.random.default_rng(seed), hidden.listed
+    weights = np.ones(len(listed)) if listed.weights is None else listed.weights
+    found = Probe(listed.cells, listed.values.astype(float), weights, listed.columns)
+    if len(listed) > MOST_LISTED and not exact:
+        found = Probe(
+            listed.cells, found.values, weights * (len(listed) / MOST_LISTED), listed.columns
+        )
+        found = found.take(np.sort(rng.choice(len(listed), MOST_LISTED, replace=False)))
+    if not hidden.zeroed:
+        return found
+    if exact and hidden.among and listed.size <= MOST_ENUMERATED:
+        zeros = all_cells(hidden.training, hidden.among)
+        stands_for = np.ones(zeros.shape[1])
+    else:
+        zeros, stands_for = _stratified(hidden.training, guide, rng)
+        stands_for *= hidden.share * ~hidden.training.mentions(zeros)
+    kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
+    if hidden.apart:
+        kept &= ~hidden.apart(zeros)
+    return Probe(
+        np.concatenate([found.cells, zeros[:, kept]], axis=1),
+        np.append(found.values, np.zeros(kept.sum())),
+        np.append(found.weights, stands_for[kept]),
+    )
+
+
+def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> tuple[Cells, Floats]:
+    """All combinations of the other keys, or a weighted sample that favours the frequent ones."""
+    shape = [1 if n == key else size for n, size in enumerate(table.shape)]
+    if np.prod(shape, dtype=float) <= count:
+        contexts = np.indices(shape, np.int32).reshape(len(shape), -1)
+        return contexts, np.ones(contexts.shape[1])
+    # Half are those of listed cells. The other half take each label apart, by frequency or uniformly.
+    listed = table.cells[:, rng.integers(len(table), size=min(len(table), 50 * count))]
+    listed[key], half = 0, count // 2
+    apart, chances = np.zeros((len(shape), half), np.int32), []
+    for n, size in enumerate(shape):
+        chances.append(0.7 * np.bincount(listed[n], minlength=size) / listed.shape[1] + 0.3 / size)
+        apart[n] = rng.choice(size, half, p=chances[n])
+    drawn = np.concatenate([listed[:, rng.integers(listed.shape[1], size=half)], apart], axis=1)
+    every, places = distinct(np.concatenate([drawn, listed], axis=1), shape)
+    times, frequency = (
+        np.bincount(part, minlength=every.shape[1]) for part in np.split(places, [2 * half])
+    )
+    contexts = np.ascontiguousarray(every[:, times > 0])
+    chance = frequency[times > 0] / listed.shape[1]
+    chance += np.prod([own[labels] for own, labels in zip(chances, contexts, strict=True)], axis=0)
+    return contexts, times[times > 0] / (half * chance)
+
+
+def _stratified(table: Table, guide: Answerer, rng: np.random.Generator) -> tuple[Cells, Floats]:
+    """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
+    key = max(table.entity_keys or (0,), key=lambda n: (table.shape[n], n))
+    labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
+    count = int(np.clip(SCANNING_WORK / sides.cost(1, len(labels)), 500, 100_000))
+    contexts, weights = _contexts(table, key, count, rng)
+    size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
+    if size <= 3 * STRATUM:
+        high = low = -np.inf
+    else:
+        pilot = np.sort(rng.permutation(len(weights))[: 2 * step])
+        shares = np.minimum(
+            np.array([1, 1 / SECOND_STRATUM_RATE])
+            * (STRATUM + len(table) * (weights == 1).all())
+            / size,
+            1,
+        )
+        high, low = np.quantile(sides.block(contexts[:, pilot], labels).ravel()[::3], 1 - shares)
+    rest_rate = min(STRATUM / size, 1)
+    seeds = rng.integers(2**32, size=-(-len(weights) // step))
+
+    def scan(part: int) -> tuple[Ints, Floats]:
+        own = np.random.default_rng(seeds[part])
+        z = sides.block(contexts[:, part * step : (part + 1) * step], labels).ravel()
+        upper = np.flatnonzero(z > low)
+        rates = np.where(z[upper] > high, 1, max(SECOND_STRATUM_RATE, rest_rate))
+        chosen = own.random(len(upper)) < rates
+        rest = own.integers(len(z), size=own.poisson(rest_rate * len(z)))
+        rest = rest[z[rest] <= low]
+        at = np.append(upper[chosen], rest) + part * step * len(labels)
+        return at, np.append(rates[chosen], np.full(len(rest), rest_rate))
+
+    at, rates = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
+    cells = contexts.take(at // len(labels), axis=1)
+    cells[key] = at % len(labels)
+    return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)

@@ -1,0 +1,174 @@
+"""The parameters that a fit starts from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from latentdb.autodiff import Parameters
+from latentdb.errors import Error
+from latentdb.fitted.member import Member
+from latentdb.likelihoods import Ranking
+from latentdb.models import Batch, Block
+from latentdb.models.factored import Factored
+from latentdb.objectives import Evidence
+from latentdb.tables import CellIndex, Domain, Floats, Ints
+from latentdb.training.plan import Plan
+
+FIRST_SCORES = 0.1
+"""Signed scores start at about this share of the size that the data ask for."""
+
+
+def random_start(plan: Plan, seed: int) -> Floats:
+    """On the host. Non-negative scores start at the data's mean, since a poor scale stalls them."""
+    objective, blocks, rng = plan.objective, plan.layout.blocks, np.random.default_rng(seed)
+    vector = np.zeros(plan.layout.size, objective.device.dtype)
+    values, evidence = plan.layout.views(vector), [one.evidence for one in objective.passes]
+    for name, block in blocks.items():
+        if objective.nonnegative:
+            rng.random(dtype=vector.dtype, out=values[name])
+            values[name] += 0.1
+            values[name] *= block.spread or 0.01
+        else:
+            rng.standard_normal(dtype=vector.dtype, out=values[name])
+            values[name] *= block.spread
+        values[name][..., ::2] += block.center
+    if objective.nonnegative:
+        scale = np.exp(np.mean([np.log(_shortfall(one, values, rng)) for one in evidence]))
+    else:
+        scale = FIRST_SCORES * max(one.magnitude for one in evidence)
+        scale *= 0.01 if any(isinstance(one.likelihood, Ranking) for one in evidence) else 1
+    for name, block in blocks.items():
+        values[name] *= float(scale ** (1 / block.degree)) if block.degree else 1.0
+    for one, used in (
+        zip(evidence, objective.uses, strict=True) if not objective.nonnegative else ()
+    ):
+        intercepts = [
+            name
+            for name in sorted(used)
+            if blocks[name].role == "intercept" and blocks[name].degree
+        ]
+        for name in intercepts:
+            values[name][...] = _mean_score(one) / len(intercepts)
+    return vector
+
+
+def _mean_score(evidence: Evidence) -> float:
+    """The constant score that fits the table best."""
+    if evidence.table.kind == "classes":
+        return 0.0 if evidence.likelihood.logarithmic else 1.0
+    weights = evidence.weights
+    unlisted = evidence.table.size - len(evidence) - evidence.blanks.shape[1]
+    known = float(weights.sum(dtype=float)) + evidence.zero_weight * max(unlisted, 0)
+    return evidence.likelihood.link(float(np.sum(weights * evidence.x, dtype=float)) / known)
+
+
+def _shortfall(evidence: Evidence, values: Mapping[str, Floats], rng: np.random.Generator) -> float:
+    """How many times too small the scores are."""
+    rows = rng.integers(len(evidence), size=256)
+    features = (
+        None if evidence.features is None else evidence.features[rows].astype(evidence.device.dtype)
+    )
+    batch = Batch(evidence.cells[:, rows], evidence.table.shape, features)
+    mean = float(np.abs(evidence.scorer.scores(Parameters(values), batch).value).mean())
+    target = 1.0 if evidence.likelihood.logarithmic else _mean_score(evidence)
+    return (target if target > 0 else FIRST_SCORES * evidence.magnitude) / (mean or 1)
+
+
+def carry_over(source: Member, plan: Plan, vector: Floats) -> None:
+    """Copy in what a fitted member has of these parameters, matching rows by what they stand for."""
+    old, new = (
+        {domain.name: domain for scorer in scorers for domain in scorer.table.domains}
+        for scorers in (source.scorers, plan.scorers)
+    )
+    for name, target in plan.layout.views(vector).items():
+        if name not in source.values or source.values[name].ndim != target.ndim:
+            continue
+        given = source.values[name]
+        rows = _matching_rows(source.layout.blocks[name], plan.layout.blocks[name], old, new)
+        corner = [
+            slice(min(sizes)) for sizes in zip(given.shape[1:], target.shape[1:], strict=True)
+        ]
+        target[(rows >= 0, *corner)] = given[(rows[rows >= 0], *corner)]
+
+
+def _matching_rows(
+    source: Block, target: Block, old: Mapping[str, Domain], new: Mapping[str, Domain]
+) -> Ints:
+    """For each of the target's rows, the source's row, or -1."""
+    if source.rows is not None and target.rows is not None:
+        shape = np.hstack([source.rows, target.rows]).max(axis=1, initial=0) + 1
+        return CellIndex(source.rows, shape.tolist()).find(target.rows)
+    if source.domain and target.domain and old[source.domain] is not new[target.domain]:
+        return _positions(old[source.domain].labels, new[target.domain])
+    rows = np.arange(target.shape[0])
+    return np.where(rows < source.shape[0], rows, -1)
+
+
+def _positions(labels: Any, domain: Domain) -> Ints:
+    import pandas as pd
+
+    return pd.Index(labels).astype(str).get_indexer(domain.labels)
+
+
+def factor_matrices(init: Any) -> tuple[Any, Any]:
+    """The weights, if any, and the factors of a pyttb or TensorLy tensor, a mapping or a list."""
+    for attribute in ("factor_matrices", "factors"):
+        if hasattr(init, attribute):
+            return getattr(init, "weights", None), list(getattr(init, attribute))
+    if isinstance(init, Mapping | list | tuple) and len(init):
+        return None, init
+    raise Error("init must be a fitted model, a pyttb ktensor, or a factor matrix for each key.")
+
+
+def set_factors(init: Any, plan: Plan, vector: Floats) -> None:
+    """Copy in a matrix for each key: by name or in order, with rows by label or in order."""
+    weights, factors = factor_matrices(init)
+    scorer, values = plan.scorers[0].parts[0], plan.layout.views(vector)
+    table = scorer.table
+    if not isinstance(factors, Mapping) and len(factors) != len(table.keys):
+        raise Error(
+            f"init has {len(factors)} factors, but {table.name} has {len(table.keys)} keys."
+        )
+    named = factors if isinstance(factors, Mapping) else dict(zip(table.keys, factors, strict=True))
+    places = {
+        name: key
+        for key in (scorer.factors if isinstance(scorer, Factored) else ())
+        for name in (table.domains[key].name, table.keys[key])
+    }
+    for name, factor in named.items():
+        if name not in places:
+            raise Error(f"init has a factor for {name!r}, but {plan.recipe.model} has none.")
+        key, matrix = places[name], np.asarray(factor, float)
+        target = values[scorer.factors[key]]  # type: ignore[attr-defined]
+        labelled = hasattr(factor, "index") and hasattr(factor, "columns")
+        rows = _positions(factor.index, table.domains[key]) if labelled else np.arange(len(target))
+        if matrix.shape[1:] != target.shape[1:] or not (labelled or len(matrix) == len(target)):
+            raise Error(
+                f"init's factor for {name!r} has the shape {matrix.shape}, not {target.shape}."
+            )
+        if (rows < 0).all() or not np.isfinite(matrix).all():
+            raise Error(f"init's factor for {name!r} needs finite numbers for the data's labels.")
+        if weights is not None:
+            matrix = matrix * np.abs(weights) ** (1 / len(named)) * (1 if key else np.sign(weights))
+        target[rows >= 0] = matrix[rows[rows >= 0]]
+
+
+def start(plan: Plan, seed: int, init: Any = None) -> Floats:
+    """Whatever `init` leaves out is random."""
+    vector = random_start(plan, seed)
+    if init is None:
+        return vector
+    if isinstance(init, Member):
+        carry_over(init, plan, vector)
+    else:
+        set_factors(init, plan, vector)
+    if plan.objective.nonnegative:
+        if (vector < 0).any():
+            raise Error(
+                "init has negative entries, but this fit keeps its parameters non-negative."
+            )
+        # A parameter at exactly zero could never move.
+        for block in plan.layout.views(vector).values():
+            np.maximum(block, 1e-6 * block.mean() if block.size else 0, out=block)
+    return vector

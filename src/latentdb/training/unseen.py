@@ -1,0 +1,40 @@
+"""Answers for a table's listed cells from fits that did not see them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from latentdb.fitted import FittedModel
+from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.kernels import threads
+from latentdb.solvers import budget_of
+from latentdb.tables import Ints, Table
+from latentdb.training.holdout import hide
+from latentdb.training.judging import judge, quick_judge
+from latentdb.training.options import Options
+from latentdb.training.trainer import train
+
+FOLDS = 5
+
+
+def refits(model: FittedModel, table: Table) -> Iterator[tuple[Ints, Answerer]]:
+    """For each fold: its observations, and a calibrated fit of the model's recipe without them.
+
+    An observation that is the only one of some label cannot be hidden, and is in no fold.
+    """
+    database, recipe = model.database, model.members[0].recipe
+    at, fits = database.tables.index(table), []
+    with budget_of(None) as budget, threads.limit():
+        for fold in range(FOLDS):
+            holdout = hide(database, fold, FOLDS, seed=0, only=table)
+            stage = budget.share(1, f"Refitting without fold {fold + 1} of {FOLDS}")
+            trained = train(holdout.training, recipe, Options(), stage, quick_judge(holdout))
+            if trained.stopped_because == "interrupted":
+                raise KeyboardInterrupt
+            fits.append((holdout, [trained.member], trained.links))
+        pooled = judge(fits, seed=0).links
+    for holdout, members, own in fits:
+        links = [replace(link, scales=mine.scales) for link, mine in zip(pooled, own, strict=True)]
+        rows = np.flatnonzero(holdout.training.tables[at].index.find(table.cells) < 0)
+        yield rows, answerers(holdout.training, members, links)[at]
