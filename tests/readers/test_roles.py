@@ -25,7 +25,7 @@ def column(name, values, **options):
         ("value", [True, True], {}, "facts", "zero", [1, 1]),
         ("value", [1.0, 0.0], {"unlisted": "zero"}, "facts", "zero", [1, 0]),
         ("rating", [-1, 5], {}, "measurements", "unknown", [-1, 5]),
-        ("value", ["red", "7"], {}, "classes", "unknown", [1, 1]),
+        ("value", ["red", "7", "red"], {}, "classes", "unknown", [1, 1, 1]),
         ("value", [3, 4], {"kind": "classes"}, "classes", "unknown", [1, 1]),
         ("value", [3, 4], {"prefer": "counts"}, "counts", "zero", [3, 4]),
         (
@@ -287,3 +287,14 @@ def test_types_limit_the_candidates():
     assert candidates("observed") == [["aspirin"], ["flu"]]
     with pytest.raises(Error, match="No entity"):
         candidates({"nobody": "drug"})
+
+
+def test_a_mostly_empty_column_stops_rather_than_losing_the_rows(write):
+    path = write("who,what,note\nann,x,\nbob,x,sure\nann,y,\n")
+    assert len(read(path, **corrections(path)[0]).table()) == 3
+
+
+def test_counts_with_thousands_and_a_row_of_totals(write, listed):
+    text = 'shop,count\na,"1,234"\nb,6\nTotal,"1,240"\n'
+    assert listed(read(write(text))) == [("a", 1234), ("b", 6)]
+    assert ("Total", 1241) in listed(read(write(text.replace("240", "241"))))

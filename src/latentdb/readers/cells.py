@@ -34,7 +34,7 @@ def read_cells(
     for row, key, domain in zip(cells, table.keys, table.domains, strict=True):
         if key in form.keys or key in sheet.columns:
             text = sheet.labels(sheet.column(key), domain.bin)
-            np.take(numbers_in(domain, text), text.codes, out=row, mode="clip")
+            text.number(numbers_in(domain, text), out=row)
     columns = {name: sheet.numbers(name) for name in table.columns if name in sheet.columns}
     return _frame(source, sheet), cells, columns
 

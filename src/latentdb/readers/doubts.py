@@ -10,6 +10,7 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers.links import is_identifier
 from latentdb.readers.options import Options
+from latentdb.readers.rows import lacks_a_key
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE
@@ -69,7 +70,10 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
         and not (is_identifier(last) or timed)
         and _is_determined(texts[last], [texts[key] for key in others])
     )
-    if not unique and not measured:
+    gappy = [key for key in doubted if texts[key].has_gaps and texts[key].holds("").mean() > 0.5]
+    if not gappy or lacks_a_key(sheet, options, pad=True).mean() <= 0.5:
+        gappy = []
+    if not (unique or measured or gappy):
         return
 
     def command(**changes: Any) -> str:
@@ -86,12 +90,16 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
             f"nearly every row has its own {' and '.join(map(repr, unique))}, as with a row number "
             "or a raw time, and nothing can be learnt about a label from one row"
         )
-    kept = [key for key in keys if key not in unique]
+    if gappy:
+        causes.append(
+            f"most rows leave {' and '.join(map(repr, gappy))} empty, and would be skipped"
+        )
+    kept = [key for key in keys if key not in unique + gappy]
     if measured:
         causes.append(f"the last column, {last!r}, holds numbers that the other columns determine")
         ways.append((f"To predict {last}", command(keys=others, value=[last])))
     elif len(kept) + bool(options.value) > 1:
-        ways.append((f"To leave out {', '.join(unique)}", command(keys=kept)))
+        ways.append((f"To leave out {', '.join(unique + gappy)}", command(keys=kept)))
     for key in unique:
         if _is_time(texts[key]):
             binned = [name for name in keys if name in kept or name == key]

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from latentdb.errors import Error
 from latentdb.readers.observations import arrange
 from latentdb.readers.options import Options, setting_for
+from latentdb.readers.rows import lacks_a_key, without_total
 from latentdb.readers.sheet import Sheet, count
-from latentdb.readers.text.column import Mask, Text
+from latentdb.readers.text.column import Text
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
 
@@ -41,7 +42,7 @@ class Part:
         keys = [*self.keys, column] if column in self.texts else self.keys
         cells = np.empty((len(keys), len(self.sheet)), np.int32)
         for row, key in zip(cells, keys, strict=True):
-            np.take(coding[key][1], self.texts[key].codes, out=row, mode="clip")
+            self.texts[key].number(coding[key][1], out=row)
         bare = values.thresholded or (self.sheet.tensor and values.kind == "facts")
         table = Table(
             name=name,
@@ -86,7 +87,8 @@ def make_part(sheet: Sheet, options: Options, prefer: Kind | None, pad: bool = T
     """`pad` allows mixed arities."""
     keys = options.keys or []
     sheet = replace(sheet, columns={**sheet.columns, **{key: sheet.text(key) for key in keys}})
-    if (lacking := _lacks_a_key(sheet, options, pad)).any():
+    sheet = without_total(sheet, options)
+    if (lacking := lacks_a_key(sheet, options, pad)).any():
         place = sheet.locate(int(lacking.argmax()))
         if lacking.all():
             raise Error(f"Every row has an empty key, from {place} on; choose others with --keys.")
@@ -114,20 +116,3 @@ def _classes(sheet: Sheet, name: str, bin: str | None) -> Text:
     text = sheet.text(name)
     text = text.relabel(pc.if_else(pc.equal(text.labels, "NA"), "", text.labels))
     return replace(sheet, columns={name: text}).labels(name, bin)
-
-
-def _lacks_a_key(sheet: Sheet, options: Options, pad: bool) -> Mask:
-    """Rows with an empty key, unless it is padding: one that trails throughout its relation."""
-    lacking = np.zeros(len(sheet), bool)
-    texts = {key: sheet.text(key) for key in options.keys or ()}
-    if not any(text.has_gaps for text in texts.values()):
-        return lacking
-    relation = texts.pop(options.relation or "none", None)
-    if relation is None:
-        return np.logical_or.reduce([text.holds("") for text in texts.values()])
-    reached = np.full(len(relation.labels), not pad)
-    for position, text in reversed(list(enumerate(texts.values()))):
-        empty = text.holds("")
-        reached[relation.codes[~empty]] = True
-        lacking |= empty & (reached[relation.codes] | (position == 0))
-    return lacking | relation.holds("")

@@ -66,7 +66,7 @@ def settle(sheet: Sheet, options: Options, sheets: Sequence[Sheet]) -> tuple[She
     """The sheet with remarks on what is left out, and its options with every role filled in."""
     given = options = options.respelled(lambda name: column_of(name, sheet) or sheet.column(name))
     if sheet.tensor:
-        *axes, value = list(sheet.columns)[: -1 if options.weight else None]
+        *axes, value = list(sheet.columns)[: None if options.weight in (None, "none") else -1]
         options = replace(options, keys=axes, value=[value])
     free = [name for name in sheet.columns if name not in replace(options, bin={}).mentioned()]
     if options.keys is None and not options.value:
@@ -87,11 +87,16 @@ def settle(sheet: Sheet, options: Options, sheets: Sequence[Sheet]) -> tuple[She
         sheet = sheet.remark(f"Ignored in {sheet.name}: {', '.join(free)}.")
     elif options.keys is None:
         keys = [name for name in sheet.columns if name in free or name == options.relation]
-        options = replace(options, keys=keys)
+        options = _with_relation(replace(options, keys=keys))
         check_doubts(sheet, options, given, alone=len(sheets) == 1)
     if options.attributes:
         options = attributes.with_kinds(sheet, options, sheets)
     return sheet, _finished(sheet, options, wide)
+
+
+def _with_relation(options: Options) -> Options:
+    called = _called(options.keys or (), ("relation", "predicate"))
+    return replace(options, relation=options.relation or next(iter(called), "none"))
 
 
 def _last_as_class(options: Options, free: list[str]) -> Options:
@@ -146,15 +151,13 @@ def _describes_entities(sheet: Sheet, free: list[str]) -> bool:
 
 def _finished(sheet: Sheet, options: Options, wide: bool) -> Options:
     keys, value, others = options.keys or [], options.value or [], options.attributes or []
-    relation = options.relation or next(iter(_called(keys, ("relation", "predicate"))), "none")
     options = replace(
-        options,
+        _with_relation(options),
         header=None if sheet.tensor else sheet.named,
         value=value,
         attributes=others,
         facts=not value and (not (others or wide) if options.facts is None else options.facts),
         weight=options.weight or "none",
-        relation=relation,
     )
     if not keys:
         raise Error(f"{sheet.origin} has no column left to name a cell; choose some with --keys.")
@@ -167,7 +170,7 @@ def _finished(sheet: Sheet, options: Options, wide: bool) -> Options:
     for name in roles:
         if roles.count(name) > 1:
             raise Error(f"Column {name!r} of {sheet.origin} is given two roles; give it one.")
-    if relation not in (*keys, "none"):
+    if (relation := options.relation) not in (*keys, "none"):
         raise Error(f"The relation {relation!r} is not a key of {sheet.origin}; add it to --keys.")
     for name in options.bin:
         if name not in (*keys, *value, *others):

@@ -91,7 +91,8 @@ class Sheet:
         column = self.columns[name]
         if isinstance(column, Text):
             with self._blaming(name, column):
-                column = parse_numbers(column.labels, self.comma_likely)[column.codes]
+                whole = name.casefold() == "count"
+                column = parse_numbers(column.labels, self.comma_likely, whole)[column.codes]
         self.refuse(name, np.isinf(column), "is not finite; correct it or leave it empty")
         return np.asarray(column, np.float64)
 

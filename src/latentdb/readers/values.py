@@ -22,10 +22,10 @@ class Values:
 
 
 def _holds_classes(text: Text) -> bool:
-    """Whether at least half of the known rows hold something other than a number."""
+    """Whether most of the known rows hold something other than a number."""
     known = ~among(text.labels, UNKNOWN)
     rows = np.bincount(text.codes, minlength=len(known))
-    return bool(0 < rows[known].sum() >= 2 * rows[number_like(text.labels)].sum())
+    return bool(rows[known].sum() > 2 * rows[number_like(text.labels)].sum())
 
 
 def _natural_kind(sheet: Sheet, name: str, numbers: Floats, worded: bool) -> Kind:

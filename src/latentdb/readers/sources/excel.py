@@ -15,16 +15,16 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
     calamine = require("python_calamine", "xlsx", str(path))
     try:
         with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-        grids = {
-            about.name: book.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+            book = calamine.CalamineWorkbook.from_filelike(file)
+        pages = [
+            book.get_sheet_by_name(about.name, load_merged_cells=False)
             for about in book.sheets_metadata
             if about.visible == calamine.SheetVisibleEnum.Visible
             and about.typ == calamine.SheetTypeEnum.WorkSheet
-        }
+        ]
     except calamine.CalamineError as error:
         raise Error(f"Cannot read {path} as a workbook; save it again. ({error})") from None
-    grids = {title: grid for title, grid in grids.items() if grid}
+    grids = {page.name: page.to_python(skip_empty_area=False) for page in pages if page.height}
     for title, grid in grids.items():
         rows = [[spell(cell) for cell in row] for row in grid]
         alone = len(grids) == 1

@@ -15,6 +15,7 @@ from latentdb.readers.text.numbers import all_numbers
 from latentdb.tables import Floats, Ints
 
 Mask = NDArray[np.bool_]
+_BLOCK = 1 << 16
 
 
 def strings(labels: Iterable[str]) -> pa.Array:
@@ -48,6 +49,12 @@ class Text:
 
     def holds(self, label: str) -> Mask:
         return self.codes == pc.index(self.labels, label).as_py()
+
+    def number(self, numbers: Ints, out: Ints) -> None:
+        """Writes each row's number, given each label's. In blocks, as NumPy widens the codes."""
+        for start in range(0, len(self), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            np.take(numbers, self.codes[block], out=out[block], mode="clip")
 
     @cached_property
     def filled(self) -> pa.Array:
@@ -186,8 +193,8 @@ def _spell_all(values: pa.Array) -> pa.Array:
 
 
 def tidy(labels: pa.Array) -> pa.Array:
-    """Without surrounding spaces, and with each accent in its one composed form."""
-    labels = pc.utf8_trim_whitespace(labels)
+    """Without surrounding spaces or padding, and with each accent in its one composed form."""
+    labels = pc.utf8_trim_whitespace(pc.ascii_rtrim(labels, "\0"))
     foreign = pc.invert(pc.string_is_ascii(labels))
     if not foreign.true_count:
         return labels

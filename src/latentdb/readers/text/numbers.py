@@ -53,22 +53,27 @@ def _with_mark(labels: pa.Array, mark: str, group: str) -> Floats:
 def _both_readings(labels: pa.Array) -> tuple[Floats, Floats]:
     """The labels' values with a decimal point, and with a decimal comma."""
     labels = pc.replace_substring(labels, "−", "-")
+    labels = pc.replace_substring_regex(
+        labels, r"^\((.*)\)$|^(.*)-$", r"-\1\2"
+    )  # as accountants do
     point = np.fmax(plain_numbers(labels), _with_mark(labels, ".", ","))
     return point, _with_mark(labels, ",", ".")
 
 
 def number_like(labels: pa.Array) -> NDArray[np.bool_]:
-    """Which labels are numbers under either decimal mark."""
+    """Which labels are meant as numbers: under either decimal mark, or as money or a percentage."""
     plain = matches(labels, _PLAIN)
     if not plain.all():
-        plain[~plain] = ~np.isnan(np.fmax(*_both_readings(labels.filter(~plain))))
+        rest = pc.replace_substring_regex(labels.filter(~plain), r" ?[\p{Sc}%] ?", "")
+        plain[~plain] = ~np.isnan(np.fmax(*_both_readings(rest)))
     return plain
 
 
-def parse_numbers(labels: pa.Array, comma_likely: bool = False) -> Floats:
+def parse_numbers(labels: pa.Array, comma_likely: bool = False, whole: bool = False) -> Floats:
     """The value of each label, NaN if unknown. One decimal mark must serve them all.
 
     `comma_likely` is for files that separate fields with semicolons, where 1.234 is in doubt.
+    `whole` is for counts, where neither that nor 1,234 is.
     """
     values = plain_numbers(labels)
     odd = np.isnan(values)
@@ -80,12 +85,16 @@ def parse_numbers(labels: pa.Array, comma_likely: bool = False) -> Floats:
     bad_point, bad_comma = np.isnan(point) & ~unknown, np.isnan(comma) & ~unknown
     if bad_point.any() and bad_comma.any():
         if (neither := bad_point & bad_comma).any():
-            raise BadLabel(int(neither.argmax()), "is not a number; correct it or leave it empty")
+            raise BadLabel(
+                int(neither.argmax()), "is not a number; write a bare number, or leave it empty"
+            )
         fewer = min(bad_point, bad_comma, key=np.sum)
         raise BadLabel(int(fewer.argmax()), "has another decimal mark than the rest; use only one")
     if bad_point.any() or bad_comma.any():
         return comma if bad_point.any() else point
     if (differ := (point != comma) & ~unknown).any():
+        if whole and np.nanmax(np.fmin(point, comma) % 1) > 0:
+            return np.fmax(point, comma)
         at = int(differ.argmax())
         raise BadLabel(
             at,
