@@ -137,6 +137,10 @@ class Scorer:
         """
         return ()
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        """At a start, on the host: make one component add this to every cell, if the model can."""
+        return False
+
     def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
         """Cells drawn in proportion to their non-negative scores, where `draws` is set."""
         raise NotImplementedError

@@ -49,6 +49,10 @@ class BiasScorer(Scorer):
         own = ops.rows(p[self.terms[key]], labels)
         return ops.join([ops.ones(len(own.value), 1, like=own.value), own])
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        values[self.terms[None]][...] = score
+        return True
+
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
         means, cells = [p[self.terms[None]].reshape(1)], 1.0
         for key in self.sided:

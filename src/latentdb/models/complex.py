@@ -1,8 +1,10 @@
 """ComplEx: m = Re Σ_j a_s[j]·w_k[j]·conj(a_o[j]). Further keys, such as time, multiply in."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import Array
 from latentdb.models.base import Factorization, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
@@ -60,6 +62,12 @@ class ComplexScorer(Factored):
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
         return self.sided_scores(p, batch, self.object)
+
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        self.fill_first(values, self.sided, 1.0)
+        relation = self.table.relation
+        values[self.scale[0] if relation is None else self.factors[relation]][:, 0] = score
+        return True
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node:
         return ops.add(map(ops.complex_cubes, self._rows(p, batch).values()))

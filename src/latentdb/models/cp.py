@@ -84,6 +84,16 @@ class CPScorer(Factored):
         grams = self.grams(Parameters(values), [None] * len(self.table.keys))
         return [ops.multiply(grams.values()).value]
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        blocks = [*self.scale, *self.factors.values()]
+        own = self.scale or [name for name in blocks if blocks.count(name) == 1]
+        if self.constant or not own:
+            return False
+        size = 1.0 if self.scale else abs(score) ** (1 / len(blocks))
+        self.fill_first(values, self.sided, size)
+        values[own[0]][:, 0] = score / size ** (len(blocks) - 1)
+        return True
+
     def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
         """A component by its mass, then each key by its column. Even spacing cuts the noise."""
         p, rng = Parameters(values), np.random.default_rng(seed)

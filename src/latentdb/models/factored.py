@@ -41,6 +41,12 @@ class Factored(Scorer):
     def vectors(self, p: Parameters, key: int) -> Node | None:
         return Factored.candidates(self, p, key) if key in self.factors else None
 
+    def fill_first(self, values: Mapping[str, Array], keys: Sequence[int], size: float) -> None:
+        """Make the first entry of these keys' vectors one number, unless it is the constant."""
+        for key in keys:
+            if not self._is_constant(key):
+                values[self.factors[key]][:, 0] = size
+
     def squares_from_grams(
         self, p: Parameters, grams: Mapping[int, Node], box: Sequence[Labels]
     ) -> Node:

@@ -101,5 +101,8 @@ class FMScorer(Factored):
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
         return ops.join([super().candidates(p, key, labels), self.bias.candidates(p, key, labels)])
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        return self.bias.level(values, score)
+
     def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
         return self.bias.curvature(values, name)

@@ -107,6 +107,12 @@ class RESCALScorer(Factored):
         factors, indices = [sides, self.candidates(p, key)], [places, batch.cells[key]]
         return ops.sum_products(factors, indices, first_rows=len(merged))
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        cores = values[self.core].reshape(len(values[self.core]), -1)
+        self.fill_first(values, self.keys, 1.0)
+        cores[:, 0] = score
+        return True
+
     def _flat_cores(self, p: Parameters, box: Sequence[Labels]) -> Node:
         cores = self.cores(p).reshape(self.table.relations, -1)
         return cores if self.table.relation is None else ops.rows(cores, box[self.table.relation])

@@ -70,6 +70,12 @@ class SumScorer(Scorer):
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
         return ops.add(self._weigh([part.sums(p, box) for part in self.parts]))
 
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        """A part with an intercept comes first, since that costs no component."""
+        return any(
+            part.level(values, score) for part in sorted(self.parts, key=lambda part: part.width)
+        )
+
     def curvature(self, values: Mapping[str, Array], name: str) -> Sequence[Array]:
         return next(filter(None, (part.curvature(values, name) for part in self.parts)), ())
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from latentdb.autodiff import Node, Parameters, ops
+from latentdb.kernels import Array
 from latentdb.models.base import Labels, Scorer
 from latentdb.models.layout import Block, Layout
 from latentdb.models.rescal import RESCAL, RESCALScorer
@@ -35,6 +36,11 @@ class TuckerScorer(RESCALScorer):
     def cores(self, p: Parameters) -> Node:
         mixed = self.candidates(p, self.relation) @ p[self.core].reshape(self.slices, -1)
         return p.shared((self, "cores"), lambda: mixed.reshape(-1, *self.ranks))
+
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        self.fill_first(values, list(self.factors), 1.0)
+        values[self.core].flat[0] = score
+        return True
 
     def squares_from_grams(
         self, p: Parameters, grams: Mapping[int, Node], box: Sequence[Labels]

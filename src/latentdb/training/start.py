@@ -20,7 +20,7 @@ FIRST_SCORES = 0.1
 
 
 def random_start(plan: Plan, seed: int) -> Floats:
-    """On the host. Non-negative scores start at the data's mean, since a poor scale stalls them."""
+    """On the host. Scores start at the data's mean, since a poor scale can stall a solver."""
     objective, blocks, rng = plan.objective, plan.layout.blocks, np.random.default_rng(seed)
     vector = np.zeros(plan.layout.size, objective.device.dtype)
     values, evidence = plan.layout.views(vector), [one.evidence for one in objective.passes]
@@ -40,16 +40,10 @@ def random_start(plan: Plan, seed: int) -> Floats:
         scale *= 0.01 if any(isinstance(one.likelihood, Ranking) for one in evidence) else 1
     for name, block in blocks.items():
         values[name] *= float(scale ** (1 / block.degree)) if block.degree else 1.0
-    for one, used in (
-        zip(evidence, objective.uses, strict=True) if not objective.nonnegative else ()
-    ):
-        intercepts = [
-            name
-            for name in sorted(used)
-            if blocks[name].role == "intercept" and blocks[name].degree
-        ]
-        for name in intercepts:
-            values[name][...] = _mean_score(one) / len(intercepts)
+    for one in () if objective.nonnegative else evidence:
+        # Log-odds, logarithms and ratings lie far from zero; a sparse table's mean is no matter.
+        if (one.likelihood.logarithmic or not one.zero_weight) and (score := _mean_score(one)):
+            one.scorer.level(values, score)
     return vector
 
 
