@@ -1,7 +1,8 @@
 """Cross-validation of a rating model, the same for both sides."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from timing import once
 
 Rows = NDArray[np.int64]
 FOLDS = 5
+GRID = [
+    {"rank": rank, "penalty": penalty, "bias_penalty": bias_penalty}
+    for rank, penalty, bias_penalty in product((2, 8, 32), (15.0, 30.0, 60.0), (1.0, 2.0, 4.0))
+]
 
 
 def splits(count: int) -> list[tuple[Rows, Rows]]:
@@ -20,11 +25,7 @@ def splits(count: int) -> list[tuple[Rows, Rows]]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
 
 
-def cross_validate(
-    values: Floats,
-    fit: Callable[..., Callable[[Rows], Floats]],
-    grid: Iterable[dict[str, Any]],
-) -> dict[str, Any]:
+def cross_validate(values: Floats, fit: Callable[..., Callable[[Rows], Floats]]) -> dict[str, Any]:
     """Mean test RMSE and total fitting time of `fit(rows, **settings) -> predict(rows)`.
 
     The settings are chosen, untimed, inside the first fold's training rows.
@@ -37,6 +38,6 @@ def cross_validate(
     folds = splits(len(values))
     known = folds[0][0]
     inner = [known[rows] for rows in splits(len(known))[0]]
-    best = min(grid, key=lambda settings: trial(*inner, settings)[0])
+    best = min(GRID, key=lambda settings: trial(*inner, settings)[0])
     errors, times = zip(*(trial(*fold, best) for fold in folds), strict=True)
     return {"rmse": statistics.mean(errors), "seconds": sum(times), "settings": best}

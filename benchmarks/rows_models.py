@@ -5,15 +5,14 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 import pandas as pd
-from latentdb.metrics import average_precision
 
 import latentdb
 from folds import cross_validate, splits
 from harness import SEEDS, Bench, Case, Row, own_row, problem_of, speed_row, verdict
+from latentdb.metrics import average_precision
 from timing import THREADS, fewest_iterations, timed
 
 PAPER_SECONDS = 300
@@ -45,16 +44,15 @@ def kinship_logistic(bench: Bench) -> Iterator[Row]:
 
 
 def ratings(bench: Bench) -> Iterator[Row]:
-    """Five folds. Each side picks its rank and penalty from one grid, on training rows alone."""
+    """Five folds. Each side picks its rank and penalties from one grid, on training rows alone."""
     database = bench.read("movietweetings/ratings", keys="user,movie")
     table, problem = database.table(), problem_of(database)
     table = replace(table, cells=problem.cells.astype(np.int32), values=problem.values.astype("f4"))
-    ranks, penalties = [2, 8, 32], [1, 2, 4, 8, 15, 30, 60]
-    grid = [{"rank": rank, "penalty": penalty} for rank, penalty in product(ranks, penalties)]
-    peer = bench.peer("cmfrec", "ratings", problem, ranks=ranks, penalties=penalties, seed=SEEDS[0])
+    peer = bench.peer("cmfrec", "ratings", problem, seed=SEEDS[0])
 
-    def fit(rows: np.ndarray, **options):
-        return latentdb.fit(latentdb.Database((table.take(rows),)), threads=THREADS, **options)
+    def fit(rows: np.ndarray, penalty: float, bias_penalty: float, **options):
+        known = latentdb.Database((table.take(rows),))
+        return latentdb.fit(known, penalty=(penalty, bias_penalty), threads=THREADS, **options)
 
     def scorer(rows: np.ndarray, **options):
         model = fit(rows, calibrate=False, **options)
@@ -69,7 +67,7 @@ def ratings(bench: Bench) -> Iterator[Row]:
         return np.mean((answers["lower"] <= held.values) & (held.values <= answers["upper"]))
 
     for model in ("fm", "cp+bias"):
-        ours = cross_validate(problem.values, partial(scorer, model=model), grid)
+        ours = cross_validate(problem.values, partial(scorer, model=model))
         work, notes = f"movietweetings, `{model}`", f"{ours['settings']}; theirs {peer['settings']}"
         yield speed_row(f"{work}: five fits", "cmfrec", peer["seconds"], ours["seconds"], 1, notes)
         errors = f"{peer['rmse']:.4f}", f"{ours['rmse']:.4f}"

@@ -32,7 +32,7 @@ def aligned(frame: pd.DataFrame) -> str:
 
 def readable(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e3 <= abs(value) < 1e15 else f"{value:.4g}"
+        return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e15 else f"{value:.4g}"
     return printable(str(value))
 
 
