@@ -67,11 +67,8 @@ class Answerer:
     @property
     def uses_missing(self) -> bool:
         """Whether answers depend on the share of true facts that are unlisted."""
-        return (self.table.kind, self.table.unlisted, self.column) == (
-            "facts",
-            "zero",
-            "probability",
-        )
+        calibrated = self.table.kind == "facts" and self.link.knots is not None
+        return calibrated and self.table.unlisted == "zero"
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, as float64."""
@@ -162,7 +159,7 @@ class Answerer:
             return np.full(z.shape, y[0])
         slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
         segment = np.searchsorted(x[1:-1], position)
-        return y[segment] + slopes[segment] * (position - x[segment])  # type: ignore[no-any-return]
+        return y[segment] + slopes[segment] * (position - x[segment])
 
     def distribution(self, z: Floats) -> Any:
         """That of the cells' values, or None if the likelihood implies none."""
@@ -173,14 +170,14 @@ class Answerer:
         return max(1, min(self.scoring.chunk, 4 * CHUNK_CELLS // self.table.shape[-1]))
 
     def class_logs(self, tuples: Cells, columns: Columns = None) -> Floats:
-        """Shape (tuples, classes): the logarithm of each class's chance. The last key is ignored."""
+        """Shape (tuples, classes): the log of each class's chance. The last key is ignored."""
         key, classes = len(tuples) - 1, np.arange(self.table.shape[-1], dtype=np.int32)
         z = self.scoring.sides(key).block(tuples, classes, columns).astype(np.float64)
         logs = self.link.temperature * self._linear(z)
         if self.table.types:
             logs[~self.listing.exists(crossed(tuples, key, classes)).reshape(logs.shape)] = -1e300
         logs -= logs.max(axis=1, keepdims=True)
-        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))  # type: ignore[no-any-return]
+        return logs - np.log(np.exp(logs).sum(axis=1, keepdims=True))
 
     def _bounded(self, z: Floats) -> Floats:
         return np.maximum(z, 0) if self.likelihood.nonnegative else z

@@ -56,7 +56,7 @@ def answer_columns(answerer: Answerer, answers: Floats, evidence: Floats) -> dic
 def support(table: Table, cells: Cells, counts: Mapping[Domain, Ints]) -> Ints:
     """How many listed cells have each cell's rarest label."""
     pairs = zip(table.domains, cells, strict=True)
-    return np.min([counts[domain][labels] for domain, labels in pairs], axis=0)  # type: ignore[no-any-return]
+    return np.min([counts[domain][labels] for domain, labels in pairs], axis=0)
 
 
 def because(answerer: Answerer, cells: Cells) -> list[str]:

@@ -1,6 +1,7 @@
 """What a table itself says about cells, whatever the model thinks."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +31,7 @@ class Listing:
         return np.bincount(first, weights * table.values, size) / np.where(totals, totals, np.nan)
 
     @cached_property
-    def _tuples(self) -> tuple[CellIndex, Floats, Floats]:
+    def _tuples(self) -> tuple[CellIndex, Floats, NDArray[Any]]:
         """For classes: the listed tuples, and the weight of each tuple and of each cell."""
         table, size = self.table, len(self.table) + 1
         tuples = CellIndex(table.cells[:-1], table.shape[:-1])

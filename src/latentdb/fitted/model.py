@@ -61,7 +61,7 @@ class FittedModel:
         for table in self.database.tables:
             for domain, labels in zip(table.domains, table.cells, strict=True):
                 counts[domain] += np.bincount(labels, minlength=len(domain))
-        return counts  # type: ignore[return-value]
+        return counts
 
     def predict(
         self,

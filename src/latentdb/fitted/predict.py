@@ -84,7 +84,7 @@ def _best_classes(answerer: Answerer, tuples: Cells, columns: Columns) -> Ints:
         shares = answerer.listing.known(crossed(tuples[:, part], len(tuples) - 1, classes))
         shares = shares.reshape(logs.shape)
         outvoted = shares < shares.max(axis=1, keepdims=True)
-        return np.where(outvoted, -np.inf, logs).argmax(axis=1)  # type: ignore[no-any-return]
+        return np.where(outvoted, -np.inf, logs).argmax(axis=1)
 
     return in_chunks(best, tuples.shape[1], answerer.tuples_at_once).astype(np.int32)
 

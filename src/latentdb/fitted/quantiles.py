@@ -28,7 +28,7 @@ def interval(answerer: Answerer, z: Floats) -> list[Floats] | None:
 
 
 def _stepped(answerer: Answerer, z: Floats, level: float) -> Floats:
-    """A count's quantile rises with z in steps. Where two points of a grid agree, so do all between."""
+    """A count's quantile rises with z in steps: where two points agree, so do all between."""
     from pandas import factorize
 
     def quantiles(scores: Floats) -> Floats:

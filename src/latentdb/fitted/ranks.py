@@ -8,7 +8,7 @@ from latentdb.fitted.scoring import Columns, Sides, columns_at, ranges
 from latentdb.kernels import threads
 from latentdb.tables import CellIndex, Cells, Floats, Ints
 
-TILE_ROWS, TILE_COLUMNS = 512, 2048
+TILE_ROWS = 512
 
 
 def filtered_ranks(sides: Sides, cells: Cells, known: Cells, columns: Columns = None) -> Floats:
@@ -60,7 +60,7 @@ def _rivals(sides: Sides, cells: Cells, labels: Ints, spared: Any, columns: Colu
     order = np.argsort(skipped)
     skipped, rows = skipped[order], np.concatenate([spared.row, np.arange(len(own))])[order]
     halves = np.zeros(len(own), np.int64)
-    for part in ranges(len(labels), TILE_COLUMNS):
+    for part in ranges(len(labels), sides.tile_columns):
         some = labels[part]
         z = sides.tile(cells, u, some, sides.candidates(some), columns)
         near = slice(*np.searchsorted(skipped, [some[0], some[-1] + 1]))

@@ -31,11 +31,11 @@ def columns_at(columns: Columns, rows: slice | Ints) -> Columns:
 
 def crossed(contexts: Cells, key: int, labels: Ints) -> Cells:
     """Every context with each of the labels in `key`, which varies fastest."""
-    return Batch(contexts, ()).crossed(key, labels).cells  # type: ignore[no-any-return]
+    return Batch(contexts, ()).crossed(key, labels).cells
 
 
 class _Fixed(Parameters):
-    """Parameters that no longer change. What a scorer derives from them alone is worked out once."""
+    """Final parameters. What a scorer derives from them alone is worked out once."""
 
     def __init__(self, values: Mapping[str, Any], derived: Parameters) -> None:
         super().__init__(values)
@@ -88,8 +88,12 @@ class Term:
         self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
     ) -> None:
         if self.sparse:
-            rows, at, values = self.scorer.support(self.p, self.batch(contexts), key, labels)
-            np.add.at(out, (rows, at), (self.weight * values).astype(out.dtype))
+            cells = 8 * CHUNK_FLOATS // self.scorer.width
+            for rows in ranges(len(out), max(1, cells // len(labels))):
+                *at, values = self.scorer.support(
+                    self.p, self.batch(contexts[:, rows]), key, labels
+                )
+                out[rows][tuple(at)] += self.weight * values
             return
         cells = max(1, CHUNK_FLOATS // max(self.scorer.cell_floats, 16))
         for rows in ranges(len(out), max(1, cells // len(labels))):
@@ -161,6 +165,8 @@ class Sides:
             if term not in self.rest:
                 v = term.scorer.candidates(term.p, key).value
                 groups.setdefault(id(v), (v, []))[1].append(term)
+        self.tile_columns = 1 << (14 if any(term.sparse for term in self.rest) else 11)
+        """A sparse term walks each context's graph anew for every tile, so it wants wide ones."""
         self._groups = [terms for _, terms in groups.values()]
         self.v = self._join([v for v, _ in groups.values()], scoring.table.shape[key])
 
@@ -172,7 +178,7 @@ class Sides:
     def u(self, contexts: Cells, columns: Columns = None) -> Floats:
         def side(term: Term) -> Floats:
             u = term.scorer.contexts(term.p, term.batch(contexts, columns), self.key).value
-            return u if term.weight == 1 else u * term.weight  # type: ignore[no-any-return]
+            return u if term.weight == 1 else u * term.weight
 
         sums = [sum(map(side, others), side(first)) for first, *others in self._groups]
         return self._join(sums, contexts.shape[1])
@@ -201,7 +207,9 @@ class Sides:
     def cost(self, contexts: float, cells: float) -> float:
         """The work of this many contexts and cells, in multiply-adds of a matrix product."""
         width, own = self.v.shape[1], sum(term.scorer.cell_floats for term in self.scoring.terms)
-        rest = sum(16 if t.sparse else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest)
+        rest = sum(
+            t.scorer.width if t.sparse else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest
+        )
         return contexts * 16 * (CELL_COST + width + own) + cells * (16 + width + rest)
 
 

@@ -15,7 +15,7 @@ from latentdb.fitted.scoring import ranges
 from latentdb.kernels import threads
 from latentdb.tables import Box, Cells, Floats, Ints
 
-TILE_CELLS, TILE_COLUMNS, CONTEXT_FLOATS = 1 << 19, 2048, 1 << 20
+TILE_CELLS, CONTEXT_FLOATS = 1 << 19, 1 << 20
 FEW_CONTEXTS = 64
 """With no more than these, sorting the candidates costs more than pruning saves."""
 QUICK, SLOW, HOPELESS = 2e10, 2e12, 1e14
@@ -57,7 +57,7 @@ class Candidates:
 
 
 def _norms(rows: Floats) -> Floats:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows))  # type: ignore[no-any-return]
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
 
 
 class BoxSearch:
@@ -115,8 +115,8 @@ class BoxSearch:
             return len(self.labels)
         count = max(16, min(PILOT_CONTEXTS, self.answerer.scoring.chunk))
         contexts = self.contexts.sample(count, rng)
-        ceiling, floors = self._ceiling(contexts, self.sides.u(contexts)), self._floors
-        rows, least = np.arange(count), floors(leaders, contexts)
+        ceiling = self._ceiling(contexts, self.sides.u(contexts))
+        rows, least = np.arange(count), self._floors(leaders, contexts)
         return sum(
             (part.stop - part.start) * float(np.mean(ceiling(rows, part.start) > least))
             for part in self._columns(1)
@@ -124,9 +124,10 @@ class BoxSearch:
 
     def _columns(self, contexts: int) -> Iterator[slice]:
         """Ranges of candidates; narrow at first where they are sorted, as few contexts go far."""
-        start, widest = 0, max(TILE_COLUMNS, TILE_CELLS // contexts)
+        start, widest = 0, max(self.sides.tile_columns, TILE_CELLS // contexts)
+        growth = 32 if self.sides.rest else 1
         while start < len(self.labels):
-            width = min(max(32, start), widest) if self.prunes else widest
+            width = min(max(32, growth * start), widest) if self.prunes else widest
             yield slice(start, min(start + width, len(self.labels)))
             start += width
 
@@ -142,7 +143,7 @@ class BoxSearch:
         def scan(start: int) -> Leaders:
             return self._scan(self.contexts.cells(start, start + step, first), leaders)
 
-        # Threads share their findings only between rounds, so that ties fall the same way each time.
+        # Threads share their findings only between rounds, so ties always fall the same way.
         for start in range(0, count, step * workers):
             starts = range(start, min(count, start + step * workers), step)
             for found in threads.each(scan, starts):

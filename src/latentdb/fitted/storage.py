@@ -18,8 +18,10 @@ from latentdb.fitted.archive import (
     write,
 )
 from latentdb.fitted.member import Link, Member, Recipe
+from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
 from latentdb.models import parse_model
+from latentdb.models.suns import SUNSScorer
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
 if TYPE_CHECKING:
@@ -234,6 +236,7 @@ def _member(
     rows = {
         name: archive.array(array, "int32", None, None) for name, array in entry["rows"].items()
     }
+    require(all((array >= 0).all() for array in rows.values()), "a label is out of range")
     layout, scorers = recipe.bind(database, rows)
     require(layout.blocks.keys() == entry["values"].keys(), "its parameters are not its model's")
     values = {
@@ -241,7 +244,9 @@ def _member(
         for name, block in layout.blocks.items()
     }
     require(len({array.dtype for array in values.values()}) == 1, "its parameters differ in type")
-    require(all(array.size for array in values.values()), "a block of parameters is empty")
+    # SUNS reads its first row for a pair that never occurs, so there must be one.
+    suns = [t for s in scorers for t in terms_of(s, values) if isinstance(t.scorer, SUNSScorer)]
+    require(all(values[term.scorer.rest].size for term in suns), "a factor is empty")
     return Member(recipe, layout, scorers, values)
 
 
