@@ -110,3 +110,10 @@ def test_frostt(write, listed):
 def test_importing_is_light():
     code = "import sys, latentdb.readers; print({'pandas', 'duckdb'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_intervals_and_periods_are_spelled_as_pandas_shows_them(listed):
+    frame = pd.DataFrame(
+        {"age": pd.cut([5], [0, 10]), "month": pd.PeriodIndex(["2020-01"], freq="M")}
+    )
+    assert listed(read(frame)) == [("(0, 10]", "2020-01", 1)]

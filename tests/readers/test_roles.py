@@ -298,3 +298,18 @@ def test_counts_with_thousands_and_a_row_of_totals(write, listed):
     text = 'shop,count\na,"1,234"\nb,6\nTotal,"1,240"\n'
     assert listed(read(write(text))) == [("a", 1234), ("b", 6)]
     assert ("Total", 1241) in listed(read(write(text.replace("240", "241"))))
+
+
+def test_bare_triples_with_truths_stop_with_a_command_that_works(write):
+    path = write("ann,likes,bob,true\nbob,likes,ann,false\n")
+    table = read(path, **corrections(path)[0]).table()
+    assert (table.pair, table.relation, table.values.tolist()) == ((0, 2), 1, [1, 0])
+
+
+def test_bare_mixed_arities_stop_with_a_command_that_works(write):
+    path = write("knows,x,y,\nknows,y,z,\nknows,z,x,\ngave,x,y,z\n")
+    assert len(read(path, **corrections(path)[1]).table().types) == 2
+
+
+def test_a_repeated_first_fact_is_no_header(write):
+    assert len(read(write("a,r,b\na,r,b\nc,s,d\n")).table()) == 2

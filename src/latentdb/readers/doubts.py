@@ -14,7 +14,7 @@ from latentdb.readers.rows import lacks_a_key
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE
-from latentdb.readers.text.numbers import UNKNOWN, among, number_like, plain_numbers
+from latentdb.readers.text.numbers import UNKNOWN, among, number_like, parse_truths, plain_numbers
 from latentdb.tables import pack
 
 SHORT = 20
@@ -42,7 +42,8 @@ def _nearly_unique(text: Text, keys: int) -> bool:
 def _is_determined(last: Text, others: Sequence[Text]) -> bool:
     sample = last.labels[:1000]
     known = sample.filter(~among(sample, UNKNOWN))
-    if not len(known) or number_like(known).mean() <= 0.5:
+    truths = len(known) > 1 and parse_truths(last.labels[:20]) is not None
+    if not len(known) or not (truths or number_like(known).mean() > 0.5):
         return False
     return distinct_rows(others) >= _NEARLY * distinct_rows([*others, last])
 
@@ -52,70 +53,73 @@ def _is_time(text: Text) -> bool:
     return bool(DATE_LIKE.fullmatch(first)) or (text.numeric and 1e8 < float(first) < 4e9)
 
 
-def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) -> None:
-    """`options` holds the default keys, and `given` what the user asked for."""
+def _doubted(sheet: Sheet, options: Options) -> tuple[list[str], list[str], str | None]:
+    """Nearly unique keys, keys whose gaps drop most rows, and a key that may be a value."""
     keys = options.keys or []
     trusted = {"subject", "object", "relation", "predicate"}
     doubted = [k for k in keys if k.casefold() not in trusted and k not in options.bin]
     if len(keys) < 2 or not doubted:
-        return
+        return [], [], None
     texts = {key: sheet.text(key) for key in keys}
     unique = [key for key in doubted if _nearly_unique(texts[key], len(keys))]
-    last = keys[-1]
-    others = [key for key in keys[:-1] if key not in unique] or keys[:-1]
-    timed = last in unique and _is_time(texts[last])
+    gappy = [key for key in doubted if texts[key].has_gaps and texts[key].holds("").mean() > 0.5]
+    gappy = gappy if gappy and _drops_most(sheet, options) else []
+    last, others = keys[-1], [key for key in keys[:-1] if key not in unique] or keys[:-1]
     measured = (
         not options.value
         and last in doubted
-        and not (is_identifier(last) or timed)
+        and not (is_identifier(last) or (last in unique and _is_time(texts[last])))
         and _is_determined(texts[last], [texts[key] for key in others])
     )
-    gappy = [key for key in doubted if texts[key].has_gaps and texts[key].holds("").mean() > 0.5]
-    if not gappy or lacks_a_key(sheet, options, pad=True).mean() <= 0.5:
-        gappy = []
-    if not (unique or measured or gappy):
+    if not measured:
+        return unique, gappy, None
+    return [key for key in unique if key != last], [key for key in gappy if key != last], last
+
+
+def _drops_most(sheet: Sheet, options: Options) -> bool:
+    return bool(lacks_a_key(sheet, options, pad=True).mean() > 0.5)
+
+
+def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) -> None:
+    """`options` holds the default keys, and `given` what the user asked for."""
+    unique, gappy, value = _doubted(sheet, options)
+    if not (unique or gappy or value):
         return
-
-    def command(**changes: Any) -> str:
-        if not alone:
-            changes = {
-                k: [f"{sheet.name}.{n}" for n in v] if k != "bin" else v for k, v in changes.items()
-            }
-        return _command(sheet, replace(given, **changes), alone)
-
-    unique = [key for key in unique if not (measured and key == last)]
-    causes, ways = [], []
+    keys = options.keys or []
+    kept = [key for key in keys if key not in (*unique, *gappy, value)]
+    causes = []
+    ways: dict[str, dict[str, Any]] = {}
+    if value:
+        causes.append(f"the last column, {value!r}, holds values that the other columns determine")
+        ways[f"To predict {value}"] = {"keys": kept or keys[:-1], "value": [value]}
+    elif len(kept) + bool(options.value) > 1:
+        ways[f"To leave out {', '.join(unique + gappy)}"] = {"keys": kept}
+    if gappy:
+        causes.append(f"most rows leave {', '.join(map(repr, gappy))} empty, and would be skipped")
+        if not _drops_most(sheet, replace(options, relation=keys[0])):
+            ways[f"If {keys[0]} names relations of mixed arities"] = {"relation": keys[0]}
     if unique:
         causes.append(
             f"nearly every row has its own {' and '.join(map(repr, unique))}, as with a row number "
             "or a raw time, and nothing can be learnt about a label from one row"
         )
-    if gappy:
-        causes.append(
-            f"most rows leave {' and '.join(map(repr, gappy))} empty, and would be skipped"
-        )
-    kept = [key for key in keys if key not in unique + gappy]
-    if measured:
-        causes.append(f"the last column, {last!r}, holds numbers that the other columns determine")
-        ways.append((f"To predict {last}", command(keys=others, value=[last])))
-    elif len(kept) + bool(options.value) > 1:
-        ways.append((f"To leave out {', '.join(unique + gappy)}", command(keys=kept)))
     for key in unique:
-        if _is_time(texts[key]):
-            binned = [name for name in keys if name in kept or name == key]
-            ways.append(
-                (f"To group {key} by day", command(keys=binned, bin={**given.bin, key: "day"}))
-            )
-        elif key == keys[0] and (rest := [n for n in (*kept, *(options.value or ())) if n != key]):
-            ways.append((f"If each row describes one {key}", command(keys=[key], attributes=rest)))
-    ways.append(("To keep every column as a key", command(keys=keys)))
-    lines = "".join(f"\n{purpose}:\n  {line}" for purpose, line in ways)
-    raise Error(f"In {sheet.origin}, {'; and '.join(causes)}.{lines}")
+        if _is_time(sheet.text(key)):
+            binned = [name for name in keys if name in (*kept, key)]
+            ways[f"To group {key} by day"] = {"keys": binned, "bin": {**given.bin, key: "day"}}
+        elif key == keys[0] and kept:
+            rest = [name for name in (*kept, value, *(options.value or ())) if name]
+            ways[f"If each row describes one {key}"] = {"keys": [key], "attributes": rest}
+    ways["To keep every column as a key"] = {"keys": keys}
+    lines = (f"\n{aim}:\n  {_command(sheet, given, way, alone)}" for aim, way in ways.items())
+    raise Error(f"{sheet.origin}: {'; and '.join(causes)}.{''.join(lines)}")
 
 
-def _command(sheet: Sheet, options: Options, alone: bool) -> str:
+def _command(sheet: Sheet, given: Options, changes: dict[str, Any], alone: bool) -> str:
     """The command for a file, the options alone for one of several, or the call for a frame."""
-    settings = options.given()
+    settings = replace(given, **changes).given()
+    for name in () if alone else {"keys", "value", "attributes"} & set(changes):
+        settings[name] = [f"{sheet.name}.{column}" for column in changes[name]]
     if alone and not sheet.paths:
         return f"read(data, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
     words = ["latentdb", "fit", *sheet.paths] if alone else []

@@ -12,6 +12,7 @@ from latentdb.readers.options import Options, setting_for
 from latentdb.readers.rows import lacks_a_key, without_total
 from latentdb.readers.sheet import Sheet, count
 from latentdb.readers.text.column import Text
+from latentdb.readers.text.numbers import FALSE, TRUE, among
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
 
@@ -69,8 +70,8 @@ class Part:
         if (name := self.options.weight or "none") == "none":
             return None
         text = self.sheet.columns[name]
-        if isinstance(text, Text) and set(text.labels[:3].to_pylist()) <= {"True", "False"}:
-            return text.holds("True").astype(float)
+        if isinstance(text, Text) and not text.has_gaps and among(text.labels, TRUE + FALSE).all():
+            return among(text.labels, TRUE)[text.codes].astype(float)
         known = np.fmax.reduce([values.numbers for values in self.values.values()])
         weights = self._filled(name, known)
         self.sheet.refuse(name, weights < 0, "is negative; a weight must be zero or more")

@@ -125,10 +125,11 @@ def _parts(
     remarks = _listing(
         "Left out, as the schema does not name them", [s.name for s in sheets if s not in chosen]
     )
-    remarks += _listing("Left out, as they have no rows", [s.name for s in chosen if not len(s)])
-    chosen = {roles.prepare(s, own): own for s, own in chosen.items() if len(s) or s.tensor}
+    empty = [sheet for sheet in chosen if not len(sheet) and not sheet.tensor]
+    remarks += _listing("Left out, as they have no rows", [sheet.name for sheet in empty])
+    chosen = {roles.prepare(s, own): own for s, own in chosen.items() if s not in empty}
     if not chosen:
-        raise no_rows(sheets[0].origin)
+        raise no_rows(sheets[0].origin, headed=bool(sheets[0].named and sheets[0].paths))
     parts = []
     for sheet, own in chosen.items():
         sheet, own = roles.settle(sheet, own, list(chosen))

@@ -31,31 +31,44 @@ def prepare(sheet: Sheet, options: Options) -> Sheet:
         fields = [*(options.keys or list(sheet.columns)[:-1]), *(options.value or ["value"])[:1]]
         return replace(sheet.renamed(column_names(fields, sheet.origin)), named=True)
     mentioned = {column_of(name, sheet) for name in options.mentioned()}
+    needed = mentioned | set(_called(list(sheet.columns), (*VALUES, "subject", "object")))
     empty = [
         name
         for name, column in sheet.columns.items()
-        if isinstance(column, Text) and not len(column.filled) and name not in mentioned
+        if isinstance(column, Text) and not len(column.filled) and name not in needed
     ]
     if 0 < len(empty) < len(sheet.columns):
         sheet = replace(sheet, columns={n: c for n, c in sheet.columns.items() if n not in empty})
         if titled := [name for name in empty if not re.fullmatch(r"column\d+", name)]:
             sheet = sheet.remark(f"Left out of {sheet.name}, as empty: {', '.join(titled)}.")
-    if not sheet.named and not any(mentioned) and _are_triples(sheet):
-        return sheet.renamed(["subject", "relation", "object"])
+    names = list(sheet.columns)
+    if not sheet.named and mentioned.isdisjoint(names[:3]) and _are_triples(sheet):
+        return sheet.renamed(["subject", "relation", "object", *names[3:]])
     return sheet
 
 
+def _is_text(text: Text) -> bool:
+    """Neither numbers nor dates."""
+    labels = text.filled[:100]
+    if not len(labels) or DATE_LIKE.fullmatch(labels[0].as_py()):
+        return False
+    return number_like(labels).mean() <= 0.5
+
+
 def _are_triples(sheet: Sheet) -> bool:
-    if len(sheet.columns) != 3 or not len(sheet):
+    """Three columns of text, or linked entities round a text and at most one time or value."""
+    if len(sheet.columns) not in (3, 4):
         return False
-    first, middle, last = texts = [sheet.text(name) for name in sheet.columns]
-    if not all(len(text.filled) for text in texts) or middle.numeric:
+    first, middle, last, *more = (sheet.text(name) for name in sheet.columns)
+
+    def is_value(text: Text) -> bool:
+        return not _is_text(text) or parse_truths(text.labels) is not None
+
+    if not _is_text(middle) or not all(map(is_value, more)):
         return False
-    if any(DATE_LIKE.fullmatch(text.filled[0].as_py()) for text in texts):
-        return False
-    if number_like(last.filled[:100]).mean() > 0.5:  # numbered entities, or else a value
-        return first.numeric and 4 * shared(first, last) > max(len(first.labels), len(last.labels))
-    return parse_truths(last.labels) is None
+    if not more and _is_text(first) and not is_value(last):
+        return True
+    return 4 * shared(first, last) > max(len(first.labels), len(last.labels))
 
 
 def _called(columns: Sequence[str], words: Sequence[str]) -> list[str]:

@@ -49,7 +49,7 @@ def load(source: Any, header: Header, apart: Collection[str] = ()) -> list[Sheet
 def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> list[Sheet]:
     if databases.is_url(source):
         return databases.read_url(source)
-    if is_path(source):
+    if is_path(source) and source:
         try:
             return _load_path(Path(source).expanduser(), header, apart)
         except (OSError, EOFError, zlib.error) as error:
@@ -74,7 +74,7 @@ def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> lis
         if not all(is_path(p) or tensors.is_tensor(p) or frames.is_frame(p) for p in source):
             return [frames.read_rows(source, name)]
         return _joined([s for part in source for s in _load(part, name, header, apart)], apart)
-    what = "an empty" if isinstance(source, Mapping | list | tuple) else "a"
+    what = "an empty" if isinstance(source, Mapping | list | tuple | str) else "a value of type"
     raise Error(
         f"Cannot read {what} {type(source).__name__}; give a file, a folder, a database URL, "
         "a frame or an array, or a list or dict of these."

@@ -57,7 +57,7 @@ class _File:
                 line = self.skipped + reader.line_num + 1
         except csv.Error:
             raise Error(
-                f"{self.origin}, line {line}, has a quote that is never closed, or a field longer "
+                f"{self.origin}, line {line}, has an unmatched quote, or a field longer "
                 f"than the limit of {MAX_LABEL:,} characters; correct that line."
             ) from None
 
@@ -138,6 +138,9 @@ def read_delimited(data: bytes, name: str, origin: str, header: Header, spaces: 
     """`spaces` lets runs of spaces separate the fields, where nothing else does."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     file = _dialect(data, origin, spaces)
+    if file.quoted and any(field.startswith(' "') for row in file.sample() for field in row):
+        # A quote opens a field only if it follows the separator directly.
+        file = replace(file, data=re.sub(rb'("[^"]*")|(?<=[,;|]) +(?=")', rb"\1", data))
     try:
         return _read(file, name, header)
     except Error as error:

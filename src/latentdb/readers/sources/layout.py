@@ -15,6 +15,8 @@ from latentdb.readers.text.numbers import number_like
 Rows = Sequence[Sequence[str]]
 SAMPLE = 200
 """The number of rows that settle a layout."""
+_SHORT = 50
+"""In fewer rows than this, a row of data may have no field that recurs."""
 _ROLES = {"subject", "relation", "predicate", "object", "value", "count", "rating", "weight"}
 
 
@@ -103,8 +105,10 @@ def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
     texts = [body.text(name) for name in body.columns]
     pairs = [(text, field) for text, field in zip(texts, fields, strict=True) if field]
     found = [text.holds(field) for text, field in pairs if text.labels.index(field).as_py() >= 0]
+    familiar = certain or not _ROLES.isdisjoint(field.casefold() for field in fields)
     # Files that were pasted together repeat their whole header, which is no sign of data.
-    pasted = len(found) == len(pairs) > 1 and not all(rows.all() for rows in found)
+    pasted = len(found) == len(pairs) > 1 and (familiar or len(body) >= _SHORT)
+    pasted = pasted and not all(rows.all() for rows in found)
     repeats = np.logical_and.reduce(found) if pasted else np.zeros(len(body), bool)
     if not certain and any((rows & ~repeats).any() for rows in found):
         whole = map(stack, zip(first, texts, strict=True))
@@ -115,8 +119,7 @@ def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
         sheet = sheet.remark(
             f"Skipped {count(repeats.sum(), 'repeat')} of the header in {body.origin}."
         )
-    obvious = any(text.numeric for text in texts) or _ROLES & {f.casefold() for f in fields}
-    if not (certain or obvious) and len(sheet) < 50:
+    if not familiar and len(sheet) < _SHORT and not any(text.numeric for text in texts):
         sheet = sheet.remark(
             f"Took the first row of {body.origin} ({quote(', '.join(fields))}) for a header; "
             "if it is data, give --no-header."
@@ -124,8 +127,9 @@ def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
     return sheet
 
 
-def no_rows(origin: str) -> Error:
-    return Error(f"{origin} has no rows of data; check that it was saved whole.")
+def no_rows(origin: str, headed: bool = False) -> Error:
+    hint = ", or give --no-header if its one row is data" if headed else ""
+    return Error(f"{origin} has no rows of data; check that it is complete{hint}.")
 
 
 def skipped_titles(rows: Rows, origin: str) -> tuple[str, ...]:

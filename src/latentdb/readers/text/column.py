@@ -121,26 +121,24 @@ def unite(sets: Sequence[pa.Array]) -> tuple[pa.Array, list[NDArray[np.int32]]]:
     return labels, np.split(codes, np.cumsum([len(labels) for labels in sets])[:-1])
 
 
-def _arrow(data: Any) -> pa.ChunkedArray:
-    if not isinstance(data, pa.Array | pa.ChunkedArray):
-        try:
-            data = pa.array(data, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            data = strings([spell(item) for item in data])
-    if isinstance(data, pa.Array):
-        data = pa.chunked_array([data])
-    if pa.types.is_dictionary(data.type):
-        kind = data.type.value_type
-        kind = pa.large_string() if pa.types.is_string_view(kind) else kind
-        data = data.cast(pa.dictionary(pa.int32(), kind)).cast(kind)
-    if pa.types.is_float16(data.type):
-        return data.cast(pa.float32())
-    if pa.types.is_string_view(data.type) or pa.types.is_null(data.type):
-        return data.cast(pa.large_string())
-    if pa.types.is_nested(data.type) or isinstance(data.type, pa.BaseExtensionType):
-        items = data.to_pandas() if "pandas" in str(data.type) else data.to_pylist()
+def _arrow(source: Any) -> pa.ChunkedArray:
+    """Plain Arrow values. Mixed, nested and special ones are spelled one by one."""
+    given = isinstance(source, pa.Array | pa.ChunkedArray)
+    try:
+        data = source if given else pa.array(source, from_pandas=True)
+        kind = data.type.value_type if pa.types.is_dictionary(data.type) else data.type
+    except (pa.ArrowException, OverflowError, TypeError):
+        kind = None
+    if kind is None or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        items = source.to_pylist() if given else source
         return pa.chunked_array([strings([spell(item) for item in items])])
-    return data
+    if pa.types.is_string_view(kind) or pa.types.is_null(kind):
+        kind = pa.large_string()
+    elif pa.types.is_float16(kind):
+        kind = pa.float32()
+    if pa.types.is_dictionary(data.type):
+        data = data.cast(pa.dictionary(pa.int32(), kind))
+    return (pa.chunked_array([data]) if isinstance(data, pa.Array) else data).cast(kind)
 
 
 def spell(item: Any) -> str:
