@@ -1,11 +1,14 @@
 """Where arrays live, and which kernels serve them."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+
+from latentdb.errors import Error
 
 Array = Any
 """A NumPy array or a PyTorch tensor."""
@@ -48,6 +51,28 @@ class Device:
     """PyTorch's name for the device; None for NumPy."""
     dtype: str = "float32"
 
+    @classmethod
+    def named(cls, name: str, dtype: str = "float32") -> "Device":
+        """Under Triton's interpreter, "cuda" runs the GPU's code on tensors in host memory."""
+        if name == "cpu":
+            return cls(None, dtype)
+        if name != "cuda":
+            raise Error(f"There is no device {name!r}. Use cpu or cuda.")
+        try:
+            torch, *_ = map(import_module, ("torch", "triton", "array_api_compat"))
+        except ImportError as error:
+            raise Error(
+                f'The device cuda needs {error.name}. Install it with: pip install ".[gpu]"'
+            ) from None
+        if os.environ.get("TRITON_INTERPRET") == "1":
+            return cls("cpu", dtype)
+        if not torch.cuda.is_available():
+            raise Error(
+                f"PyTorch {torch.__version__} finds no CUDA card. Use the device cpu, or on a "
+                'machine with a card install a CUDA build of PyTorch: pip install ".[gpu]"'
+            )
+        return cls("cuda", dtype)
+
     @property
     def shard_floats(self) -> int:
         """How many numbers one term may hold: a CPU wants them in cache, a GPU wants few launches."""
@@ -55,6 +80,9 @@ class Device:
 
     def free_memory(self) -> int:
         """In bytes."""
+        if self.torch == "cuda":
+            cuda = _module("torch").cuda
+            return int(cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated())
         return int(_module("psutil").virtual_memory().available)
 
     def _put(self, values: Any, dtype: str) -> Array:

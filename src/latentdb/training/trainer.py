@@ -49,9 +49,7 @@ def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
                     f"The values of {table.name} reach {size:.3g}. Rescale them nearer to 1."
                 )
             dtype = dtype if FLOAT32_RANGE[0] < size < FLOAT32_RANGE[1] else "float64"
-    if options.device != "cpu":
-        raise Error(f"There is no device {options.device!r}. Use cpu.")
-    return Device(dtype=dtype)
+    return Device.named(options.device, dtype)
 
 
 def _member(planned: Plan, vector: Array) -> Member:
