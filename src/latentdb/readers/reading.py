@@ -10,13 +10,13 @@ from latentdb.errors import Error
 from latentdb.readers import roles
 from latentdb.readers.assembly import assemble
 from latentdb.readers.conversion import convert
+from latentdb.readers.entity_types import with_types
 from latentdb.readers.options import Options, column_of, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources import load
 from latentdb.readers.sources.layout import Header, no_rows
-from latentdb.readers.types import with_types
 from latentdb.tables import Database, Kind, Unlisted
 
 READ_OPTIONS = (

@@ -54,6 +54,13 @@ def usual_width(rows: Rows) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
+def _stand_apart(top: Rows, below: Rows) -> bool:
+    """Whether no field of the top rows recurs in its column, as fields of data tend to."""
+    fields = [pair for row in top for pair in enumerate(row) if pair[1].strip()]
+    others = {pair for row in below if row != top[-1] for pair in enumerate(row)}
+    return bool(below) and len(set(fields)) == len(fields) and others.isdisjoint(fields)
+
+
 def table_start(rows: Rows, header: Header) -> int:
     """The number of rows above the table: titles, notes and empty rows."""
     width = usual_width(rows)
@@ -63,10 +70,8 @@ def table_start(rows: Rows, header: Header) -> int:
         # A frame saved with its index has no name above the first column.
         indexed = full > 2 and _filled(row) == _filled(row[1:]) == full - 1
         if len(row) >= width and (_filled(row) == full or indexed):
-            below = [row for row in rows[at + 1 :] if len(row) == width and row != rows[at]]
-            recurs = any(a and a == b for other in below for a, b in zip(row, other, strict=False))
             verdict = header.verdict([row])
-            if verdict or (verdict is None and not recurs):
+            if verdict or (verdict is None and _stand_apart(rows[: at + 1], rows[at + 1 :])):
                 return at
             break
     # With no header below, only a comment or a title set off by an empty row is safe to skip.
