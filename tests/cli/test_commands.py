@@ -30,6 +30,7 @@ def test_fit_saves_under_the_name_of_the_data_and_keeps_an_earlier_model(run):
     first = run("fit", NATIONS, *QUICK)
     assert first.rows[0][:4] == [*KEYS, "probability"]
     assert "1,992" in first.err
+    assert first.err.count("Fitted rescal(4)") == first.err.count("10%") == 1
     earlier = Path("nations.ldb").read_bytes()
     summary = json.loads(run("fit", NATIONS, *QUICK, "--rank", 2, "--json").out)
     assert summary["rank"] == 2

@@ -32,7 +32,8 @@ def aligned(frame: pd.DataFrame) -> str:
 
 def readable(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if 1e3 <= abs(float(value)) < 1e15 else f"{value:.4g}"
+        whole = value.is_integer() or abs(float(value)) >= 999.95
+        return f"{value:.0f}" if whole and abs(float(value)) < 1e15 else f"{value:#.4g}"
     return printable(str(value))
 
 

@@ -46,12 +46,19 @@ def fit(
     model = latentdb.fit(data, checkpoint=checkpoint, resume=resume, **given(**options))
     if output is None:
         keep_copy(path)
-    model.save(path)
-    remark(f"Saved {path}.")
+    save(model, path)
     if as_json:
         show_json(model.summary)
     elif (preview := model.preview()) is not None:
+        preview.attrs.clear()  # `save` has stated the share of missing facts.
         show_table(preview)
+
+
+def save(model: "latentdb.FittedModel", path: Path) -> None:
+    from latentdb.fitted.summary import sentences
+
+    model.save(path)
+    remark("\n".join([*sentences(model), f"Saved {path}."]))
 
 
 @app.command()
@@ -61,8 +68,7 @@ def extend(
 ) -> None:
     """Take in new facts and new entities without a full refit."""
     check_model_output(output, data)
-    latentdb.extend(latentdb.load(model), data, **given(**options)).save(output)
-    remark(f"Saved {output}.")
+    save(latentdb.extend(latentdb.load(model), data, **given(**options)), output)
 
 
 def split_file(help: str) -> Any:
