@@ -67,7 +67,11 @@ def test_top_k_equals_a_sort(name, likelihood, seed, types, where, top, per, inc
     model = fitted(typed(data, seed) if types else data, name, likelihood, seed, scales=scales)
     with pytest.MonkeyPatch.context() as patch:
         if small:
-            for setting, value in dict(TILE_CELLS=200, CONTEXT_FLOATS=400, FEW_CONTEXTS=0).items():
+            for setting, value in [
+                ("TILE_CELLS", 200),
+                ("CONTEXT_FLOATS", 400),
+                ("FEW_CONTEXTS", 0),
+            ]:
                 patch.setattr(search, setting, value)
             patch.setattr(search, "QUICK", 1e5)
         found = model.suggest(where, top, per, include_known)

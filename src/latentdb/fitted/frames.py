@@ -1,6 +1,7 @@
 """Label numbers become labels again, in the frames that users see."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from numbers import Integral
 from typing import Any
 
@@ -56,7 +57,7 @@ def answer_columns(answerer: Answerer, answers: Floats, evidence: Floats) -> dic
 def support(table: Table, cells: Cells, counts: Mapping[Domain, Ints]) -> Ints:
     """How many listed cells have each cell's rarest label."""
     pairs = zip(table.domains, cells, strict=True)
-    return np.min([counts[domain][labels] for domain, labels in pairs], axis=0)
+    return reduce(np.minimum, (counts[domain].take(labels) for domain, labels in pairs))
 
 
 def because(answerer: Answerer, cells: Cells) -> list[str]:

@@ -24,7 +24,7 @@ def predict(
 ) -> pd.DataFrame:
     table = answerer.table
     given, cells, columns = _rows(answerer, source, options)
-    unclassed = (cells[-1] == NO_CLASS).any()
+    unclassed = table.kind == "classes" and (cells[-1] == NO_CLASS).all()
     features = {name for term in answerer.terms for name in term.scorer.features}
     columns = {name: column for name, column in columns.items() if name in features}
     faults = {f"unseen {key}": row == UNSEEN for key, row in zip(table.keys, cells, strict=True)}
