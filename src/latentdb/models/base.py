@@ -99,6 +99,8 @@ class Scorer:
     """The keys for which `contexts` and `candidates` work."""
     closed_forms: Sequence[int] = ()
     """Holds 1 if `sums` works, and 2 if `squares` and `curvature` do."""
+    affine: bool = False
+    """Whether a block of zeros can leave scores that are not."""
     draws: bool = False
     features: Sequence[str] = ()
     """The columns of the table that a batch must carry."""

@@ -16,6 +16,7 @@ class Factored(Scorer):
 
     def __init__(self, table: Table, layout: Layout, constant: bool = False) -> None:
         self.table, self.layout, self.constant = table, layout, constant
+        self.affine = constant
         self.factors: dict[int, str] = {}
 
     def add_factor(self, key: int, rank: int, block: Block, tied: bool = True) -> None:

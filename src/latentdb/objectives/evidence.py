@@ -86,8 +86,17 @@ class Evidence:
         """Whether nearly all cells weigh `zero_weight`, and none more."""
         if not self.zero_weight or self.table.types or self.everywhere:
             return False
-        difference = self.corrections[1]
-        return not (difference > 0).any() and len(difference) < 0.2 * self.table.size
+        return not (self.corrections[1] > 0).any() and self.gaps < 0.2 * self.table.size
+
+    @property
+    def gaps(self) -> int:
+        """How many cells weigh other than `zero_weight`."""
+        return len(self.corrections[1])
+
+    @cached_property
+    def squares(self) -> float:
+        """Σ w·x²"""
+        return float(np.sum(self.weights * np.square(self.x), dtype=float))
 
     @cached_property
     def coverage(self) -> list[Floats]:
@@ -156,10 +165,8 @@ class Evidence:
         if self.likelihood.zero_power != 2:
             return self.listed_terms(self.excess) + corrections
         # x² − 2·x·m is linear, so its gradient needs no scores.
-        weighted = self.weights * self.x
-        constant = float(np.sum(weighted * self.x, dtype=float))
-        first, *rest = self.terms_at(None, self.cells, w=-2 * weighted)
-        return [lambda p: first(p) + constant, *rest, *corrections]
+        first, *rest = self.terms_at(None, self.cells, w=-2 * self.weights * self.x)
+        return [lambda p: first(p) + self.squares, *rest, *corrections]
 
     def rising_corrections(self) -> list[Term]:
         """The corrections that add to the positive part of the gradient."""

@@ -146,9 +146,9 @@ class Objective:
         ]
         return self._sum(terms, [], vector, [name], loss=False)[1][self.spans[name]]
 
-    def penalty(self, vector: Array) -> float:
-        parts = ((weight, vector[self.spans[name]]) for name, weight in self.penalties.items())
-        return float(sum(weight * squared_norm(part) for weight, part in parts if weight))
+    def penalty(self, vector: Array, but: str | None = None) -> float:
+        parts = ((w, vector[self.spans[name]]) for name, w in self.penalties.items() if name != but)
+        return float(sum(weight * inner(part, part) for weight, part in parts if weight))
 
     def __call__(self, vector: Array, names: Collection[str] | None = None) -> tuple[float, Array]:
         """F, and its gradient in the named blocks: by default in all."""
@@ -160,8 +160,11 @@ class Objective:
         return loss + self.penalty(vector), gradient
 
 
-def squared_norm(vector: Array) -> Any:
-    """In runs of 4,096, whose float32 sums lose nothing that matters."""
-    xp, whole = namespace(vector), len(vector) // 4096 * 4096
-    runs, rest = vector[:whole].reshape(-1, 4096), vector[whole:]
-    return xp.sum(xp.vecdot(runs, runs), dtype=xp.float64) + rest @ rest if whole else rest @ rest
+def inner(a: Array, b: Array) -> Array:
+    """The dot product, in runs of 4,096, whose float32 sums lose nothing that matters."""
+    xp, whole = namespace(a), len(a) // 4096 * 4096
+    rest = a[whole:] @ b[whole:]
+    if not whole:
+        return rest
+    runs = xp.vecdot(a[:whole].reshape(-1, 4096), b[:whole].reshape(-1, 4096))
+    return xp.sum(runs, dtype=xp.float64) + rest

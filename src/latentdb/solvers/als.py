@@ -9,6 +9,7 @@ import numpy as np
 from latentdb.autodiff import ops
 from latentdb.kernels import Array, like, namespace
 from latentdb.objectives import Objective, Pass
+from latentdb.objectives.objective import inner
 from latentdb.solvers.base import State, copy
 from latentdb.solvers.sweeps import Sweeping
 
@@ -19,75 +20,98 @@ class ALS(Sweeping):
     finds the minimum. Otherwise each row has its own system, solved by conjugate gradients.
     """
 
-    name, patience, iterations = "als", 3, 500
+    name, patience, iterations, solves = "als", 4, 500, True
     inner: int = 3
-    """Steps of conjugate gradients for each block."""
+    """The most steps of conjugate gradients for each block."""
 
-    def extrapolate(self, vector: Array, previous: Array, momentum: float) -> Array:
-        return vector + momentum * (vector - previous)
+    def extrapolate(self, block: Array, previous: Array, momentum: float) -> Array:
+        return block + momentum * (block - previous)
 
-    def update(self, objective: Objective, state: State, name: str, gradient: Array | None) -> None:
-        values, span, penalty = (
-            objective.layout.views(state.vector),
-            objective.spans[name],
-            objective.penalties[name],
-        )
-        tables, block = objective.tables([name]), values[name]
-        curvatures = [one.scorer.curvature(values, name) for _, one in tables]
-        uniform = all(curvatures) and all(one.evidence.uniform for _, one in tables)
+    def start(self, objective: Objective, state: State) -> None:
+        """Cores come first, since entity vectors fitted to random ones would learn nothing."""
+        cores = [name for name, block in objective.layout.blocks.items() if len(block.shape) > 2]
+        for name in cores:
+            self.update(objective, state, name, loss=False)
+        super().start(objective, state)
+
+    def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
+        values, span = objective.layout.views(state.vector), objective.spans[name]
+        tables, block, penalty = objective.tables([name]), values[name], objective.penalties[name]
+        form, evidence = objective.layout.blocks[name], [one.evidence for _, one in tables]
+        curvatures = [one.scorer.curvature(values, name) for one in evidence]
+        uniform = all(curvatures) and all(one.uniform for one in evidence)
         weights = [weight * (one.evidence.zero_weight if uniform else 1) for weight, one in tables]
-        solve = _inverse(
-            curvatures, weights, penalty, 1 if uniform else _coverage(objective, name, tables)
+        coverage = None if uniform else _coverage(objective, name, tables)
+        solve = _inverse(curvatures, weights, penalty, coverage)
+
+        def half_gradient(loss: bool = False) -> tuple[float, Array]:
+            value, gradient = objective.data(state.vector, [name], loss)
+            return value, 0.5 * gradient[span].reshape(block.shape) + penalty * block
+
+        # Where F is an exact quadratic in the block, its fall follows from the step.
+        predictable = (
+            loss and form.uses == 1 and not (uniform and any(one.gaps for one in evidence))
         )
-        if uniform and gradient is None and all(one.closed for _, one in tables):
+        if uniform and all(one.closed and not one.scorer.affine for _, one in tables):
             # The closed form's gradient is the Hessian times the block, and cancels in the step.
             listed = objective.data(state.vector, [name], loss=False, closed=False)[1][span]
-            block[...] = solve(listed.reshape(block.shape)) * -0.5
-            return
-
-        def slope(known: Array | None = None) -> Array:
-            data = (
-                objective.data(state.vector, [name], loss=False)[1][span]
-                if known is None
-                else known
-            )
-            return 0.5 * data.reshape(block.shape) + penalty * block
-
+            block[...] = solve(listed.reshape(block.shape))
+            block *= -0.5
+            if predictable and len(objective.passes) == 1:
+                at_zero = tables[0][0] * evidence[0].squares + objective.penalty(
+                    state.vector, but=name
+                )
+                return at_zero + 0.5 * float(inner(listed, state.vector[span]))
+            return objective(state.vector, ())[0] if loss else 0.0
+        before, slope = half_gradient(predictable)
+        before += objective.penalty(state.vector) if predictable else 0
         if uniform:
-            block -= solve(slope(gradient))
+            move = -solve(slope)
         else:
-            shape = objective.layout.blocks[name]
-            by_row = shape.domain is not None and shape.uses == 1
-            steps = min(self.inner, shape.size // len(block)) if by_row else self.inner
-            _conjugate_gradients(
-                block, slope(gradient), slope, solve, steps, by_row, shape.uses > 1
+            by_row = form.domain is not None and form.uses == 1
+            steps = min(self.inner, form.size // len(block)) if by_row else self.inner
+            move = _conjugate_gradients(
+                block, slope, lambda: half_gradient()[1], solve, steps, by_row, form.uses > 1
             )
+        block += move
+        fall = -float(inner(slope.reshape(-1), move.reshape(-1))) if predictable else 0
+        # Rounding would swamp what is left after a fall of nearly everything.
+        if predictable and fall < 0.99 * before:
+            return before - fall
+        return objective(state.vector, ())[0] if loss else 0.0
 
 
 def _inverse(
-    curvatures: list[Array], weights: list[float], penalty: float, coverage: Array
+    curvatures: list[Array], weights: list[float], penalty: float, coverage: Array | None
 ) -> Callable[[Array], Array]:
     """Applies (coverage·H + λ)⁻¹, where H is the weighted sum of the tables' curvatures."""
     if not all(curvatures):
         return lambda gradient: gradient
-    first, *rest = curvatures[0]
-    xp = namespace(first)
-    first = sum(weight * matrices[0] for weight, matrices in zip(weights, curvatures, strict=True))
-    systems = [xp.linalg.eigh(xp.astype(matrix, xp.float64)) for matrix in (first, *rest)]
-    noise = 4 * xp.finfo(first.dtype).eps
-    sizes = [xp.maximum(values, noise * values[-1]) for values, _ in systems]
-    spectrum = reduce(lambda a, b: (a[:, None] * b).reshape(-1), sizes)
-    if not rest and isinstance(coverage, int):
-        basis = systems[0][1]
-        inverse = like((basis / (spectrum + penalty + 1e-30)) @ basis.mT, first)
-        return lambda gradient: ops.along_axes(gradient, [inverse])
-    bases, scales = (
-        [like(basis, first) for _, basis in systems],
-        like(spectrum, first) * coverage + (penalty + 1e-30),
-    )
+    first, xp = curvatures[0][0], namespace(curvatures[0][0])
+    # Directions with less curvature than rounding error are treated as having that much.
+    noise = xp.finfo(first.dtype).eps
+    if len(curvatures[0]) > 1:
+        matrices, weight = curvatures[0], weights[0]
+    else:
+        matrices, weight = [sum(w * own[0] for w, own in zip(weights, curvatures, strict=True))], 1
+    if len(matrices) == 1 and coverage is None:
+        system = xp.astype(matrices[0], xp.float64)
+        system += xp.diag(16 * noise * xp.diag(system) + (penalty + 1e-30))
+        inverse = xp.linalg.inv(system)
+        # The inverse of a nearly singular system is only of use in full precision.
+        if xp.max(xp.diag(inverse) * xp.diag(system)) > 1e3:
+            return lambda gradient: like(ops.along_axes(like(gradient, inverse), [inverse]), first)
+        return lambda gradient: ops.along_axes(gradient, [like(inverse, first)])
+    found = {id(matrix): matrix for matrix in matrices}
+    found = {key: xp.linalg.eigh(matrix) for key, matrix in found.items()}
+    spectra, bases = zip(*(found[id(matrix)] for matrix in matrices), strict=True)
+    sizes = (xp.maximum(values, 4 * noise * values[-1]) for values in spectra)
+    spectrum = weight * reduce(lambda a, b: (a[:, None] * b).reshape(-1), sizes)
+    scales = 1 / (spectrum * (1 if coverage is None else coverage) + (penalty + 1e-30))
 
     def solve(gradient: Array) -> Array:
-        rotated = ops.along_axes(gradient, bases).reshape(-1, len(spectrum)) / scales
+        rotated = ops.along_axes(gradient, bases).reshape(-1, len(spectrum))
+        rotated *= scales
         return ops.along_axes(rotated, [basis.mT for basis in bases]).reshape(gradient.shape)
 
     return solve
@@ -115,8 +139,8 @@ def _conjugate_gradients(
     steps: int,
     by_row: bool,
     curved: bool,
-) -> None:
-    """Minimize in place. The Hessian's product with a direction is a difference of gradients."""
+) -> Array:
+    """The move towards the minimum. A Hessian product is a difference of gradients."""
     xp, start = namespace(block), copy(block)
     shape = (-1,) + (1,) * (block.ndim - 1)
 
@@ -133,10 +157,13 @@ def _conjugate_gradients(
     for _ in range(steps):
         guess = solve(residual)
         size, last = dot(residual, guess), size
+        if last is not None and xp.sum(size) < 0.003 * xp.sum(last):
+            break
         direction = guess if last is None else guess + ratio(size, last) * direction
         probe = xp.sqrt(ratio(reach, dot(direction, direction))) + 1e-20
         block[...] = start + probe * direction
         bent = (slope() - gradient) / probe
         length = ratio(size, dot(direction, bent))
         move, residual = move + length * direction, residual - length * bent
-    block[...] = start + move
+    block[...] = start
+    return move

@@ -1,10 +1,10 @@
-"""Multiplicative updates: scale each parameter by its gradient's negative part over its positive."""
+"""Multiplicative updates: scale a parameter by its gradient's negative part over its positive."""
 
 from dataclasses import dataclass
 
 from latentdb.kernels import Array, namespace
 from latentdb.objectives import Objective
-from latentdb.solvers.base import State, copy
+from latentdb.solvers.base import State
 from latentdb.solvers.sweeps import Sweeping
 
 FLOOR = 1e-9
@@ -15,15 +15,20 @@ FLOOR = 1e-9
 class Multiplicative(Sweeping):
     name = "multiplicative"
 
-    def update(self, objective: Objective, state: State, name: str, gradient: Array | None) -> None:
+    def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         xp, span = namespace(state.vector), objective.spans[name]
-        if gradient is None:
-            gradient = copy(objective.data(state.vector, [name], loss=False)[1][span])
-        block, positive = state.vector[span], objective.upper(state.vector, name)
-        negative = xp.clip(positive - gradient, min=0)
-        ratio = negative / (positive + 2 * objective.penalties[name] * block + 1e-30)
-        uses = objective.layout.blocks[name].uses
-        block[...] = xp.clip(block * (ratio if uses == 1 else ratio ** (1 / uses)), min=FLOOR)
+        block, penalty = state.vector[span], objective.penalties[name]
+        positive = objective.upper(state.vector, name) + 1e-30
+        before, gradient = objective.data(state.vector, [name], loss)
+        before += objective.penalty(state.vector) if loss else 0
+        ratio = positive - gradient[span]
+        ratio /= positive + 2 * penalty * block if penalty else positive
+        if (uses := objective.layout.blocks[name].uses) > 1:
+            ratio = xp.clip(ratio, 0, None) ** (1 / uses)
+        ratio *= block
+        block[...] = xp.clip(ratio, FLOOR * objective.units[name], None)
+        return before
 
-    def extrapolate(self, vector: Array, previous: Array, momentum: float) -> Array:
-        return vector * namespace(vector).clip(vector / (previous + 1e-30), 0.2, 5) ** momentum
+    def extrapolate(self, block: Array, previous: Array, momentum: float) -> Array:
+        """Along a straight line, which is far cheaper than a geometric one, but never to zero."""
+        return namespace(block).maximum(block + momentum * (block - previous), 0.2 * block)

@@ -1,62 +1,64 @@
-"""What the solvers that update one block at a time share: extrapolation between their sweeps."""
+"""What the solvers that update one block at a time share: momentum, with restarts."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from latentdb.kernels import Array
 from latentdb.objectives import Objective
 from latentdb.solvers.base import Solver, State, copy
 
-MOST_MOMENTUM, MOMENTUM_STEP, HALVINGS = 0.9, 0.15, 4
+MOST_MOMENTUM, MOMENTUM_STEP = 0.9, 0.15
 
 
 @dataclass(frozen=True)
 class Sweeping(Solver):
-    """The loss comes with the first block's gradient, so a sweep needs no pass of its own for it."""
+    """Each block is carried on past its update before the next one is updated.
 
-    vectors = 5
+    The last block's update gives the loss, so a sweep needs no pass of its own for that.
+    """
 
-    def update(self, objective: Objective, state: State, name: str, gradient: Array | None) -> None:
-        """Improve one block. The loss's gradient there is given if it is already known."""
+    vectors = 2
+    solves: ClassVar[bool] = False
+    """Whether an update reaches the block's minimum. The last block is then best left there."""
+
+    def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
+        """Improve one block. If `loss` is set, return F after that, or a close bound from above."""
         raise NotImplementedError
 
-    def extrapolate(self, vector: Array, previous: Array, momentum: float) -> Array:
+    def extrapolate(self, block: Array, previous: Array, momentum: float) -> Array:
         raise NotImplementedError
-
-    def order(self, objective: Objective) -> list[str]:
-        return [name for name, block in objective.layout.blocks.items() if block.size]
-
-    def _evaluate(self, objective: Objective, state: State) -> None:
-        first = self.order(objective)[0]
-        loss, gradient = objective.data(state.vector, [first])
-        state.loss = loss + objective.penalty(state.vector)
-        state.gradient = gradient[objective.spans[first]]
 
     def start(self, objective: Objective, state: State) -> None:
-        state.previous, state.momentum = copy(state.vector), 0.0
-        self._evaluate(objective, state)
-        state.gradient = copy(state.gradient)
+        # `plain` holds each block's latest update as it was before being carried on.
+        state.plain, state.momentum, state.damping, state.rose = copy(state.vector), 0.0, 1.0, False
+        state.loss = objective(state.vector, ())[0]
+
+    def _carry_on(self, objective: Objective, state: State, name: str, momentum: float) -> None:
+        block, plain = (vector[objective.spans[name]] for vector in (state.vector, state.plain))
+        ahead = self.extrapolate(block, plain, momentum) if momentum else block
+        plain[...] = block
+        block[...] = ahead
 
     def step(self, objective: Objective, state: State) -> None:
-        before, last = copy(state.vector), state.loss
-        for n, name in enumerate(self.order(objective)):
-            self.update(objective, state, name, None if n else state.gradient)
-        previous, state.previous = state.previous, copy(state.vector)
-        if state.momentum:
-            state.vector[...] = self.extrapolate(state.vector, previous, state.momentum)
-        # A fresh sample makes the loss wander, and only a clear rise counts.
+        blocks = objective.layout.blocks
+        *names, last = (name for name, block in blocks.items() if block.size)
+        self._carry_on(objective, state, last, 0.0 if self.solves else state.momentum)
+        if state.rose:
+            state.vector[...] = state.plain
         objective.redraw(state.vector, state.seed + state.iteration)
-        allowed = last + abs(last) * (1e-6 if objective.exact else 1e-3)
-        self._evaluate(objective, state)
-        extrapolated, state.momentum = (
-            state.momentum,
-            min(state.momentum + MOMENTUM_STEP, MOST_MOMENTUM),
-        )
-        # Fall back on the plain sweep, then on a shorter one: a factor used twice can overshoot.
-        for halving in range(0 if extrapolated else 1, HALVINGS + 1):
-            if state.loss <= allowed:
-                break
-            if halving:
-                state.previous = (state.previous + before) / 2
-            state.vector[...], state.momentum = state.previous, 0.0
-            self._evaluate(objective, state)
-        state.gradient = copy(state.gradient)
+        before = state.loss
+        for name in (*names, last):
+            block = state.vector[objective.spans[name]]
+            old = copy(block) if state.damping < 1 and blocks[name].uses > 1 else None
+            state.loss = self.update(objective, state, name, loss=name == last)
+            if old is not None:
+                block += (1 - state.damping) * (old - block)
+                state.loss = objective(state.vector, ())[0] if name == last else 0.0
+            if name != last:
+                self._carry_on(objective, state, name, state.momentum)
+        # A fresh sample makes the loss wander, and only a clear rise counts.
+        state.rose = not state.loss <= before + abs(before) * (1e-6 if objective.exact else 1e-3)
+        # A rise without momentum means that a factor which occurs twice in a score overshot.
+        overshot = state.rose and not state.momentum
+        state.damping = state.damping / 2 if overshot else min(1.0, state.damping * 1.1)
+        state.momentum = 0.0 if state.rose else min(state.momentum + MOMENTUM_STEP, MOST_MOMENTUM)

@@ -12,9 +12,9 @@ Cells = NDArray[np.int32]
 """Shape (keys, cells): `cells[n]` holds key n's label numbers, contiguously."""
 
 
-def _pack(cells: Ints, shape: Sequence[int], prefixes: dict[int, Ints], learn: bool) -> Ints:
+def _pack(cells: Any, shape: Sequence[int], prefixes: dict[int, Ints], learn: bool) -> Ints:
     """Mixed-radix codes. Before a key that would overflow, the codes so far are renumbered."""
-    codes, span = np.zeros(cells.shape[1], np.int64), 1
+    codes, span = np.zeros(len(cells[0]), np.int64), 1
     for key, size in enumerate(shape):
         if span * int(size) >= 2**62:
             if learn:
@@ -34,7 +34,7 @@ def _position(ordered: Ints, codes: Ints) -> NDArray[np.int64]:
     return np.where(ordered[at] == codes, at, -1)
 
 
-def pack(cells: Ints, shape: Sequence[int]) -> Ints:
+def pack(cells: Ints | Sequence[Ints], shape: Sequence[int]) -> Ints:
     """One integer for each cell, in the cells' lexical order. Comparable within one call only."""
     return _pack(cells, shape, {}, learn=True)
 

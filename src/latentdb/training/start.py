@@ -9,7 +9,7 @@ from latentdb.autodiff import Parameters
 from latentdb.errors import Error
 from latentdb.fitted.member import Member
 from latentdb.likelihoods import Ranking
-from latentdb.models import Batch, Block
+from latentdb.models import CP, Batch, Block
 from latentdb.models.factored import Factored
 from latentdb.objectives import Evidence
 from latentdb.tables import CellIndex, Domain, Floats, Ints
@@ -24,8 +24,16 @@ def random_start(plan: Plan, seed: int) -> Floats:
     objective, blocks, rng = plan.objective, plan.layout.blocks, np.random.default_rng(seed)
     vector = np.zeros(plan.layout.size, objective.device.dtype)
     values, evidence = plan.layout.views(vector), [one.evidence for one in objective.passes]
+    # Sparse data without signs lie along positive directions, which signed vectors would miss.
+    positive = objective.nonnegative or (
+        isinstance(plan.recipe.model, CP)
+        and all(
+            one.likelihood.zero_power == 2 and one.zero_weight and one.x.min() >= 0
+            for one in evidence
+        )
+    )
     for name, block in blocks.items():
-        if objective.nonnegative:
+        if positive:
             rng.random(dtype=vector.dtype, out=values[name])
             values[name] += 0.1
             values[name] *= block.spread or 0.01
@@ -42,7 +50,8 @@ def random_start(plan: Plan, seed: int) -> Floats:
         values[name] *= float(scale ** (1 / block.degree)) if block.degree else 1.0
     for one in () if objective.nonnegative else evidence:
         # Log-odds, logarithms and ratings lie far from zero; a sparse table's mean is no matter.
-        if (one.likelihood.logarithmic or not one.zero_weight) and (score := _mean_score(one)):
+        score = _mean_score(one)
+        if abs(score) > 0.3 * one.magnitude and (one.likelihood.logarithmic or not one.zero_weight):
             one.scorer.level(values, score)
     return vector
 
@@ -133,7 +142,7 @@ def set_factors(init: Any, plan: Plan, vector: Floats) -> None:
     for name, factor in named.items():
         if name not in places:
             raise Error(f"init has a factor for {name!r}, but {plan.recipe.model} has none.")
-        key, matrix = places[name], np.asarray(factor, float)
+        key, matrix = places[name], np.asarray(factor, vector.dtype)
         target = values[scorer.factors[key]]  # type: ignore[attr-defined]
         labelled = hasattr(factor, "index") and hasattr(factor, "columns")
         rows = _positions(factor.index, table.domains[key]) if labelled else np.arange(len(target))

@@ -11,6 +11,7 @@ from latentdb.kernels import Array, Device, to_host
 from latentdb.objectives import Normalized
 from latentdb.solvers import SGD, Budget, Run, advance, begin
 from latentdb.tables import Database
+from latentdb.training.opening import opening
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan, plan
 from latentdb.training.start import start
@@ -77,18 +78,11 @@ def train(
     losses = []
     for n in range(options.starts):
         # Only the first start takes `init`; the others would merely repeat it.
-        vector = objective.device.vector(
-            start(planned, options.seed + n, None if n else options.init)
-        )
-        run = begin(objective, solver, vector, options.seed + n)
-        advance(
-            objective,
-            solver,
-            run,
-            budget.share(1 / (options.starts - n)),
-            options.iterations,
-            monitor,
-        )
+        init, seed = None if n else options.init, options.seed + n
+        own = budget.share(1 / (options.starts - n))
+        init = opening(planned, seed, own.share(0.5)) if init is None else init
+        run = begin(objective, solver, objective.device.vector(start(planned, seed, init)), seed)
+        advance(objective, solver, run, own, options.iterations, monitor)
         losses.append(run.records[-1])
         best = run if best is None or run.records[-1] < best.records[-1] else best
         if budget.spent():
