@@ -103,9 +103,12 @@ def hide(
             len(table.keys) - (table.kind == "classes"),
             fold if only in (None, table) else -1,
         )
-        return lambda cells: fold_of(cells[:keys], folds, seed) == own
+        # An entity's attributes are hidden independently, so that each is judged given the others.
+        salt = 1000 * database.tables.index(table) if keys == 1 else 0
+        return lambda cells: fold_of(cells[:keys], folds, seed + salt) == own
 
     rows = [selection(table)(table.cells) for table in database.tables]
+    rows = [own & ~own.all() for own in rows]  # No table is left empty.
     _keep_labels(database, rows)
     apart = (
         [one.among if one.zeroed else None for one in outer.hidden] if outer else [None] * len(rows)
