@@ -131,7 +131,7 @@ class PairwiseStream(RivalStream):
 
     def __init__(self, evidence: Evidence, criterion: Pairwise) -> None:
         super().__init__(evidence)
-        self.corruptions = criterion.corruptions
+        self.corruptions, self.anywhere = criterion.corruptions, criterion.anywhere
 
     @property
     def cost(self) -> float:
@@ -155,7 +155,21 @@ class PairwiseStream(RivalStream):
         corrupted.cells[key] = candidates.labels[candidates.starts[rows] + picks]
         return corrupted
 
+    def _against_any_cell(self, rows: Array, rng: Any) -> Minibatch:
+        batch, count = self.batch(rows), len(rows) * self.corruptions
+        cells, w = self.cells_for(count / self.table.size, count, rng)
+        w = w * namespace(rows).repeat(self.w[rows], self.corruptions) * ~self.facts(cells)
+        rivals = Batch(cells, self.table.shape)
+
+        def term(p: Parameters) -> Node:
+            own, others = (self.scorer.scores(p, b).reshape(len(rows), -1) for b in (batch, rivals))
+            return ops.loss(self.evidence.loss, own + others * -1.0, w=w)
+
+        return Minibatch([term], [*enumerate(batch.cells), *enumerate(rivals.cells)])
+
     def minibatch(self, rows: Array, rng: Any) -> Minibatch:
+        if self.anywhere:
+            return self._against_any_cell(rows, rng)
         xp, batch, scorer = namespace(rows), self.batch(rows), self.scorer
         owners = xp.repeat(ops.positions(rows), self.corruptions)
         corruptions = {key: self._corrupt(batch, key, rng) for key in self.table.ranked_keys}
