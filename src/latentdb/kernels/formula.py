@@ -13,10 +13,10 @@ from latentdb.errors import Error
 Term = Any
 """A float, the name of an input ("x" or "m"), or a tuple: a primitive's name, then its operands."""
 
-PRIMITIVES = frozenset(
-    ["add", "subtract", "multiply", "divide", "exp", "expm1", "log", "log1p", "sqrt"]
-    + ["less", "less_equal", "equal", "where"]
-)
+PRIMITIVES = {
+    *("add", "subtract", "multiply", "divide", "exp", "expm1", "log", "log1p", "sqrt"),
+    *("less", "less_equal", "equal", "where"),
+}
 
 
 def _apply(name: str, *operands: Term) -> Term:

@@ -106,7 +106,7 @@ class Objective:
     def _sum(
         self, shared: Weighted, alone: Weighted, vector: Array, names: Collection[str], loss: bool
     ) -> tuple[float, Array]:
-        """`shared` terms are dealt out to the threads; the others may use all threads themselves."""
+        """`shared` terms are dealt out to the threads; the others may use them all."""
         values = self.layout.views(vector)
         workers = max(1, min(len(shared), len(threads.split(len(shared), self.cost))))
         buffers = self.buffers(workers)

@@ -46,7 +46,7 @@ class Sampled(Pass):
 
 
 class DrawnFromModel(Tiles):
-    """c·Σ m in closed form, less c·m − f(0, m), which is small, on cells drawn in proportion to m."""
+    """c·Σ m in closed form, less the small c·m − f(0, m) on cells drawn in proportion to m."""
 
     name, exact, redraws = "sampled", False, True
 

@@ -163,7 +163,7 @@ def _conjugate_gradients(
         probe = xp.sqrt(ratio(reach, dot(direction, direction))) + 1e-20
         block[...] = start + probe * direction
         bent = (slope() - gradient) / probe
-        length = ratio(size, dot(direction, bent))
+        length = ratio(size, abs(dot(direction, bent)))
         move, residual = move + length * direction, residual - length * bent
     block[...] = start
     return move

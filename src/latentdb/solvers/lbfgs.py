@@ -68,7 +68,7 @@ class LBFGS(Solver):
         state.products[slot] = 0
         state.products[:count, slot] = to_host(state.steps[:count] @ change)
         state.products[slot, slot] = curvature
-        # Gilbert and Lemaréchal's diagonal update: a frequent label and a rare one need other scales.
+        # Gilbert and Lemaréchal's diagonal update: frequent and rare labels differ in scale.
         stiffness = (stretched / curvature) / state.scales
         pulled = stiffness * step
         updated = stiffness - pulled * pulled / float(pulled @ step) + change * change / curvature

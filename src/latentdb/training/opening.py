@@ -32,7 +32,7 @@ def opening(planned: Plan, seed: int, budget: Budget) -> Any:
     evidence, least_squares = first.evidence, isinstance(planned.solver, ALS)
     if others or first.table.types or len(first.table.keys) < 2:
         return None
-    if isinstance(model, RESCAL) and least_squares and not model.constant:
+    if isinstance(model, RESCAL) and least_squares:
         informative = evidence.zero_weight or len(evidence) > 0.1 * first.table.size
         return _spectral(planned, seed) if informative else None
     if not (
@@ -127,7 +127,7 @@ def merged(factors: list[Floats], rank: int) -> list[Floats]:
         for factor, total in zip(factors, sums, strict=True)
     ]
     roots = [np.sqrt(share) for share in shares]
-    # Bhattacharyya's overlap of two components along each key; 1 − overlap is near their divergence.
+    # Bhattacharyya's overlap of two components along each key is about 1 less their divergence.
     overlap, alive = np.array([root @ root.T for root in roots]), np.ones(len(mass), bool)
     while alive.sum() > rank:
         total = mass[:, None] + mass

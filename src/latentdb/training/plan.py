@@ -140,7 +140,7 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
             return "als cannot keep parameters non-negative. Use --solver multiplicative or lbfgs."
     if isinstance(solver, Multiplicative):
         if signed := [loss for loss in losses if not loss.nonnegative and loss.zero_power != 2]:
-            return f"multiplicative needs a non-negative score, unlike {signed[0]}. Use --solver {other}."
+            return f"multiplicative cannot fit {signed[0]}, which has signs. Use --solver {other}."
         if not recipe.nonnegative:
             return "multiplicative keeps parameters non-negative. Add --nonnegative, or use als."
     return None

@@ -15,8 +15,11 @@ from latentdb.objectives import Evidence
 from latentdb.tables import CellIndex, Domain, Floats, Ints
 from latentdb.training.plan import Plan
 
-FIRST_SCORES = 0.1
-"""Signed scores start at about this share of the size that the data ask for."""
+FIRST_SCORES, FIRST_LOGARITHMS, FIRST_RANKINGS = 0.1, 0.4, 0.001
+"""The size of signed scores at the start, as a share of the size that the data ask for.
+
+Zero is a local minimum of a penalized product, and too small a start falls into it.
+"""
 
 
 def random_start(plan: Plan, seed: int) -> Floats:
@@ -44,8 +47,7 @@ def random_start(plan: Plan, seed: int) -> Floats:
     if objective.nonnegative:
         scale = np.exp(np.mean([np.log(_shortfall(one, values, rng)) for one in evidence]))
     else:
-        scale = FIRST_SCORES * max(one.magnitude for one in evidence)
-        scale *= 0.01 if any(isinstance(one.likelihood, Ranking) for one in evidence) else 1
+        scale = max(map(_first_scores, evidence))
     for name, block in blocks.items():
         values[name] *= float(scale ** (1 / block.degree)) if block.degree else 1.0
     for one in () if objective.nonnegative else evidence:
@@ -54,6 +56,14 @@ def random_start(plan: Plan, seed: int) -> Floats:
         if abs(score) > 0.3 * one.magnitude and (one.likelihood.logarithmic or not one.zero_weight):
             one.scorer.level(values, score)
     return vector
+
+
+def _first_scores(evidence: Evidence) -> float:
+    if isinstance(evidence.likelihood, Ranking):
+        return FIRST_RANKINGS
+    return (
+        FIRST_LOGARITHMS if evidence.likelihood.logarithmic else FIRST_SCORES * evidence.magnitude
+    )
 
 
 def _mean_score(evidence: Evidence) -> float:
@@ -79,7 +89,7 @@ def _shortfall(evidence: Evidence, values: Mapping[str, Floats], rng: np.random.
 
 
 def carry_over(source: Member, plan: Plan, vector: Floats) -> None:
-    """Copy in what a fitted member has of these parameters, matching rows by what they stand for."""
+    """Copy in what a fitted member has of these parameters, matching rows by their meaning."""
     old, new = (
         {domain.name: domain for scorer in scorers for domain in scorer.table.domains}
         for scorers in (source.scorers, plan.scorers)
