@@ -297,6 +297,14 @@ def test_float32_and_threads_agree_with_float64(model, monkeypatch):
     assert_allclose(to_host(slope), gradient, rtol=1e-3, atol=1e-4)
 
 
+def test_a_large_core_is_applied_on_either_side(monkeypatch):
+    monkeypatch.setattr("latentdb.models.rescal.LARGE_CORE", 1)
+    planned, vector = prepare(graph(typed=True), "rescal(3)", "gaussian")
+    assert all(len(rows) for rows, _ in planned.scorers[0].routes(planned.scorers[0].table.cells))
+    assert planned.objective.data(vector)[0] == pytest.approx(brute_force(planned, vector))
+    check_gradient(planned.objective, vector)
+
+
 def test_more_cells_than_an_integer_holds():
     table = graph().tables[0]
     entities = replace(table.domains[0], labels=np.arange(60_000).astype(str).astype(object))

@@ -24,6 +24,8 @@ from latentdb.tables import Cells, Database, Floats, Ints, Table
 
 SHARPNESS = 6
 """How late the probability of an unlisted fact bends away from proportion to its odds."""
+DOUBT = 0.1
+"""Keeps it about DOUBT/(1 + r) below 1, since hidden cells cannot vouch for more."""
 
 
 def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
@@ -34,7 +36,8 @@ def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
     if missing == 0:
         return np.zeros_like(log_odds)
     log_r = log_odds + np.log(missing / (1 - missing))
-    return np.exp(-np.logaddexp(0, -SHARPNESS * log_r) / SHARPNESS)
+    bent = np.exp(-np.logaddexp(0, -SHARPNESS * log_r) / SHARPNESS)
+    return bent - DOUBT * bent ** (2 * SHARPNESS) * sigmoid(-log_r)
 
 
 class Answerer:

@@ -1,6 +1,6 @@
 """What a model is: settings (`Model`) that bind to a table to give scores (`Scorer`)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar
@@ -11,11 +11,12 @@ from latentdb.kernels import Array
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Layout
 from latentdb.naming import Named
-from latentdb.tables import Table
+from latentdb.tables import Cells, Ints, Table
 
 MAX_RANK = 10_000
 
 Rank = int | Mapping[str, int]
+Route = Callable[[Parameters, Batch], Node]
 Labels = Array | None
 """Some of a key's label numbers, on the device; None for all of them."""
 
@@ -109,6 +110,10 @@ class Scorer:
         """One score for each cell."""
         raise NotImplementedError
 
+    def routes(self, cells: Cells) -> Sequence[tuple[Ints | None, Route]]:
+        """For cells that will be scored many times: groups of them, and the fastest way to each."""
+        return [(None, self.scores)]
+
     def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
         """U, a row for each cell, whose own label in `key` is ignored. Scores are U·Vᵀ."""
         raise NotImplementedError
@@ -120,7 +125,7 @@ class Scorer:
     def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
         """The scores of each cell (rows) with each label (columns) put in `key`."""
         if key in self.sided:
-            return self.contexts(p, batch, key) @ self.candidates(p, key, labels).T
+            return ops.pairs(self.contexts(p, batch, key), self.candidates(p, key, labels))
         return self.scores(p, batch.crossed(key, labels)).reshape(len(batch), -1)
 
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:

@@ -3,18 +3,24 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array, trace
-from latentdb.models.base import Factorization, Labels, Scorer
+from latentdb.models.base import Factorization, Labels, Route, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
 from latentdb.models.layout import Block, Layout
-from latentdb.tables import Table
+from latentdb.tables import Cells, Ints, Table
 
 MAX_CORE = 1 << 24
 """Scoring one cell costs as many operations as a relation's core has numbers."""
+
+LARGE_CORE = 48 * 48
+"""From here on, products with the cores are most of the work."""
 
 SQUARE = trace(lambda _, a: a * a)
 
@@ -100,8 +106,25 @@ class RESCALScorer(Factored):
 
         return p.shared((self, "contexts", batch, key), side)
 
-    def scores(self, p: Parameters, batch: Batch) -> Node:
-        key = self.keys[-1]
+    def routes(self, cells: Cells) -> Sequence[tuple[Ints | None, Route]]:
+        """A relation's core is applied on the side where it has fewer distinct entities."""
+        relation, shape = self.table.relation, self.table.shape
+        if len(self.keys) != 2 or relation is None or math.prod(self.ranks) < LARGE_CORE:
+            return super().routes(cells)
+        orders, counts = [], []
+        for key in self.keys:
+            contexts = cells[relation].astype(np.int64) * shape[key] + cells[key]
+            orders.append(np.argsort(contexts))
+            firsts = orders[-1][np.diff(contexts[orders[-1]], prepend=-1) > 0]
+            counts.append(np.bincount(cells[relation, firsts], minlength=shape[relation]))
+        narrower = np.argmin(counts, axis=0)[cells[relation]]
+        return [
+            (order[narrower[order] == n], partial(self.scores, key=self.keys[1 - n]))
+            for n, order in enumerate(orders)
+        ]
+
+    def scores(self, p: Parameters, batch: Batch, key: int | None = None) -> Node:
+        key = self.keys[-1] if key is None else key
         sides, merged, places = self.distinct_contexts(p, batch, key)
         places = ops.positions(batch.cells[key]) if places is None else places
         factors, indices = [sides, self.candidates(p, key)], [places, batch.cells[key]]

@@ -10,6 +10,7 @@ from latentdb.autodiff import Node, Parameters, ops
 from latentdb.kernels import Array, Device, Formula, threads, trace
 from latentdb.likelihoods import Likelihood, Prior
 from latentdb.models import Batch, Scorer
+from latentdb.models.base import Route
 from latentdb.tables import Cells, Floats, Ints, Table, distinct
 
 Term = Callable[[Parameters], Node]
@@ -146,14 +147,20 @@ class Evidence:
     ) -> list[Term]:
         """Σ w·f(x, m) over the given cells; without a formula, Σ w·m."""
 
-        def term(rows: Ints | slice) -> Term:
+        def term(rows: Ints | slice, scores: Route) -> Term:
             batch = self.batch(cells[:, rows], None if features is None else features[rows])
             values, weights = (None if a is None else self.device.floats(a[rows]) for a in (x, w))
             if formula is None:
-                return lambda p: ops.inner(self.scorer.scores(p, batch), weights)
-            return lambda p: ops.loss(formula, self.scorer.scores(p, batch), values, weights)
+                return lambda p: ops.inner(scores(p, batch), weights)
+            return lambda p: ops.loss(formula, scores(p, batch), values, weights)
 
-        return list(map(term, self.shards(cells, self.cell_cost, 16 + self.scorer.cell_floats)))
+        terms, floats = [], 16 + self.scorer.cell_floats
+        for group, scores in self.scorer.routes(cells):
+            for rows in self.shards(
+                cells if group is None else cells[:, group], self.cell_cost, floats
+            ):
+                terms.append(term(rows if group is None else group[rows], scores))
+        return terms
 
     def listed_terms(self, formula: Formula) -> list[Term]:
         return self.terms_at(formula, self.cells, self.x, self.w, self.features)

@@ -30,7 +30,10 @@ def _pack(cells: Any, shape: Sequence[int], prefixes: dict[int, Ints], learn: bo
 def _position(ordered: Ints, codes: Ints) -> NDArray[np.int64]:
     if not len(ordered):
         return np.full(len(codes), -1, np.int64)
-    at = np.searchsorted(ordered, codes).clip(max=len(ordered) - 1)
+    at = np.empty(len(codes), np.intp)
+    # In order, the searches share their way through the cache.
+    order = np.argsort(codes) if len(ordered) > 4096 else slice(None)
+    at[order] = np.searchsorted(ordered[:-1], codes[order])
     return np.where(ordered[at] == codes, at, -1)
 
 
