@@ -99,6 +99,7 @@ def slices(length: int, parts: int) -> list[slice]:
     return [slice(length * i // parts, length * (i + 1) // parts) for i in range(parts) if length]
 
 
+CHUNK = 1 << 16
 WORTH_A_THREAD = 4e6
 """The arithmetic operations that take about as long as handing work to another thread."""
 
@@ -110,3 +111,12 @@ def split(length: int, work: float, most: float = float("inf")) -> list[slice]:
     """
     threads = int(max(1, min(count(), work // WORTH_A_THREAD)))
     return slices(length, threads * max(1, int(-(-length // (threads * most)))))
+
+
+def in_chunks(work: Callable[..., Any], *vectors: Any) -> None:
+    """Do elementwise work in place, on pieces of the vectors that stay in cache."""
+    length = len(vectors[0])
+    if length <= CHUNK or not isinstance(vectors[0], np.ndarray):
+        work(*vectors)
+        return
+    each(lambda part: work(*(v[part] for v in vectors)), split(length, 40 * length, CHUNK))

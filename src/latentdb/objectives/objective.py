@@ -1,5 +1,6 @@
 """F and its gradient: the tables' terms, summed over threads, and the penalty."""
 
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -119,9 +120,9 @@ class Objective:
 
         total = sum(threads.each(work, range(workers)))
         flat, first = buffers[0]
-        for _, other in buffers[1:]:
+        for other, _ in buffers[1:]:
             for name in names:
-                first[name] += other[name]
+                threads.in_chunks(operator.iadd, flat[self.spans[name]], other[self.spans[name]])
         total = total + self.accumulate(alone, values, {name: first[name] for name in names}, loss)
         return float(total) if loss else 0.0, flat
 

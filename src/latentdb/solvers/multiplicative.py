@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from latentdb.kernels import Array, namespace
+from latentdb.kernels import Array, namespace, threads
 from latentdb.objectives import Objective
 from latentdb.solvers.base import State
 from latentdb.solvers.sweeps import Sweeping
@@ -16,17 +16,25 @@ class Multiplicative(Sweeping):
     name = "multiplicative"
 
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
-        xp, span = namespace(state.vector), objective.spans[name]
-        block, penalty = state.vector[span], objective.penalties[name]
+        xp, span, penalty = (
+            namespace(state.vector),
+            objective.spans[name],
+            objective.penalties[name],
+        )
+        uses, floor = objective.layout.blocks[name].uses, FLOOR * objective.units[name]
         positive = objective.upper(state.vector, name) + 1e-30
         before, gradient = objective.data(state.vector, [name], loss)
         before += objective.penalty(state.vector) if loss else 0
-        ratio = positive - gradient[span]
-        ratio /= positive + 2 * penalty * block if penalty else positive
-        if (uses := objective.layout.blocks[name].uses) > 1:
-            ratio = xp.clip(ratio, 0, None) ** (1 / uses)
-        ratio *= block
-        block[...] = xp.clip(ratio, FLOOR * objective.units[name], None)
+
+        def scale(block: Array, positive: Array, gradient: Array) -> None:
+            ratio = positive - gradient
+            ratio /= positive + 2 * penalty * block if penalty else positive
+            if uses > 1:
+                ratio = xp.clip(ratio, 0, None) ** (1 / uses)
+            ratio *= block
+            block[...] = xp.clip(ratio, floor, None)
+
+        threads.in_chunks(scale, state.vector[span], positive, gradient[span])
         return before
 
     def extrapolate(self, block: Array, previous: Array, momentum: float) -> Array:

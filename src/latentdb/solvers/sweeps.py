@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from latentdb.kernels import Array
+from latentdb.kernels import Array, threads
 from latentdb.objectives import Objective
 from latentdb.solvers.base import Solver, State, copy
 
@@ -34,10 +34,13 @@ class Sweeping(Solver):
         state.loss = objective(state.vector, ())[0]
 
     def _carry_on(self, objective: Objective, state: State, name: str, momentum: float) -> None:
-        block, plain = (vector[objective.spans[name]] for vector in (state.vector, state.plain))
-        ahead = self.extrapolate(block, plain, momentum) if momentum else block
-        plain[...] = block
-        block[...] = ahead
+        def carry(block: Array, plain: Array) -> None:
+            ahead = self.extrapolate(block, plain, momentum) if momentum else block
+            plain[...] = block
+            block[...] = ahead
+
+        span = objective.spans[name]
+        threads.in_chunks(carry, state.vector[span], state.plain[span])
 
     def step(self, objective: Objective, state: State) -> None:
         blocks = objective.layout.blocks

@@ -57,10 +57,13 @@ class CellIndex:
         self._shape = shape
         self._prefixes: dict[int, Ints] = {}
         codes = _pack(cells, shape, self._prefixes, learn=True)
-        order = np.argsort(codes, kind="stable")
-        self._codes, self._order = codes[order], np.append(order, -1)
+        self._codes, self._order = codes, None
+        if (codes[1:] < codes[:-1]).any():
+            order = np.argsort(codes, kind="stable")
+            self._codes, self._order = codes[order], np.append(order, -1)
 
     def find(self, cells: Ints) -> Ints:
         """Each cell's first position in the set, or -1."""
         codes = _pack(cells, self._shape, self._prefixes, learn=False)
-        return self._order[_position(self._codes, codes)]
+        found = _position(self._codes, codes)
+        return found if self._order is None else self._order[found]

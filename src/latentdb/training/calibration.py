@@ -54,24 +54,29 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
         return None
     rare = true if weights @ true < weights @ ~true else ~true
     count = int(np.clip(cases // CASES_FOR_A_KNOT, 2, MOST_KNOTS))
-    places = np.unique(np.quantile(z[rare], np.linspace(0.02, 0.9, count)))
+    # The highest scores are what users see, and may lie far out, so knots follow them there.
+    tail = 0.1 / 4 ** np.arange(1, np.log(cases / 10 / FEWEST_CASES) / np.log(4))
+    places = np.unique(np.quantile(z[rare], np.r_[np.linspace(0.02, 0.9, count), 1 - tail]))
+    places = np.unique(np.r_[places, z[weights > 0].max()])
     if len(places) < 2:
-        places = places[0] + np.array([0, z.std() or 1])
-    # A ramp for each segment. The first and the last go on for ever.
-    lower, upper = np.r_[-np.inf, places[1:-1]], np.r_[places[1:-1], np.inf]
-    unit = places[-1] - places[0]
-    ramps = (np.clip(z[:, None], lower, upper) - places[:-1]) / unit
+        places = places[0] + np.array([-(z.std() or 1), 0])
+    # A ramp for each segment, rising by 1. The first goes on for ever.
+    widths = np.diff(places)
+    ramps = (np.clip(z[:, None], np.r_[-np.inf, places[1:-1]], places[1:]) - places[:-1]) / widths
     # Platt's targets keep the line finite where the scores separate the cases.
     scale = cases / (weights @ rare)
     yes, no = scale * (weights @ true), scale * (weights @ ~true)
     targets = np.where(true, (yes + 1) / (yes + 2), 1 / (no + 2))
-    bends = np.diff(np.eye(len(places))[1:], axis=0)
-    ridge = 0.02 * bends.T @ bends + 1e-6 * np.eye(len(places))
+    slopes = np.eye(len(places))[1:] / widths[:, None]
+    bends = np.diff(slopes, axis=0) * np.minimum(widths[1:], widths[:-1])[:, None]
+    ridge = 0.3 * bends.T @ bends + 1e-6 * np.eye(len(places))
     floor = np.r_[-np.inf, np.full(len(places) - 1, 1e-3)]
     theta = logistic_regression(
         np.c_[np.ones(len(z)), ramps], targets, scale * weights, ridge, floor
     )
-    return np.stack([places, theta[0] + np.r_[0, np.cumsum(theta[1:] * np.diff(places) / unit)]])
+    # Past the highest score that was seen, the line is all but level.
+    places, rises = np.r_[places, places[-1] + widths.sum()], np.r_[0, theta[1:], 0.01]
+    return np.stack([places, theta[0] + np.cumsum(rises)])
 
 
 def _temperature(pairs: Sequence[tuple[Answerer, Probe]]) -> float:

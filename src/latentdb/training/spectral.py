@@ -3,34 +3,34 @@
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from latentdb.kernels import threads
+from latentdb.kernels import kernels, threads
 from latentdb.objectives import Evidence
-from latentdb.tables import Floats, pack
+from latentdb.tables import Floats, Ints, pack
 
 SPARE_DIRECTIONS, POWER_STEPS = 8, 2
-PIECE = 1 << 19
-"""Listed cells in one piece of an unfolding, which bounds the memory of its product."""
+PIECE = 1 << 15
+"""Listed cells in one piece of an unfolding, whose contexts' vectors then stay in cache."""
 
 
-def _unfolding(evidence: Evidence, key: int) -> list[Any]:
+def _unfolding(evidence: Evidence, key: int) -> list[tuple[Ints, Ints, Floats]]:
     """The values as a sparse matrix of contexts by labels, in pieces of whole contexts."""
-    from scipy import sparse
-
     shape = evidence.table.shape
     others = [other for other in range(len(shape)) if other != key]
     codes = pack([evidence.cells[other] for other in others], [shape[other] for other in others])
     order = np.argsort(codes)
-    starts = np.flatnonzero(np.diff(codes[order], prepend=-1, append=-1)).astype(np.int32)
-    values = (evidence.weights * evidence.x).astype(evidence.device.dtype)[order]
-    matrix = sparse.csr_array(
-        (values, evidence.cells[key][order], starts), (len(starts) - 1, shape[key])
-    )
-    parts = threads.slices(matrix.shape[0], -(-len(order) // max(PIECE, shape[key])))
-    return [matrix[part] for part in parts] if len(parts) > 1 else [matrix]
+    codes.sort()
+    contexts = np.cumsum(np.r_[False, codes[1:] != codes[:-1]], dtype=np.int32)
+    values = (evidence.weights * evidence.x).astype(evidence.device.dtype)
+    starts = np.unique(np.searchsorted(contexts, contexts[::PIECE]))
+    return [
+        (contexts[a:b] - contexts[a], evidence.cells[key][order[a:b]], values[order[a:b]])
+        for a, b in pairwise([*starts, len(order)])
+    ]
 
 
 def leading_vectors(
@@ -41,15 +41,17 @@ def leading_vectors(
     Each vector takes its share of its singular value, as the optimum under a penalty does.
     """
     size, rng = evidence.table.shape[keys[0]], np.random.default_rng(seed)
-    unfoldings = threads.each(lambda key: _unfolding(evidence, key), keys)
+    unfoldings = [_unfolding(evidence, key) for key in keys]
     basis = rng.standard_normal(
         (size, rank + SPARE_DIRECTIONS), np.dtype(evidence.device.dtype).type
     )
 
     def squared(pieces: list[Any]) -> Floats:
-        total = np.zeros_like(basis)
-        for piece in pieces:
-            total += piece.T @ (piece @ basis)
+        total, add_products = np.zeros(basis.shape, basis.dtype), kernels(basis).add_products
+        for contexts, labels, values in pieces:
+            sums = np.zeros((contexts[-1] + 1, basis.shape[1]), basis.dtype)
+            add_products(sums, contexts, [basis], [labels], values)
+            add_products(total, labels, [sums], [contexts], values)
         return total
 
     # With no more labels than directions, one step from the identity is exact.
@@ -58,9 +60,8 @@ def leading_vectors(
     for _ in range(1 if exact else 1 + POWER_STEPS):
         basis, squares = _orthonormal(reduce(operator.iadd, threads.each(squared, unfoldings)))
     vectors = np.zeros((size, rank), basis.dtype)
-    vectors[:, : basis.shape[1]] = basis[:, :rank] * squares[:rank].astype(basis.dtype) ** (
-        0.5 / degree
-    )
+    vectors[:, : basis.shape[1]] = basis[:, :rank]
+    vectors[:, : basis.shape[1]] *= squares[:rank].astype(basis.dtype) ** (0.5 / degree)
     return vectors
 
 

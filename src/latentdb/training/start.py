@@ -102,7 +102,15 @@ def carry_over(source: Member, plan: Plan, vector: Floats) -> None:
         corner = [
             slice(min(sizes)) for sizes in zip(given.shape[1:], target.shape[1:], strict=True)
         ]
-        target[(rows >= 0, *corner)] = given[(rows[rows >= 0], *corner)]
+        _copy_rows(target[(slice(None), *corner)], given[(slice(None), *corner)], rows)
+
+
+def _copy_rows(target: Floats, source: Floats, rows: Ints) -> None:
+    """target[i] = source[rows[i]], except where that is -1."""
+    if np.array_equal(rows, np.arange(len(source))):
+        target[...] = source
+    else:
+        target[rows >= 0] = source[rows[rows >= 0]]
 
 
 def _matching_rows(
@@ -164,7 +172,7 @@ def set_factors(init: Any, plan: Plan, vector: Floats) -> None:
             raise Error(f"init's factor for {name!r} needs finite numbers for the data's labels.")
         if weights is not None:
             matrix = matrix * np.abs(weights) ** (1 / len(named)) * (1 if key else np.sign(weights))
-        target[rows >= 0] = matrix[rows[rows >= 0]]
+        _copy_rows(target, matrix, rows)
 
 
 def start(plan: Plan, seed: int, init: Any = None) -> Floats:
