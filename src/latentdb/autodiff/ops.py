@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, reduce
 from typing import Any
 
+import numpy as np
+
 from latentdb.autodiff.node import Node, leaf
 from latentdb.kernels import Array, Formula, contiguous, kernels, namespace, threads
 
@@ -65,6 +67,18 @@ def rows(matrix: Node, index: Array | None) -> Node:
     return matrix if index is None else products([matrix], [index])
 
 
+class _SumProducts(Node):
+    """It shows its operands, so that a loss of it can be one kernel."""
+
+    __slots__ = ("factors", "indices")
+
+    def __init__(self, factors: Sequence[Node], indices: Sequence[Array], pull: Any) -> None:
+        super().__init__(
+            lambda: kernels(indices[0]).sum_products(_values(factors), indices), factors, pull
+        )
+        self.factors, self.indices = factors, indices
+
+
 def sum_products(
     factors: Sequence[Node], indices: Sequence[Array], first_rows: int | None = None
 ) -> Node:
@@ -75,11 +89,21 @@ def sum_products(
     if len(factors) == 1:
         return total(products(factors, indices), axis=1)
     sizes = [first_rows] + [None] * (len(factors) - 1)
-    return Node(
-        lambda: kernels(indices[0]).sum_products(_values(factors), indices),
-        factors,
-        lambda gradient: _scatter(factors, indices, gradient, sizes),
+    return _SumProducts(
+        factors, indices, lambda gradient: _scatter(factors, indices, gradient, sizes)
     )
+
+
+def pairs(u: Node, v: Node) -> Node:
+    """Each row of `u` with each row of `v`."""
+
+    def pull(gradient: Array) -> None:
+        if u.wanted:
+            u.receive(gradient @ v.value)
+        if v.wanted:
+            v.receive(gradient.mT @ u.value)
+
+    return Node(lambda: kernels(u.value).pairs(u.value, v.value), [u, v], pull)
 
 
 def dots(a: Node, b: Node) -> Node:
@@ -172,11 +196,16 @@ def log(node: Node) -> Node:
     return node.map(lambda a: namespace(a).log(a), lambda gradient: gradient / node.value)
 
 
+def _parts(flat: Array, work: float, most: int) -> list[slice]:
+    """Ranges of rows that fit a CPU's cache. A GPU wants few launches, and takes all at once."""
+    return threads.split(len(flat), work, most) if isinstance(flat, np.ndarray) else [slice(None)]
+
+
 def gram(node: Node) -> Node:
     """nodeᵀ @ node"""
 
     def forward(a: Array) -> Array:
-        parts = threads.split(len(a), len(a) * a.shape[1] ** 2 / 8, most=1 << 16)
+        parts = _parts(a, len(a) * a.shape[1] ** 2 / 8, most=1 << 16)
         return reduce(operator.add, threads.each(lambda part: a[part].mT @ a[part], parts))
 
     return node.map(forward, lambda gradient: along_axes(node.value, [gradient + gradient.mT]))
@@ -199,7 +228,7 @@ def along_axes(array: Array, matrices: Sequence[Array]) -> Array:
         out[part] = result.reshape(-1, out.shape[1])
 
     most = max(1, CACHE_FLOATS // flat.shape[1])
-    threads.each(work, threads.split(len(flat), math.prod(flat.shape) * sum(sizes), most))
+    threads.each(work, _parts(flat, math.prod(flat.shape) * sum(sizes), most))
     return out.reshape(array.shape)
 
 
@@ -232,7 +261,7 @@ def quadratic(core: Node, grams: Sequence[Node]) -> Node:
 
         slopes: list[Array] = [None] * (1 + len(grams))
         most = max(1, CACHE_FLOATS // flat.shape[1])
-        parts = threads.split(len(flat), math.prod(flat.shape) * sum(sizes), most)
+        parts = _parts(flat, math.prod(flat.shape) * sum(sizes), most)
         for axis in (axis for axis, gram in enumerate(grams) if gram.wanted):
             slopes[1 + axis] = sum(threads.each(lambda part: slope(flat[part], axis), parts))  # noqa: B023
             value = xp.sum(slopes[1 + axis] * matrices[axis], dtype=xp.float64)
@@ -264,7 +293,26 @@ def fused(run: Callable[[], Sequence[Array]], parents: Sequence[Node]) -> Node:
 
 def loss(formula: Formula, m: Node, x: Array = None, w: Array = None) -> Node:
     """Σ w·f(x, m). By default x is 0 and w is 1."""
+    if isinstance(m, _SumProducts):
+        widest = getattr(kernels(m.indices[0]), "WIDEST_LISTED", 0)
+        if widest and m.factors[-1].value.shape[1] <= widest:
+            return _listed_loss(formula, m.factors, m.indices, x, w)
     return fused(lambda: kernels(m.value).losses(formula, contiguous(m.value), x, w), [m])
+
+
+def _listed_loss(
+    formula: Formula, factors: Sequence[Node], indices: Sequence[Array], x: Array, w: Array
+) -> Node:
+    """On a GPU, one kernel gathers, judges and scatters. The pullback yields the value too."""
+    totals: list[Array] = []
+
+    def run(scale: Any = None) -> Array:
+        outs = [one.buffer() if one.wanted and scale is not None else None for one in factors]
+        listed = kernels(indices[0]).listed
+        totals.append(listed(formula, _values(factors), indices, x, w, outs, scale))
+        return totals[0]
+
+    return Node(lambda: totals[0] if totals else run(), factors, run)
 
 
 def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = None) -> Node:
@@ -276,7 +324,8 @@ def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = No
 def softmax_loss(rivals: Node, own: Node, offsets: Array, hits: Array, w: Array) -> Node:
     """The kernel `softmax`. It overwrites the value of `rivals`, which nothing else may use."""
     return fused(
-        lambda: kernels(w).softmax(*_values([rivals, own]), offsets, hits, w), [rivals, own]
+        lambda: kernels(w).softmax(rivals.value, contiguous(own.value), offsets, hits, w),
+        [rivals, own],
     )
 
 

@@ -171,6 +171,11 @@ def tiles(
     return np.float64(total), du, dv
 
 
+def pairs(u: Array, v: Array) -> Array:
+    """u @ v.T, laid out as `softmax` likes it."""
+    return u @ v.T
+
+
 @kernel
 def _softmax(rivals: Array, own: Array, offsets: Array, hits: Array, w: Array, out: Array) -> float:
     total = 0.0
@@ -198,7 +203,7 @@ def softmax(
 
     Column hits[e], unless it is -1, is row e's own label and is left out. Overwrites `rivals`.
     """
-    slopes = np.empty_like(own)
+    rivals, slopes = np.ascontiguousarray(rivals), np.empty_like(own)
     return np.float64(_softmax(rivals, own, offsets, hits, w, slopes)), rivals, slopes
 
 

@@ -3,10 +3,15 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from latentdb.autodiff import ops
 from latentdb.kernels import Array, contiguous, namespace
 
 Result = TypeVar("Result")
+
+FEW_CELLS = 1 << 15
+"""On a GPU, merging fewer cells than this saves less than waiting for their count costs."""
 
 
 class Batch:
@@ -37,7 +42,7 @@ class Batch:
     def distinct(self, keys: Sequence[int]) -> tuple["Batch", Array | None]:
         """One cell for each combination of these keys, sorted by them, and each cell's place there.
 
-        The places are None where the batch is already so.
+        The places are None where the batch is already so. On a GPU, few cells are merely sorted.
         """
         merged, places = self.remember(("distinct", *keys), lambda: self._distinct(keys))
         return merged or self, places
@@ -49,6 +54,9 @@ class Batch:
             if span * self.shape[key] >= 2**62:
                 codes, span = xp.unique_inverse(codes).inverse_indices, len(self)
             codes, span = codes * self.shape[key] + self.cells[key], span * self.shape[key]
+        if xp is not np and len(self) < FEW_CELLS:
+            order = xp.argsort(codes)
+            return Batch(self.cells[:, order], self.shape), xp.astype(xp.argsort(order), xp.int32)
         if xp.all(codes[1:] > codes[:-1]):
             return None, None
         codes, places = xp.unique_inverse(codes)

@@ -1,9 +1,11 @@
 """Stochastic gradient descent, with AdaGrad or Adam. A step touches only the rows in its batch."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from latentdb.autodiff import ops
 from latentdb.kernels import Array, kernels, namespace, threads
@@ -13,6 +15,9 @@ from latentdb.solvers.base import Solver, State
 METHODS = {"adagrad": (0.1, 0.0, 1.0), "adam": (0.02, 0.9, 0.999)}
 """The default rate, the momentum, and the memory of squared gradients."""
 FEWEST_STEPS, LARGEST_BATCH = 16, 2048
+
+_graphs: WeakKeyDictionary[Objective, Any] = WeakKeyDictionary()
+"""On a GPU, the recorded steps. They outlast a pass, but are no part of the state to save."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +50,13 @@ class SGD(Solver):
         steps = -(-count // (self.batch or max(1, min(count // FEWEST_STEPS, LARGEST_BATCH))))
         orders = [rng.permutation(len(stream)) for stream in objective.streams]
         descent = _Descent(objective, state, self.method, steps)
+        take, schedule = descent.runner(), descent.schedule()
         for step in range(steps):
             if objective.interrupted():
                 break
-            descent.step([order[step::steps] for order in orders], rng)
+            now = (array[step : step + 1] for array in schedule)
+            take([*now, descent.settings, *(order[step::steps] for order in orders)], rng)
+            state.clock += 1
         state.loss = objective(state.vector, ())[0]
         state.stalls = 0 if state.loss < state.lowest else state.stalls + 1
         if state.stalls == 2 and METHODS[self.method][1]:
@@ -67,6 +75,34 @@ class _Descent:
         self.buffers = objective.buffers(len(threads.split(threads.count(), work)))
         for flat, _ in self.buffers:
             flat[...] = 0
+        self.settings = objective.device.floats(list(map(self._settings, objective.spans)))
+
+    def _settings(self, name: str) -> list[float]:
+        """A block's settings for `descend_rows`, at a rate of 1."""
+        objective, nonnegative = self.objective, self.objective.nonnegative
+        unit = objective.units[name] ** (0.5 if nonnegative else 1)
+        decay = 2 * objective.penalties[name] / self.steps
+        return [unit, self.momentum, self.memory, decay, nonnegative]
+
+    def schedule(self) -> tuple[Array, Array]:
+        """The clock and the rate of each step."""
+        clocks = self.state.clock + np.arange(1, self.steps + 1)
+        rates = np.full(self.steps, float(self.state.rate))
+        if self.momentum:
+            # Adam's corrections, for a running square that is a sum and not a mean.
+            rates *= np.sqrt((1 - self.memory**clocks) / (1 - self.memory))
+            rates /= 1 - self.momentum**clocks
+        return self.objective.device.ints(clocks), self.objective.device.floats(rates)
+
+    def runner(self) -> Any:
+        """`step`, or on a GPU the same from a graph."""
+        objective, state = self.objective, self.state
+        if not objective.device.torch:
+            return self.step
+        if objective not in _graphs:
+            _graphs[objective] = kernels(state.vector).Replayed(objective.device.torch)
+        arrays = [state.vector, state.means, state.squares, state.moved]
+        return _graphs[objective].bind(self.step, arrays)
 
     def _jobs(self, rows: list[Array], rng: Any) -> tuple[list[Any], dict[str, list[Array]]]:
         """The weighted terms of a step, and for each domain the labels that they use."""
@@ -80,7 +116,9 @@ class _Descent:
                     touched[stream.table.domains[key].name].append(labels)
         return terms, touched
 
-    def step(self, rows: list[Array], rng: Any) -> None:
+    def step(self, inputs: list[Array], rng: Any) -> None:
+        """All that differs between steps comes as arrays, so that one recording serves them all."""
+        clock, rate, settings, *rows = inputs
         objective, state, workers = self.objective, self.state, len(self.buffers)
         terms, touched = self._jobs(rows, rng)
 
@@ -90,46 +128,34 @@ class _Descent:
             )
 
         threads.each(accumulate, range(workers))
-        state.clock += 1
-        rate = state.rate
-        if self.momentum:
-            # Adam's corrections, for a running square that is a sum and not a mean.
-            rate *= math.sqrt((1 - self.memory**state.clock) / (1 - self.memory))
-            rate /= 1 - self.momentum**state.clock
         updates, first, xp = [], 0, namespace(state.vector)
-        for name, block in objective.layout.blocks.items():
+        settings = xp.concat([rate * settings[:, :1], settings[:, 1:]], axis=1)
+        for (name, block), own in zip(objective.layout.blocks.items(), settings, strict=True):
             count, labels = block.shape[0], touched.get(block.domain or "", [None])
             some = all(part is not None for part in labels) and sum(map(len, labels)) < 2 * count
             chosen = xp.concat(labels) if some else ops.positions(state.vector, count)
             if block.size:
-                updates.append((name, chosen, state.moved[first : first + count], rate))
+                updates.append((name, chosen, state.moved[first : first + count], own))
             first += count
 
         def descend(worker: int) -> None:
-            for name, chosen, moved, rate in updates:
-                self._descend(
-                    name,
-                    chosen if workers == 1 else chosen[chosen % workers == worker],
-                    moved,
-                    rate,
-                )
+            for name, chosen, moved, own in updates:
+                mine = chosen if workers == 1 else chosen[chosen % workers == worker]
+                self._descend(name, mine, moved, clock, own)
 
         threads.each(descend, range(workers))
 
-    def _descend(self, name: str, rows: Array, moved: Array, rate: float) -> None:
-        objective, state, device = self.objective, self.state, self.objective.device
-        span, count = objective.spans[name], len(moved)
+    def _descend(self, name: str, rows: Array, moved: Array, clock: Array, settings: Array) -> None:
+        state, span, count = self.state, self.objective.spans[name], len(moved)
 
         def matrix(flat: Array) -> Array:
             return flat[span].reshape(count, -1) if len(flat) else flat.reshape(0, 1)
 
-        decay, nonnegative = 2 * objective.penalties[name] / self.steps, objective.nonnegative
-        unit = objective.units[name] ** (0.5 if nonnegative else 1)
         kernels(rows).descend_rows(
             matrix(state.vector),
             tuple(matrix(flat) for flat, _ in self.buffers),
             (matrix(state.means), matrix(state.squares), moved),
             rows,
-            device.ints([state.clock]),
-            device.floats([rate * unit, self.momentum, self.memory, decay, nonnegative]),
+            clock,
+            settings,
         )

@@ -1,0 +1,31 @@
+"""The hot loops, for PyTorch tensors. `cpu` says what each computes."""
+
+from latentdb.kernels.gpu_formulas import elementwise, losses
+from latentdb.kernels.gpu_graphs import Random, Replayed
+from latentdb.kernels.gpu_rows import (
+    WIDEST_LISTED,
+    add_products,
+    descend_rows,
+    listed,
+    products,
+    sum_products,
+)
+from latentdb.kernels.gpu_tiles import add_grouped_outer, grouped_product, pairs, softmax, tiles
+
+__all__ = [
+    "WIDEST_LISTED",
+    "Random",
+    "Replayed",
+    "add_grouped_outer",
+    "add_products",
+    "descend_rows",
+    "elementwise",
+    "grouped_product",
+    "listed",
+    "losses",
+    "pairs",
+    "products",
+    "softmax",
+    "sum_products",
+    "tiles",
+]
