@@ -126,6 +126,10 @@ class Formula:
         self.value, self.slope = value, _slope(value).term
         self.digest = hashlib.sha256(repr((value, self.slope)).encode()).hexdigest()[:20]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process too, equal formulas are one object."""
+        return _formula, (self.value,)
+
     def emit(self, x: Any, m: Any, constant: Callable[[float], Any], vocabulary: Any) -> list[Any]:
         """Value and slope in another language: `vocabulary` has a method for each primitive."""
         done = {"x": x, "m": m}
@@ -140,7 +144,9 @@ class Formula:
         return [visit(self.value), visit(self.slope)]
 
 
-_formula = cache(Formula)
+@cache
+def _formula(value: Term) -> Formula:
+    return Formula(value)
 
 
 def trace(function: Callable[[Any, Any], Any]) -> Formula:

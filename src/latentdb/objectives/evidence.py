@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -18,6 +20,23 @@ Term = Callable[[Parameters], Node]
 
 LEAST_WEIGHT = 1e-6
 """A prior that adds counts but no exposure is a huge value with a tiny weight."""
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """The term Σ w·f(x, m) + constant, or without a formula Σ w·m. It holds only its own cells."""
+
+    formula: Formula | None
+    scores: Route
+    batch: Batch
+    x: Array
+    w: Array
+    constant: float = 0.0
+
+    def __call__(self, p: Parameters) -> Node:
+        m, formula = self.scores(p, self.batch), self.formula
+        total = ops.inner(m, self.w) if formula is None else ops.loss(formula, m, self.x, self.w)
+        return total + self.constant if self.constant else total
 
 
 class Evidence:
@@ -147,12 +166,10 @@ class Evidence:
     ) -> list[Term]:
         """Σ w·f(x, m) over the given cells; without a formula, Σ w·m."""
 
-        def term(rows: Ints | slice, scores: Route) -> Term:
+        def term(rows: Ints | slice, scores: Route) -> Listed:
             batch = self.batch(cells[:, rows], None if features is None else features[rows])
             values, weights = (None if a is None else self.device.floats(a[rows]) for a in (x, w))
-            if formula is None:
-                return lambda p: ops.inner(scores(p, batch), weights)
-            return lambda p: ops.loss(formula, scores(p, batch), values, weights)
+            return Listed(formula, scores, batch, values, weights)
 
         terms, floats = [], 16 + self.scorer.cell_floats
         for group, scores in self.scorer.routes(cells):
@@ -173,7 +190,7 @@ class Evidence:
             return self.listed_terms(self.excess) + corrections
         # x² − 2·x·m is linear, so its gradient needs no scores.
         first, *rest = self.terms_at(None, self.cells, w=-2 * self.weights * self.x)
-        return [lambda p: first(p) + self.squares, *rest, *corrections]
+        return [replace(cast(Listed, first), constant=self.squares), *rest, *corrections]
 
     def rising_corrections(self) -> list[Term]:
         """The corrections that add to the positive part of the gradient."""

@@ -108,10 +108,12 @@ class Pass:
     def moment(self, power: int, weight: float) -> list[Term]:
         """weight·Σ m or weight·Σ m² over all cells, in closed form."""
 
+        scorer = self.scorer  # A term that held the pass would keep its shards alive.
+
         def term(box: list[Labels]) -> Term:
             if power == 2:
-                return lambda p: self.scorer.squares(p, box) * weight
-            return lambda p: ops.total(self.scorer.sums(p, box)) * weight
+                return lambda p: scorer.squares(p, box) * weight
+            return lambda p: ops.total(scorer.sums(p, box)) * weight
 
         return [term(self.labels(box)) for box in self.table.boxes if box.size]
 

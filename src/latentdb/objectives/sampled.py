@@ -66,12 +66,12 @@ class DrawnFromModel(Tiles):
         return self.evidence.excess_terms()
 
     def redraw(self, values: Mapping[str, Array], seed: int) -> None:
-        p, scorer = Parameters(values), self.scorer
+        p, scorer, rest = Parameters(values), self.scorer, self.rest
         batch = Batch(scorer.draw(values, self.draws, seed), self.table.shape)
         mass = ops.total(scorer.sums(p, [None] * len(batch.shape))).value
         m = scorer.scores(p, batch).value
         w = float(mass) / self.draws / namespace(m).clip(m, min=1e-20)
-        self.terms = [*self._listed, lambda p: ops.loss(self.rest, scorer.scores(p, batch), w=w)]
+        self.terms = [*self._listed, lambda p: ops.loss(rest, scorer.scores(p, batch), w=w)]
 
 
 class FixedSample(Pass):

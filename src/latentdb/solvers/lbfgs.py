@@ -30,6 +30,7 @@ class LBFGS(Solver):
         )
         state.products = np.zeros((self.memory, self.memory))
         self._forget(state)
+        state.scales /= like(objective.layout.stiffness(), state.scales)
 
     def _forget(self, state: State) -> None:
         """Start from a step down the gradient that moves the point by a tenth of its length."""
