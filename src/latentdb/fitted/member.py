@@ -27,7 +27,7 @@ class Recipe:
         self, database: Database, saved_rows: Mapping[str, Cells] | None = None
     ) -> tuple[Layout, tuple[Scorer, ...]]:
         """The layout of the parameters, and each table's scorer."""
-        layout = Layout(len(database.tables) > 1, saved_rows or {})
+        layout = Layout(len(database.tables) > 1, saved_rows or {}, tables=database.tables)
         return layout, tuple(
             bind(self.model, table, layout, isinstance(loss, Softmax) and loss.reciprocals)
             for table, loss in zip(database.tables, self.likelihoods, strict=True)

@@ -10,6 +10,7 @@ from latentdb.models.complex import Complex
 from latentdb.models.cp import CP
 from latentdb.models.fm import FM
 from latentdb.models.layout import Block, Layout
+from latentdb.models.linked import Linked
 from latentdb.models.mlp import MLP
 from latentdb.models.ntn import NTN
 from latentdb.models.patterns import Patterns
@@ -20,7 +21,21 @@ from latentdb.models.tucker import Tucker
 
 MODELS: dict[str, type[Model]] = {
     model.name: model
-    for model in (CP, RESCAL, Tucker, Complex, FM, NTN, MLP, SUNS, SUNSO, SUNSP, Bias, Patterns)
+    for model in (
+        CP,
+        RESCAL,
+        Tucker,
+        Complex,
+        FM,
+        NTN,
+        MLP,
+        SUNS,
+        SUNSO,
+        SUNSP,
+        Bias,
+        Patterns,
+        Linked,
+    )
 }
 
 
@@ -48,6 +63,7 @@ __all__ = [
     "Factorization",
     "Labels",
     "Layout",
+    "Linked",
     "Model",
     "Patterns",
     "Rank",

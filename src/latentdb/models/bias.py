@@ -33,10 +33,13 @@ class BiasScorer(Scorer):
             name = layout.name(table.name, "bias", table.keys[key], relational=True)
             self.terms[key] = layout.add(name, Block((len(domain), 1), "weight", 0, 1, domain.name))
 
+    def term(self, p: Parameters, key: int | None, labels: Labels) -> Node:
+        """One key's offsets, or the intercept, as a column."""
+        return ops.rows(p[self.terms[key]], labels)
+
     def column(self, p: Parameters, batch: Batch, skip: int = -1) -> Node:
         """The scores as a column, less one key's term."""
-        terms = [(key, name) for key, name in self.terms.items() if key != skip]
-        return ops.add(ops.rows(p[name], batch.column(key)) for key, name in terms)
+        return ops.add(self.term(p, key, batch.column(key)) for key in self.terms if key != skip)
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
         return self.column(p, batch).reshape(-1)
@@ -46,7 +49,7 @@ class BiasScorer(Scorer):
         return ops.join([self.column(p, batch, skip=key), ones])
 
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
-        own = ops.rows(p[self.terms[key]], labels)
+        own = self.term(p, key, labels)
         return ops.join([ops.ones(len(own.value), 1, like=own.value), own])
 
     def level(self, values: Mapping[str, Array], score: float) -> bool:

@@ -1,12 +1,14 @@
 """The parameters of a fit: named blocks of one flat vector."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from latentdb.kernels import Array
-from latentdb.tables import Cells
+from latentdb.tables import Cells, Floats, Table
 
 Role = Literal["entity", "weight", "intercept"]
 """Which penalty a block pays: λ_A, λ_W or none."""
@@ -30,6 +32,8 @@ class Block:
     """Whether `Scorer.weighted_penalty` covers this block."""
     uses: int = 1
     """How many of its rows one score can multiply."""
+    stiffness: Floats | None = None
+    """For each row, a guess of how sharply the loss curves along it, where that is far above 1."""
 
     @property
     def size(self) -> int:
@@ -47,6 +51,10 @@ class Layout:
     blocks: dict[str, Block] = field(default_factory=dict)
     part: str = ""
     direction: str = ""
+    tables: Sequence[Table] = ()
+    """All those of the fit, for a model that reads one table to score another."""
+    cache: dict[Hashable, Any] = field(default_factory=dict)
+    """Work that the scorers of several tables share."""
 
     def within(self, part: str) -> "Layout":
         """The same blocks, seen by one part of a sum."""
@@ -86,3 +94,11 @@ class Layout:
     def views(self, vector: Array) -> dict[str, Array]:
         spans = self.spans().items()
         return {name: vector[span].reshape(self.blocks[name].shape) for name, span in spans}
+
+    def stiffness(self) -> Floats:
+        """`Block.stiffness` for each parameter."""
+        vector = np.ones(self.size, np.float32)
+        for block, view in zip(self.blocks.values(), self.views(vector).values(), strict=True):
+            if block.stiffness is not None:
+                view.T[...] = block.stiffness
+        return vector
