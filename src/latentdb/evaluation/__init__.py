@@ -8,6 +8,7 @@ from latentdb.evaluation.splits import score_split
 from latentdb.fitted.suggest import label_limits
 from latentdb.kernels import threads
 from latentdb.solvers import budget_of
+from latentdb.training.cluster import connected
 from latentdb.training.options import number, parse_options, read_for
 from latentdb.training.summary import plain
 
@@ -40,7 +41,13 @@ def evaluate(
     if files and test is None:
         raise Error(f"{next(iter(files))} is part of a given split, which needs --test too.")
     folds = number("folds", folds, 2, 1000, whole=True)
-    with budget_of(settings.max_seconds) as budget, threads.limit(settings.threads):
+    if settings.checkpoint is not None or settings.resume:
+        raise Error("Only fit keeps checkpoints. Leave checkpoint and resume out.")
+    with (
+        budget_of(settings.max_seconds) as budget,
+        threads.limit(settings.threads),
+        connected(settings) as settings,
+    ):
         database = read_for(data, settings, reading)
         only = database.table(table) if table or where else None
         limits = label_limits(only, where) if only is not None and where else {}

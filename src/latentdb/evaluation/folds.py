@@ -1,5 +1,6 @@
 """Cross-validation over cells."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from latentdb.evaluation.scoring import Limits, cell_figures, within
 from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Table
+from latentdb.training.cluster import side_by_side
 from latentdb.training.fitting import learn
 from latentdb.training.holdout import Hidden, hide
 from latentdb.training.options import Options
@@ -23,6 +25,13 @@ class Tally:
     def __init__(self) -> None:
         self.folds: list[dict[str, float]] = []
         self.probable: list[Floats] = []
+
+    @staticmethod
+    def pooled(parts: Sequence["Tally"]) -> "Tally":
+        whole = Tally()
+        whole.folds = [fold for part in parts for fold in part.folds]
+        whole.probable = [cases for part in parts for cases in part.probable]
+        return whole
 
     def add(self, answerer: Answerer, hidden: Hidden, limits: Limits, seed: int) -> None:
         cells = probe(hidden, answerer, seed, exact=True)
@@ -57,19 +66,21 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Everything is chosen and calibrated afresh in each fold, without its cells."""
     chosen = [at for at, table in enumerate(database.tables) if only in (None, table)]
-    tallies = {at: (Tally(), Tally()) for at in chosen}
-    for fold in range(folds):
-        if budget.interrupt.is_set():
-            raise KeyboardInterrupt
+
+    def score(fold: int, options: Options, stage: Budget) -> dict[int, tuple[Tally, Tally]]:
         split = hide(database, fold, folds, options.seed, only=only)
-        stage = budget.share(1 / (folds - fold), f"Fold {fold + 1} of {folds}")
         model = learn(split.training, options, stage, outer=split)
         fitted = answerers(split.training, model.members, model.links)
+        tallies = {at: (Tally(), Tally()) for at in chosen}
         for at, (own, plain) in tallies.items():
             own.add(fitted[at], split.hidden[at], limits, options.seed)
             plain.add(
                 baseline(split.alone(at), options.seed), split.hidden[at], limits, options.seed
             )
+        return tallies
+
+    scored = side_by_side(score, folds, database, options, budget, "Fold")
+    tallies = {at: map(Tally.pooled, zip(*(f[at] for f in scored), strict=True)) for at in chosen}
     tables = {
         database.tables[at].name: own.figures() | plain.figures("baseline_")
         for at, (own, plain) in tallies.items()

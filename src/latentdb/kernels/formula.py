@@ -97,12 +97,13 @@ def _term(value: Any) -> Term:
     return value.term if isinstance(value, Traced) else float(value)
 
 
-def _slope(term: Term) -> Traced:
+def _slope(term: Term) -> Any:
     """The derivative with respect to m."""
     if not isinstance(term, tuple) or term[0] in ("less", "less_equal", "equal"):
         return Traced(1.0 if term == "m" else 0.0)
     name, *operands = term
-    result, a, b = Traced(term), Traced(operands[0]), Traced(operands[-1])
+    traced: list[Any] = [Traced(one) for one in (term, operands[0], operands[-1])]
+    result, a, b = traced
     da, db = _slope(operands[0]), _slope(operands[-1])
     rules: dict[str, Callable[[], Any]] = {
         "add": lambda: da + db,

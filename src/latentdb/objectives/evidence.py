@@ -121,7 +121,7 @@ class Evidence:
     @cached_property
     def coverage(self) -> list[Floats]:
         """For each key, the mean weight of each label's cells, with none for those ruled out."""
-        whole, shares = float(math.prod(self.table.shape)), []
+        whole, shares = float(math.prod(self.table.shape)), list[Floats]()
         for key, size in enumerate(self.table.shape):
             weight = np.bincount(self.cells[key], self.weights - self.zero_weight, size) + 1e-3
             for box in self.table.boxes if self.zero_weight else ():
@@ -171,12 +171,10 @@ class Evidence:
             values, weights = (None if a is None else self.device.floats(a[rows]) for a in (x, w))
             return Listed(formula, scores, batch, values, weights)
 
-        terms, floats = [], 16 + self.scorer.cell_floats
+        terms, floats = list[Term](), 16 + self.scorer.cell_floats
         for group, scores in self.scorer.routes(cells):
-            for rows in self.shards(
-                cells if group is None else cells[:, group], self.cell_cost, floats
-            ):
-                terms.append(term(rows if group is None else group[rows], scores))
+            shards = self.shards(cells if group is None else cells[:, group], self.cell_cost, floats)
+            terms += [term(rows if group is None else group[rows], scores) for rows in shards]
         return terms
 
     def listed_terms(self, formula: Formula) -> list[Term]:

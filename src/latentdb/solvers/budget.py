@@ -11,20 +11,29 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 
+@dataclass
+class Clock:
+    """Seconds, as `time.perf_counter` counts them. A resumed fit skips what it had spent."""
+
+    skipped: float = 0.0
+
+    def __call__(self) -> float:
+        return time.perf_counter() + self.skipped
+
+
 @dataclass(frozen=True)
 class Budget:
     deadline: float = math.inf
-    """On the clock of `time.perf_counter`."""
+    """On `clock`."""
     stage: str = "Fitting"
     interrupt: threading.Event = field(default_factory=threading.Event)
     bar: Any = None
-
-    clock = staticmethod(time.perf_counter)
+    clock: Clock = field(default_factory=Clock)
 
     @property
     def seconds(self) -> float:
         """What is left."""
-        return max(self.deadline - time.perf_counter(), 0)
+        return max(self.deadline - self.clock(), 0)
 
     def spent(self) -> str:
         """Why work must stop now, if it must."""
@@ -32,7 +41,7 @@ class Budget:
 
     def share(self, fraction: float, stage: str | None = None) -> "Budget":
         """A part of what is left, for one stage of the work."""
-        deadline = time.perf_counter() + fraction * self.seconds
+        deadline = self.clock() + fraction * self.seconds
         return replace(self, deadline=deadline, stage=stage or self.stage)
 
     def report(self, iteration: int, loss: float) -> None:

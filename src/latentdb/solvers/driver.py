@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from latentdb.errors import Error
-from latentdb.kernels import Array, namespace
+from latentdb.kernels import Array, like, namespace, to_host
 from latentdb.objectives import Objective
 from latentdb.solvers.base import Solver, State, copy
 from latentdb.solvers.budget import Budget
@@ -46,6 +47,7 @@ def advance(
     budget: Budget,
     iterations: int | None = None,
     monitor: Monitor | None = None,
+    after_step: Callable[[Run], None] | None = None,
 ) -> Run:
     """Step until there is a reason to stop. A run can be advanced again, with higher limits."""
     state, began = run.state, time.perf_counter() - run.history[-1][1]
@@ -74,8 +76,28 @@ def advance(
             run.best[...], run.best_iteration = state.vector, state.iteration
         run.records.append(min(latest, run.records[-1]))
         budget.report(state.iteration, state.loss)
+        if after_step:
+            after_step(run)
     run.stopped_because = reason
     return run
+
+
+def snapshot(run: Run) -> dict[str, Any]:
+    """A run as arrays on the host, numbers and lists. The arrays may be the run's own."""
+    fields = {f"state.{name}": value for name, value in vars(run.state).items()} | vars(run)
+    del fields["state"]
+    return {name: to_host(v) if getattr(v, "ndim", 0) else v for name, v in fields.items()}
+
+
+def restore(run: Run, saved: Mapping[str, Any]) -> None:
+    """Put a snapshot into a run that has just begun, whose arrays are on the right device."""
+    for path, value in saved.items():
+        owner, name = run.state if path.startswith("state.") else run, path.removeprefix("state.")
+        if getattr(value, "ndim", 0):
+            getattr(owner, name)[...] = like(value, getattr(owner, name))
+        else:
+            setattr(owner, name, value)
+    run.history = [(iteration, seconds, loss) for iteration, seconds, loss in run.history]
 
 
 def _reason(solver: Solver, run: Run, limit: int, budget: Budget, monitored: bool) -> str:

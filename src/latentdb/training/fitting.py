@@ -14,7 +14,9 @@ from latentdb.kernels import threads
 from latentdb.solvers import Budget, budget_of
 from latentdb.tables import Database
 from latentdb.training.calibration import FEWEST_CASES, calibrated
+from latentdb.training.checkpoint import checkpointed
 from latentdb.training.choice import choose, first_guess, fixed_recipe, following_init
+from latentdb.training.cluster import connected
 from latentdb.training.holdout import Holdout, hide
 from latentdb.training.options import Options, parse_options, read_for
 from latentdb.training.probes import Probe
@@ -38,8 +40,14 @@ def fit(data: Any, **options: Any) -> FittedModel:
     device, cluster, checkpoint and resume. Those of `latentdb.read` are taken too.
     """
     settings, reading = parse_options(options)
-    with budget_of(settings.max_seconds) as budget, threads.limit(settings.threads):
-        return learn(read_for(data, settings, reading), settings, budget)
+    with (
+        budget_of(settings.max_seconds) as budget,
+        threads.limit(settings.threads),
+        connected(settings) as settings,
+    ):
+        database = read_for(data, settings, reading)
+        with checkpointed(database, settings, budget) as settings:
+            return learn(database, settings, budget)
 
 
 def default_seconds(database: Database) -> float:

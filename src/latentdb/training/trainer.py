@@ -1,7 +1,8 @@
 """Fitting one recipe to one database, from one start or the best of several."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import Array, Device, to_host
 from latentdb.objectives import Normalized
 from latentdb.solvers import SGD, Budget, Run, advance, begin
-from latentdb.tables import Database
+from latentdb.solvers.driver import restore, snapshot
+from latentdb.tables import Database, Floats
+from latentdb.training.checkpoint import Record, deciding
+from latentdb.training.cluster import alone, as_tasks, spread
 from latentdb.training.opening import opening
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan, plan
@@ -53,10 +57,147 @@ def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
     return Device.named(options.device, dtype)
 
 
-def _member(planned: Plan, vector: Array) -> Member:
-    return Member(
-        planned.recipe, planned.layout, planned.scorers, planned.layout.views(to_host(vector))
+@dataclass(frozen=True)
+class Job:
+    """The arguments of `train`."""
+
+    database: Database
+    recipe: Recipe
+    options: Options
+    judge: Callable[[Member], float] | None = None
+
+    def plan(self) -> Plan:
+        device = device_for(self.database, self.recipe, self.options)
+        return plan(self.database, self.recipe, device)
+
+    def starts(self) -> list["Job"]:
+        """One job for each. Only the first takes `init`; the others would merely repeat it."""
+        first = replace(self.options, starts=1)
+        rest = [replace(first, seed=first.seed + n, init=None) for n in range(self.options.starts)]
+        return [replace(self, options=options) for options in [first, *rest[1:]]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where one start ended, in the arrays and numbers that a worker or a checkpoint hands back."""
+
+    vector: Floats
+    figure: float
+    """What starts are compared by."""
+    scales: list[Any]
+    solver: str
+    loss: float
+    loss_is_exact: bool
+    history: list[Any]
+    best_iteration: int
+    stopped_because: str
+    seconds: float
+
+
+class Memory:
+    """One start's record in the checkpoint, if the fit keeps one."""
+
+    def __init__(self, job: Job, budget: Budget) -> None:
+        self.checkpoint, self.budget = job.options.checkpoint, budget
+        self.saved: Record = {}
+        if self.checkpoint:
+            deciders = job.database.tables, job.recipe, deciding(job.options), bool(job.judge)
+            self.name = self.checkpoint.name(*deciders)
+            self.saved = self.checkpoint.recall(self.name) or {}
+
+    @property
+    def outcome(self) -> Outcome | None:
+        return Outcome(**self.saved) if "vector" in self.saved else None
+
+    def progress(self, run: Run, seconds: float) -> None:
+        # A step that was cut short is no step of the uninterrupted fit.
+        if self.checkpoint and self.checkpoint.due and not self.budget.spent():
+            self.checkpoint.keep(self.name, snapshot(run) | {"seconds": seconds})
+
+    def finish(self, outcome: Outcome) -> None:
+        if self.checkpoint and not self.budget.interrupt.is_set():
+            self.checkpoint.keep(self.name, vars(outcome) | {"vector": outcome.vector.copy()})
+
+
+def _minimize(planned: Plan, job: Job, budget: Budget) -> Outcome:
+    """One start. After a kill it goes on from its record, and the clock with it."""
+    objective, solver, options = planned.objective, planned.solver, job.options
+    memory, began = Memory(job, budget), budget.clock()
+    budget.clock.skipped += memory.saved.get("seconds", 0.0)
+    if memory.outcome:
+        return memory.outcome
+    if memory.saved:
+        run = begin(objective, solver, objective.device.vector(memory.saved["state.vector"]), 0)
+        restore(run, {name: saved for name, saved in memory.saved.items() if name != "seconds"})
+    else:
+        init, seed = options.init, options.seed
+        init = opening(planned, seed, budget.share(0.5)) if init is None else init
+        run = begin(objective, solver, objective.device.vector(start(planned, seed, init)), seed)
+
+    def judged(vector: Array) -> float:
+        assert job.judge
+        values = planned.layout.views(to_host(vector))
+        return job.judge(Member(planned.recipe, planned.layout, planned.scorers, values))
+
+    def stepped(run: Run) -> None:
+        memory.progress(run, budget.clock() - began)
+
+    monitor = judged if job.judge and isinstance(solver, SGD) else None
+    advance(objective, solver, run, budget, options.iterations, monitor, stepped)
+    objective.redraw(run.best, 0)
+    values = planned.layout.views(run.best)
+    outcome = Outcome(
+        to_host(run.best),
+        run.records[-1],
+        [one.scales(values) if isinstance(one, Normalized) else None for one in objective.passes],
+        str(solver),
+        objective.data(run.best)[0],
+        objective.exact,
+        run.history,
+        run.best_iteration,
+        run.stopped_because,
+        budget.clock() - began,
     )
+    memory.finish(outcome)
+    return outcome
+
+
+def _best(job: Job, outcomes: Sequence[Outcome], planned: Plan | None = None) -> Trained:
+    best = min(outcomes, key=lambda outcome: outcome.figure)
+    layout, scorers = (
+        (planned.layout, planned.scorers) if planned else job.recipe.bind(job.database)
+    )
+    return Trained(
+        Member(job.recipe, layout, scorers, layout.views(best.vector)),
+        tuple(Link(scales=None if own is None else np.asarray(own)) for own in best.scales),
+        best.solver,
+        best.loss,
+        best.loss_is_exact,
+        [(iteration, seconds, loss) for iteration, seconds, loss in best.history],
+        best.best_iteration,
+        best.stopped_because,
+        [outcome.figure for outcome in outcomes],
+    )
+
+
+def _on_workers(jobs: Sequence[Job], budget: Budget) -> list[Trained]:
+    """Every start of every job is a task, unless the checkpoint has its outcome."""
+    cluster, starts = jobs[0].options.cluster, [one for job in jobs for one in job.starts()]
+    memories = [Memory(one, budget) for one in starts]
+    left = [
+        (one, memory) for one, memory in zip(starts, memories, strict=True) if not memory.outcome
+    ]
+    spent = [memory.outcome.seconds for memory in memories if memory.outcome]
+    budget.clock.skipped += max([sum(spent) / sum(cluster.workers().values()), *spent])
+    fresh = as_tasks(
+        cluster,
+        lambda one, own: _minimize(one.plan(), one, own),
+        [replace(one, options=alone(one.options)) for one, _ in left],
+        budget,
+        lambda at, outcome: left[at][1].finish(outcome),
+    )
+    outcomes = (memory.outcome or fresh.pop(0) for memory in memories)
+    return [_best(job, [next(outcomes) for _ in range(job.options.starts)]) for job in jobs]
 
 
 def train(
@@ -67,41 +208,31 @@ def train(
     judge: Callable[[Member], float] | None = None,
 ) -> Trained:
     """`judge` scores a member on hidden cells, lower being better; `sgd` stops early by it."""
-    planned = plan(database, recipe, device_for(database, recipe, options))
-    objective, solver = planned.objective, planned.solver
-    monitor = (
-        (lambda vector: judge(_member(planned, vector)))
-        if judge and isinstance(solver, SGD)
-        else None
-    )
-    best: Run | None = None
-    losses = []
-    for n in range(options.starts):
-        # Only the first start takes `init`; the others would merely repeat it.
-        init, seed = None if n else options.init, options.seed + n
-        own = budget.share(1 / (options.starts - n))
-        init = opening(planned, seed, own.share(0.5)) if init is None else init
-        run = begin(objective, solver, objective.device.vector(start(planned, seed, init)), seed)
-        advance(objective, solver, run, own, options.iterations, monitor)
-        losses.append(run.records[-1])
-        best = run if best is None or run.records[-1] < best.records[-1] else best
+    job = Job(database, recipe, options, judge)
+    if options.cluster and options.starts > 1 and options.cluster.can_copy(database):
+        return _on_workers([job], budget)[0]
+    planned = job.plan()
+    planned = spread(planned, options.cluster, budget) if options.cluster else planned
+    outcomes = []
+    for n, one in enumerate(job.starts()):
+        outcomes.append(_minimize(planned, one, budget.share(1 / (options.starts - n))))
         if budget.spent():
             break
-    assert best is not None
-    objective.redraw(best.best, 0)
-    values = planned.layout.views(best.best)
-    links = [
-        Link(scales=one.scales(values) if isinstance(one, Normalized) else None)
-        for one in objective.passes
-    ]
-    return Trained(
-        _member(planned, best.best),
-        tuple(links),
-        str(solver),
-        objective.data(best.best)[0],
-        objective.exact,
-        best.history,
-        best.best_iteration,
-        best.stopped_because,
-        losses,
-    )
+    return _best(job, outcomes, planned)
+
+
+def train_each(jobs: Sequence[Job], budget: Budget) -> list[Trained]:
+    """Fits with equal shares of the time: side by side on a cluster, and otherwise in turn.
+
+    In turn, the later ones are left out once the time is up.
+    """
+    cluster = jobs[0].options.cluster
+    if cluster and len(jobs) > 1 and cluster.can_copy(*{job.database for job in jobs}):
+        return _on_workers(jobs, budget)
+    fits: list[Trained] = []
+    for n, job in enumerate(jobs):
+        if fits and budget.spent():
+            break
+        own = budget.share(1 / (len(jobs) - n))
+        fits.append(train(job.database, job.recipe, job.options, own, job.judge))
+    return fits

@@ -1,0 +1,10 @@
+"""Fitting on a Dask cluster: one objective over shards, or whole fits side by side.
+
+Dask is imported only once a cluster is asked for.
+"""
+
+from latentdb.training.cluster.connection import Cluster, connected
+from latentdb.training.cluster.sharded import Sharded, spread
+from latentdb.training.cluster.tasks import alone, as_tasks, side_by_side
+
+__all__ = ["Cluster", "Sharded", "alone", "as_tasks", "connected", "side_by_side", "spread"]
