@@ -205,6 +205,7 @@ def test_a_value_outside_the_loss_is_named():
         ({"rank": 0}, "at least 1"),
         ({"rank": 10**6}, "from 1 to 10,000"),
         ({"penalty": -1}, "at least 0"),
+        ({"likelihood": "multinomial", "penalty": 1}, "use poisson"),
         ({"ranks": 3}, "Did you mean rank"),
         ({"prior": "gamma(2, 1)"}, "Its prior is beta"),
     ],

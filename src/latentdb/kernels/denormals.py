@@ -5,7 +5,8 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+
+from latentdb.kernels.lanes import intrinsic
 
 FLUSH_BITS = 0x8040
 """Flush-to-zero and denormals-are-zero, in the MXCSR register."""

@@ -8,10 +8,9 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from latentdb.kernels.formula import Formula
-from latentdb.kernels.lanes import FUSE, INT32, LANES, Builder
+from latentdb.kernels.lanes import FUSE, INT32, LANES, Builder, intrinsic
 
 INTS = ir.VectorType(INT32, LANES)
 DOUBLE, ADDRESS = ir.DoubleType(), ir.IntType(64)

@@ -7,12 +7,15 @@ overlap. The last vector of a row is masked, so no array needs padding.
 from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 LANES = 16
 INT32 = ir.IntType(32)
 FUSE = ("contract",)
+
+intrinsic: Any = extending.intrinsic
+"""Numba's own annotation counts the typing context, which callers do not pass."""
 
 
 class Builder:

@@ -173,7 +173,9 @@ class Evidence:
 
         terms, floats = list[Term](), 16 + self.scorer.cell_floats
         for group, scores in self.scorer.routes(cells):
-            shards = self.shards(cells if group is None else cells[:, group], self.cell_cost, floats)
+            shards = self.shards(
+                cells if group is None else cells[:, group], self.cell_cost, floats
+            )
             terms += [term(rows if group is None else group[rows], scores) for rows in shards]
         return terms
 

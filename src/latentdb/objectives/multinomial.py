@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdb.autodiff import Node, Parameters, ops
+from latentdb.autodiff import Parameters, ops
 from latentdb.kernels import Array, to_host, trace
 from latentdb.objectives.evidence import Term
 from latentdb.objectives.exact import Pass
@@ -34,7 +34,7 @@ class Normalized(Pass):
         )
 
     @cached_property
-    def counts(self) -> Floats:
+    def counts(self) -> Array:
         """N_g, without a prior's counts."""
         evidence = self.evidence
         return np.bincount(
@@ -70,7 +70,7 @@ class Normalized(Pass):
                 parts += self.tiles(evidence.at_zero, self._box(group))
             return lambda p: ops.add(part(p) for part in parts)
 
-        return [(group, mass(group)) for group in groups]
+        return [(group, mass(group)) for group in groups.tolist()]
 
     @cached_property
     def upper(self) -> list[Term]:
@@ -80,17 +80,10 @@ class Normalized(Pass):
             counts += [added * self._box(group).size for group in range(len(counts))]
 
         def term(groups: Array, mass: Term) -> Term:
-            weights = (
-                float(counts[groups])
-                if np.isscalar(groups)
-                else self.evidence.device.floats(counts[groups])
-            )
-
-            def normalizer(p: Parameters) -> Node:
-                logs = ops.log(mass(p))
-                return logs * weights if np.isscalar(groups) else ops.inner(logs, weights)
-
-            return normalizer
+            if isinstance(groups, int):
+                return lambda p: ops.log(mass(p)) * float(counts[groups])
+            weights = self.evidence.device.floats(counts[groups])
+            return lambda p: ops.inner(ops.log(mass(p)), weights)
 
         return [term(*mass) for mass in self.masses]
 

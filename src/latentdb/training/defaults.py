@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.likelihoods import Likelihood, Softmax, parse_likelihood
 from latentdb.models import Model
@@ -54,6 +55,8 @@ def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> 
     )
     if any(isinstance(one, Softmax) for one in likelihoods):
         penalty = 0.02
+    elif _scale_free(likelihoods):
+        penalty = 0.0
     elif likelihood.nonnegative:
         penalty = 0.01 * _unit(table, likelihood)
     elif likelihood.logarithmic or table.kind == "facts":
@@ -62,6 +65,10 @@ def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> 
         sparse = table.unlisted == "unknown" and len(table) < 0.1 * table.size
         penalty = (1.0 if sparse else 0.001) * _unit(table, likelihood)
     return penalty, penalty
+
+
+def _scale_free(likelihoods: tuple[Likelihood, ...]) -> bool:
+    return all(one.normalized and one.nonnegative for one in likelihoods)
 
 
 def _unit(table: Table, likelihood: Likelihood) -> float:
@@ -80,4 +87,9 @@ def recipe_for(
     nonnegative = options.nonnegative or any(one.nonnegative for one in likelihoods)
     nonnegative |= (options.solver or "").startswith("multiplicative")
     penalty = penalty or default_penalty(database, likelihoods)
+    if any(penalty) and _scale_free(likelihoods):
+        raise Error(
+            "multinomial does not depend on the scale of the scores, so a penalty would shrink "
+            "them for ever. Leave it out, or use poisson or multinomial-log."
+        )
     return Recipe(model, likelihoods, penalty, nonnegative, options.prior, options.solver)
