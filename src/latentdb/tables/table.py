@@ -1,5 +1,6 @@
 """A database: tables of cells over shared domains."""
 
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -171,3 +172,25 @@ class Database:
         problem = "There are several tables" if matches else f"There is no table {name!r}"
         names = ", ".join(table.name for table in self.tables)
         raise Error(f"{problem}; choose one with --table: {names}.")
+
+    def _lines(self) -> list[tuple[str, str, str]]:
+        """Each table's name, contents and keys."""
+        lines = []
+        for table in self.tables:
+            keys = (f"{key} ({size:,})" for key, size in zip(table.keys, table.shape, strict=True))
+            unlisted = "" if table.kind == "classes" else f", unlisted {table.unlisted}"
+            lines.append((table.name, f"{len(table):,} {table.kind}{unlisted}", " × ".join(keys)))
+        return lines
+
+    def __repr__(self) -> str:
+        lines = (f"  {name}: {contents}; {keys}" for name, contents, keys in self._lines())
+        return "\n".join(["Database", *lines])
+
+    def _repr_html_(self) -> str:
+        def row(tag: str, texts: tuple[str, ...]) -> str:
+            cells = (f'<{tag} style="text-align: left">{html.escape(t)}</{tag}>' for t in texts)
+            return f"<tr>{''.join(cells)}</tr>"
+
+        rows = [row("th", ("table", "listed", "keys")), *(row("td", t) for t in self._lines())]
+        remarks = (f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
+        return f"<table>{''.join(rows)}</table>{''.join(remarks)}"

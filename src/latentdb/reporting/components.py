@@ -1,0 +1,114 @@
+"""Kolda's figure: a row for each component, and a column for each key."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+
+from latentdb.errors import Error
+from latentdb.fitted import FittedModel
+from latentdb.fitted.factors import Kruskal
+from latentdb.reporting.canvas import FAINT, STYLE, Picture, number, short
+from latentdb.reporting.groups import Groups, groups_from
+from latentdb.reporting.loadings import Loadings, cp_forms, principal_axes
+from latentdb.reporting.panels import Panel, panel_for
+from latentdb.tables import Table
+
+MOST_COMPONENTS = 100
+# The layout is in inches. Matplotlib's own engines take seconds over so many axes.
+LEFT, RIGHT, GAP, ROW_GAP, TITLES, LEGEND_ROW = 0.85, 0.3, 0.3, 0.16, 0.4, 0.2
+
+
+def plot_components(
+    model: FittedModel,
+    table: str | None = None,
+    *,
+    metadata: Any = None,
+    color: str | None = None,
+    top: int = 10,
+) -> Picture:
+    """A Matplotlib figure of the `top` heaviest components of one table.
+
+    `metadata` is a file or frame whose first column holds labels, and `color` the column of it to
+    colour them by; or it is a Series or dict from labels to groups. A model without CP shows the
+    principal axes of its vectors.
+    """
+    check_model(model)
+    if not isinstance(top, Integral) or not 1 <= top <= MOST_COMPONENTS:
+        raise Error(f"top must be a whole number from 1 to {MOST_COMPONENTS}, not {top!r}.")
+    own = model.database.table(table)
+    groups = groups_from(metadata, color, own.domains)
+    if forms := cp_forms(model):
+        return draw_cp(model, own, forms[model.database.tables.index(own)], top, groups)
+    columns = []
+    for domain in dict.fromkeys(own.domains):
+        if (matrix := principal_axes(model, domain, top)) is not None:
+            keys = (key for key, d in zip(own.keys, own.domains, strict=True) if d is domain)
+            columns.append(Loadings(", ".join(keys), domain, matrix))
+    if not columns:
+        names = " and ".join(str(member.recipe.model) for member in model.members)
+        raise Error(f"{names} has no components to draw. Fit with --model cp.")
+    count = max(column.matrix.shape[1] for column in columns)
+    return _draw(model, columns, ["principal axis"] * count, groups)
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, FittedModel):
+        raise Error(
+            f"Give a model from latentdb.fit or latentdb.load, not a {type(model).__name__}."
+        )
+
+
+def draw_cp(
+    model: FittedModel, table: Table, form: Kruskal, top: int, groups: Groups | None
+) -> Picture:
+    weights, units = form
+    columns = [
+        Loadings(key, domain, unit[:, :top])
+        for key, domain, unit in zip(table.keys, table.domains, units, strict=True)
+    ]
+    return _draw(model, columns, [f"weight\n{number(weight)}" for weight in weights[:top]], groups)
+
+
+def _draw(
+    model: FittedModel, columns: Sequence[Loadings], notes: Sequence[str], groups: Groups | None
+) -> Picture:
+    keys = [[*table.domains] for table in model.database.tables]
+    shared = {domain for own in keys for domain in own if own.count(domain) > 1 or len(keys) > 1}
+    if groups and all(column.domain is not groups.domain for column in columns):
+        groups = None
+    panels = [panel_for(column, groups, column.domain in shared) for column in columns]
+    lefts = LEFT + np.cumsum([0, *(panel.width + GAP for panel in panels)])
+    width, pitch = lefts[-1] - GAP + RIGHT, max(panel.height for panel in panels) + ROW_GAP
+    across = max(1, int(width / 1.45))
+    legend = LEGEND_ROW * (1.5 + -(-len(groups.names) // across)) if groups else 0
+    foot = max(panel.foot for panel in panels)
+    height = legend + TITLES + pitch * len(notes) - ROW_GAP + foot
+    with rc_context(STYLE):
+        figure = Picture(figsize=(width, height), facecolor="white")
+        for row, note in enumerate(notes):
+            bottom = foot + pitch * (len(notes) - 1 - row)
+            middle = (bottom + (pitch - ROW_GAP) / 2) / height
+            place: Any = {"x": LEFT / 2 / width, "ha": "center"}
+            figure.text(y=middle + 0.06 / height, s=str(row), size=12, weight="bold", **place)
+            figure.text(y=middle, s=note.replace(" ", "\n"), va="top", size=7, c=FAINT, **place)
+            for panel, left in zip(panels, lefts, strict=False):
+                if row < panel.column.matrix.shape[1]:
+                    box = np.array([left, bottom, panel.width, pitch - ROW_GAP])
+                    _fill(figure.add_axes(tuple(box / ([width, height] * 2))), panel, row)
+        if groups:
+            groups.legend(figure, across, loc="upper center")
+    return figure
+
+
+def _fill(axes: Axes, panel: Panel, row: int) -> None:
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(False)
+    panel.draw(axes, panel.column.matrix[:, row])
+    if row == 0:
+        axes.set_title(short(panel.column.title, int(9 * panel.width)), y=1, pad=8)
+    if row == panel.column.matrix.shape[1] - 1:
+        panel.label(axes)

@@ -1,0 +1,91 @@
+"""The report's tables of figures, as frames."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdb.errors import Error
+from latentdb.fitted import FittedModel
+from latentdb.fitted.model import PREVIEW_WORK
+from latentdb.fitted.suggest import suggest
+from latentdb.fitted.summary import METRICS
+from latentdb.reporting.loadings import largest
+from latentdb.tables import Table, distinct
+
+MOST_RELATIONS, TOP_CELLS, NARROWED = 300, 10, 20
+WORDS = METRICS | {"log_loss": "log loss", "mae": "MAE"}
+
+
+def worded(frame: pd.DataFrame) -> pd.DataFrame:
+    """With the summary's names as words, and without the columns that are empty."""
+    frame = frame.dropna(axis="columns", how="all")
+    return frame.rename(columns=lambda name: WORDS.get(name, name.replace("_", " ")))
+
+
+def what_was_read(model: FittedModel) -> pd.DataFrame:
+    def row(table: Table) -> dict[str, Any]:
+        sizes = zip(table.keys, table.domains, strict=True)
+        return {
+            "table": table.name,
+            "kind": table.kind,
+            "keys": " × ".join(f"{key} ({len(domain):,})" for key, domain in sizes),
+            "listed": len(table),
+            "blank": table.blanks.shape[1],
+            "unlisted cells": "false"
+            if (table.kind, table.unlisted) == ("facts", "zero")
+            else ""
+            if table.kind == "classes"
+            else table.unlisted,
+        }
+
+    return pd.DataFrame(map(row, model.database.tables))
+
+
+def on_hidden_cells(model: FittedModel) -> pd.DataFrame:
+    hidden = model.summary.get("hidden", {})
+    return worded(pd.DataFrame({"table": name} | figures for name, figures in hidden.items()))
+
+
+def relations(model: FittedModel, table: Table) -> pd.DataFrame:
+    """The most listed relations, with whatever the summary knows of each on hidden cells."""
+    assert table.relation is not None
+    own, size = table.cells[table.relation], table.relations
+    listed = np.bincount(own, minlength=size)
+    shown = largest(listed, MOST_RELATIONS)
+    labels = table.domains[table.relation].labels[shown]
+    frame = pd.DataFrame({"relation": labels, "listed": listed[shown]})
+    for key in table.entity_keys:
+        pairs = distinct(table.cells[[table.relation, key]], (size, table.shape[key]))[0]
+        frame[f"distinct {table.keys[key]}"] = np.bincount(pairs[0], minlength=size)[shown]
+    totals = np.bincount(own, table.values, size)[shown]
+    if table.kind == "facts" and not table.values.all():
+        frame["true"] = totals.round().astype(int)
+    elif table.kind in ("counts", "measurements"):
+        frame["mean"] = totals / np.where(listed[shown], listed[shown], np.nan)
+    figures = model.summary.get("relations", {}).get(table.name, {})
+    hidden = worded(pd.DataFrame([figures.get(label, {}) for label in labels]))
+    return frame.join(hidden, rsuffix=" (hidden)")
+
+
+def suggestions(model: FittedModel, table: Table) -> tuple[pd.DataFrame, str]:
+    """The top cells, and a remark if the search had to be narrowed or left out to be quick."""
+    known = model.answerer(table.name), model.label_counts, model.missing
+    try:
+        return suggest(*known, top=TOP_CELLS, limit=PREVIEW_WORK), ""
+    except Error as error:
+        problem = str(error)
+    key, domain = table.keys[0], table.domains[0]
+    where = {key: domain.labels[largest(model.label_counts[domain], NARROWED)]}
+    try:
+        frame = suggest(*known, where, top=TOP_CELLS, limit=PREVIEW_WORK)
+    except Error:
+        return pd.DataFrame(), f"Left out; use latentdb suggest. {problem}"
+    return frame, f"Only the {len(where[key])} most listed labels of {key} were searched."
+
+
+def surprises(model: FittedModel, table: Table) -> tuple[pd.DataFrame, str]:
+    try:
+        return model.surprises(TOP_CELLS, table=table.name), ""
+    except Error as error:
+        return pd.DataFrame(), str(error)
