@@ -1,11 +1,12 @@
 """The neural tensor network: m = Σ_h u_{k,h}·σ(W_{k,h} contracted with the entities' vectors)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import namespace, trace
+from latentdb.kernels import Array, namespace, trace
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Block, Layout
@@ -74,8 +75,28 @@ class NTNScorer(Scorer):
         sides = self.tensor.contexts(p, batch, key).reshape(-1, self.rank)
         hidden = ops.elementwise(self.activation, sides @ self.tensor.candidates(p, key, labels).T)
         output = ops.rows(p[self.output], batch.column(self.table.relation))
-        mixed = output.reshape(-1, 1, self.hidden) @ hidden.reshape(len(batch), self.hidden, -1)
-        return mixed.reshape(len(batch), -1)
+        return _mixed(hidden.reshape(len(batch), self.hidden, -1), output)
+
+    def level(self, values: Mapping[str, Array], score: float) -> bool:
+        """Switch the first unit on for every cell. Logistic units start half on, and need not."""
+        if self.activation is not ACTIVATIONS["tanh"]:
+            return False
+        self.tensor.fill_first(values, self.tensor.keys, 1.0)
+        cores = values[self.tensor.core]
+        cores.reshape(len(cores), -1)[:, 0], values[self.output][:, 0] = 2.0, score
+        return True
 
     def vectors(self, p: Parameters, key: int) -> Node | None:
         return self.tensor.vectors(p, key)
+
+
+def _mixed(units: Node, weights: Node) -> Node:
+    """out[i, j] = Σ_h weights[i, h]·units[i, h, j]. A matrix product's own pullback is slower."""
+
+    def pull(gradient: Array) -> None:
+        if units.wanted:
+            units.receive(weights.value[:, :, None] * gradient[:, None])
+        if weights.wanted:
+            weights.receive((units.value @ gradient[:, :, None])[:, :, 0])
+
+    return Node(lambda: (weights.value[:, None] @ units.value)[:, 0], [units, weights], pull)
