@@ -6,7 +6,6 @@ graph, each entity a few steps away is a trait too.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +15,13 @@ from latentdb.autodiff import Node, ops
 from latentdb.kernels import Array, contiguous, kernels, like, to_host
 from latentdb.models.base import Labels
 from latentdb.models.graph import best
-from latentdb.models.layout import Layout
+from latentdb.models.layout import Block, Layout
 from latentdb.tables import CellIndex, Cells, Domain, Floats, Ints, Table, distinct
 
 STEPS, MOST_NEARBY = 4, 48
 NEARBY_WORK = 2e7
 """A large graph keeps fewer nearby entities, so that a step has about this many terms."""
-LENGTH = 3.0
+LENGTH = 2.0
 """Of an entity's traits, where its identity has length 1: what it shares is cheaper to learn."""
 COMMON = 4
 """A trait of this many entities doubles the curvature of the loss along its parameters."""
@@ -81,77 +80,89 @@ def _nearby(ends: Cells, count: int) -> Any:
     return reached
 
 
-class Traits:
-    """The traits of one domain's entities. One that a single entity has says nothing of others."""
-
-    def __init__(self, domain: Domain, layout: Layout, name: str) -> None:
-        found = [
-            (entities, np.stack(np.broadcast_arrays(entities, at, *trait)[1:]), strengths)
-            for at, table in enumerate(layout.tables)
-            if domain in table.domains
-            for entities, trait, strengths in _mentions(table, domain)
-        ]
-        parts = zip(*found, strict=True)
-        entities, traits, strengths = (np.concatenate(part, axis=-1) for part in parts)
-        kinds, places = distinct(traits.astype(np.int32), _shape(traits))
-        pairs, repeats = distinct(np.stack([entities, places]), (len(domain), kinds.shape[1]))
-        strengths = np.bincount(repeats, strengths) / np.bincount(repeats)
-        self.rows = layout.rows(name, lambda: kinds[:, np.bincount(pairs[1]) > 1])
-        columns = CellIndex(self.rows, _shape(np.hstack([kinds, self.rows]))).find(kinds)[pairs[1]]
-        (entities, places), strengths = pairs[:, columns >= 0], strengths[columns >= 0]
-        # Many labels in one place weigh as much together as one does.
-        sorts, sort = distinct(kinds[:-1], _shape(kinds[:-1]))
-        _, groups = distinct(np.stack([entities, sort[places]]), (len(domain), sorts.shape[1]))
-        values = strengths / np.sqrt(np.bincount(groups, strengths**2))[groups]
-        self.matrix = sparse.csr_array(
-            (values, (entities, columns[columns >= 0])), (len(domain), self.rows.shape[1])
-        )
-        self.squares = self.matrix.power(2)
+def _traits(domain: Domain, tables: Sequence[Table]) -> tuple[Cells, Any]:
+    """All traits, and the matrix of entities by them."""
+    found = [
+        (entities, np.stack(np.broadcast_arrays(entities, at, *trait)[1:]), strengths)
+        for at, table in enumerate(tables)
+        if domain in table.domains
+        for entities, trait, strengths in _mentions(table, domain)
+    ]
+    entities, traits, strengths = (np.concatenate(p, axis=-1) for p in zip(*found, strict=True))
+    kinds, places = distinct(traits.astype(np.int32), _shape(traits))
+    (entities, places), repeats = distinct(
+        np.stack([entities, places]), (len(domain), kinds.shape[1])
+    )
+    strengths = np.bincount(repeats, strengths) / np.bincount(repeats)
+    # Many labels in one place weigh as much together as one does.
+    sorts, sort = distinct(kinds[:-1], _shape(kinds[:-1]))
+    _, groups = distinct(np.stack([entities, sort[places]]), (len(domain), sorts.shape[1]))
+    values = np.float32(strengths / np.sqrt(np.bincount(groups, strengths**2))[groups])
+    return kinds, sparse.csr_array((values, (entities, places)), (len(domain), kinds.shape[1]))
 
 
 def _shape(columns: Ints) -> list[int]:
     return [int(most) + 1 for most in columns.max(axis=1, initial=0)]
 
 
-class Informants:
-    """The traits that one table may learn from, scaled to one length for each entity.
+def informants(table: Table, key: int, layout: Layout) -> "Informants | None":
+    """The traits of a key's labels that a table may learn from, if there are any.
 
     They are not those of its own cells, nor of another table with the same several keys.
     """
+    domain = table.domains[key]
+    apart = [
+        domain in other.domains
+        and other is not table
+        and (len(table.keys) == 1 or other.keys != table.keys)
+        for other in layout.tables
+    ]
+    if not any(apart):
+        return None
+    if domain not in layout.cache:
+        layout.cache[domain] = _traits(domain, layout.tables)
+    kinds, matrix = layout.cache[domain]
+    counted = np.ones(len(domain), bool)
+    if table.unlisted == "unknown" and key not in table.ranked_keys[: table.kind == "classes"]:
+        counted = np.bincount(table.cells[key], minlength=len(domain)) > 0
 
-    def __init__(self, traits: Traits, table: Table, tables: Sequence[Table]) -> None:
-        apart = [
-            other is not table and (len(table.keys) == 1 or other.keys != table.keys)
-            for other in tables
-        ]
-        self.traits, self.allowed = traits, np.array(apart)[traits.rows[0]]
-        self.scales = LENGTH * np.maximum(traits.squares @ self.allowed, 1e-12) ** -0.5
+    def shared() -> Cells:
+        """A trait that one entity has says nothing of others, nor one that the table never meets."""
+        having = np.bincount(matrix.indices, minlength=kinds.shape[1])
+        return kinds[:, np.array(apart)[kinds[0]] & (having > 1) & (counted @ matrix > 0)]
 
-    @property
-    def stiffness(self) -> Floats:
-        return 1 + (self.scales**2 @ self.traits.squares) / COMMON  # type: ignore[no-any-return]
+    name = layout.name(table.name, "traits", table.keys[key])
+    rows = layout.rows(name, shared)
+    # A block without numbers holds the choice, so that it is saved even where it is empty.
+    layout.add(name, Block((rows.shape[1], 0), "weight", 0, 0, rows=rows))
+    if not rows.size:
+        return None
+    columns = CellIndex(rows, _shape(np.hstack([kinds, rows]))).find(kinds)
+    known = np.flatnonzero(columns >= 0)
+    choice = sparse.csr_array(
+        (np.ones(len(known), "f4"), (known, columns[known])), (len(columns), rows.shape[1])
+    )
+    return Informants(rows, matrix @ choice, counted)
 
-    def _entries(self, matrix: Any, scales: Floats) -> tuple[Ints, Ints, Floats]:
-        owners = np.repeat(np.arange(len(scales), dtype=np.int32), np.diff(matrix.indptr))
-        kept = self.allowed[matrix.indices]
-        values = (matrix.data * scales[owners])[kept].astype(np.float32)
-        return owners[kept], matrix.indices[kept].astype(np.int32), values
 
-    @cached_property
-    def _all(self) -> tuple[Ints, Ints, Floats]:
-        return self._entries(self.traits.matrix, self.scales)
+class Informants:
+    """A matrix of labels by traits, with all rows of one length."""
+
+    def __init__(self, rows: Cells, matrix: Any, counted: Any) -> None:
+        lengths = np.sqrt(matrix.power(2).sum(axis=1)).clip(1e-6)
+        self.rows, self.matrix = rows, sparse.diags_array(LENGTH / lengths).tocsr() @ matrix
+        self.stiffness = 1 + counted @ self.matrix.power(2) / COMMON
 
     def times(self, weights: Node, labels: Labels) -> Node:
         """For each label, the weighted sum of its traits' rows of `weights`."""
-        scales = self.scales
-        if few := labels is not None and len(labels) < len(scales) / 8:
-            scales = scales[to_host(labels)]
-        entries = self._entries(self.traits.matrix[to_host(labels)], scales) if few else self._all
-        values = like(entries[2], weights.value)
-        rows, columns = (like(part, values, "int32") for part in entries[:2])
+        few = labels is not None and len(labels) < self.matrix.shape[0] / 8
+        matrix = self.matrix[to_host(labels)] if few else self.matrix
+        count, values = matrix.shape[0], like(matrix.data, weights.value)
+        owners = np.repeat(np.arange(count, dtype=np.int32), np.diff(matrix.indptr))
+        rows, columns = (like(part, values, "int32") for part in (owners, matrix.indices))
 
         def forward() -> Array:
-            out = like(np.zeros((len(scales), weights.value.shape[1]), np.float32), values)
+            out = like(np.zeros((count, weights.value.shape[1]), np.float32), values)
             kernels(out).add_products(out, rows, [weights.value], [columns], values)
             return out
 
