@@ -12,7 +12,7 @@ from latentdb.solvers import Budget
 from latentdb.training.holdout import Holdout
 from latentdb.training.judging import Verdict, judge, quick_judge
 from latentdb.training.options import Options
-from latentdb.training.trainer import Trained, train
+from latentdb.training.trainer import Job, Trained, train_each
 
 WORTHWHILE = 0.998
 """A move must bring the loss below this share of the best so far."""
@@ -43,14 +43,20 @@ class Search:
 
     def trial(self, recipe: Recipe, warm: Trial | None = None, share: float = 1.0) -> Trial:
         """Fit and judge a recipe, within a share of the time that is left."""
-        before, fits = self.budget.clock(), []
-        for n, holdout in enumerate(self.holdouts):
-            # Another holdout's fit has seen this one's hidden cells, so only the first starts warm.
-            options = (
-                replace(self.options, init=warm.trained.member) if warm and not n else self.options
-            )
-            budget = self.budget.share(share / (len(self.holdouts) - n), f"Trying {recipe.model}")
-            fits.append(train(holdout.training, recipe, options, budget, quick_judge(holdout)))
+        before = self.budget.clock()
+        budget = self.budget.share(share, f"Trying {recipe.model}")
+        return self._judged(train_each(self._jobs(recipe, warm), budget), before)
+
+    def _jobs(self, recipe: Recipe, warm: Trial | None = None) -> list[Job]:
+        # Another holdout's fit has seen this one's hidden cells, so only the first starts warm.
+        first = replace(self.options, init=warm.trained.member) if warm else self.options
+        return [
+            Job(holdout.training, recipe, self.options if n else first, quick_judge(holdout))
+            for n, holdout in enumerate(self.holdouts)
+        ]
+
+    def _judged(self, fits: Sequence[Trained], before: float) -> Trial:
+        recipe = fits[0].member.recipe
         pairs = zip(self.holdouts, fits, strict=True)
         verdict = judge(
             [(holdout, [fit.member], fit.links) for holdout, fit in pairs], self.options.seed
@@ -75,6 +81,12 @@ class Search:
     def grid(self, recipes: Sequence[Recipe]) -> list[Trial]:
         """Every recipe, with equal shares of the time."""
         trials: list[Trial] = []
+        if self.options.cluster:
+            before, each = self.budget.clock(), len(self.holdouts)
+            fits = train_each([job for one in recipes for job in self._jobs(one)], self.budget)
+            seconds = (self.budget.clock() - before) / len(recipes)
+            own = (fits[n : n + each] for n in range(0, len(fits), each))
+            return [self._judged(some, self.budget.clock() - seconds) for some in own]
         for n, recipe in enumerate(recipes):
             if not trials or not self.budget.spent():
                 trials.append(self.trial(recipe, share=1 / (len(recipes) - n)))

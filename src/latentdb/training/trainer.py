@@ -222,17 +222,11 @@ def train(
 
 
 def train_each(jobs: Sequence[Job], budget: Budget) -> list[Trained]:
-    """Fits with equal shares of the time: side by side on a cluster, and otherwise in turn.
-
-    In turn, the later ones are left out once the time is up.
-    """
+    """Fits with equal shares of the time: side by side on a cluster, and otherwise in turn."""
     cluster = jobs[0].options.cluster
     if cluster and len(jobs) > 1 and cluster.can_copy(*{job.database for job in jobs}):
         return _on_workers(jobs, budget)
-    fits: list[Trained] = []
-    for n, job in enumerate(jobs):
-        if fits and budget.spent():
-            break
-        own = budget.share(1 / (len(jobs) - n))
-        fits.append(train(job.database, job.recipe, job.options, own, job.judge))
-    return fits
+    return [
+        train(job.database, job.recipe, job.options, budget.share(1 / (len(jobs) - n)), job.judge)
+        for n, job in enumerate(jobs)
+    ]

@@ -55,6 +55,8 @@ def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> lis
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise Error(f"Cannot read {source} ({reason}); check the file and its name.") from None
+    if hasattr(source, "__dask_graph__"):
+        return _load(source.compute(), name, header, apart)
     if tensors.is_tensor(source):
         return [tensors.read_tensor(source, name)]
     if frames.is_frame(source):

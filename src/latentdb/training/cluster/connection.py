@@ -81,6 +81,11 @@ class Cluster:
         ) from cause
 
 
+def _ignore_ctrl_c() -> None:
+    """A terminal sends it to local workers too, but only the client should act on it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
 def _local(distributed: Any, stack: ExitStack) -> Any:
     """A one-thread process for each thread allowed, which only this machine can reach."""
     private = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
@@ -102,8 +107,7 @@ def _local(distributed: Any, stack: ExitStack) -> Any:
     client = stack.enter_context(
         distributed.Client(stack.enter_context(cluster), set_as_default=False)
     )
-    # A terminal sends Ctrl-C to the workers too, but only the client should act on it.
-    client.run(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    client.run(_ignore_ctrl_c)
     return client
 
 

@@ -79,7 +79,7 @@ class Sharded(Objective):
     def _send(self, wanted: Collection[int]) -> None:
         """Give each of these shards that no worker holds to the worker with the fewest."""
         self.held = {n: held for n, held in self.held.items() if held[1].status == "finished"}
-        if not (missing := [n for n in wanted if n not in self.held]):
+        if not (missing := [n for n in wanted if n not in self.held or n not in self.rows]):
             return
         client, workers, found = self.cluster.client, self.cluster.workers(), {}
         for n in missing:

@@ -1,6 +1,7 @@
 """Pieces of work that do not depend on each other: folds, starts and candidates."""
 
 import pickle
+import queue
 import threading
 import time
 import uuid
@@ -43,7 +44,6 @@ def as_tasks(
 ) -> list[Result]:
     """`function(item, its share of the time)` for each item, on one thread of a worker each."""
     import cloudpickle
-    from distributed import wait
 
     # One pickle, so that data which the items share is sent once, and is still shared there.
     work, batch = cloudpickle.dumps((function, items)), uuid.uuid4().hex
@@ -56,15 +56,19 @@ def as_tasks(
         seconds = budget.seconds / -(-len(left) // sum(cluster.workers().values()))
         [held] = client.scatter([work], hash=False, broadcast=True)
         running = {client.submit(_task, held, at, seconds, batch, pure=False): at for at in left}
+        done = queue.SimpleQueue[Any]()
+        for future in running:
+            future.add_done_callback(done.put)
         while running:
             if budget.interrupt.is_set():
                 client.run(_interrupt, batch, on_error="ignore")
-            with suppress(TimeoutError):
-                wait(list(running), timeout=0.5, return_when="FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
-                at = running.pop(future)
-                results[at] = future.result()
-                finished(at, results[at])
+            try:
+                future = done.get(timeout=0.5)
+            except queue.Empty:
+                continue
+            at = running.pop(future)
+            results[at] = future.result()
+            finished(at, results[at])
 
     try:
         cluster.persistently(attempt)
