@@ -335,14 +335,8 @@ def elementwise(formula: Formula, node: Node) -> Node:
     return node.map(lambda _: results()[0], lambda gradient: gradient * results()[1])
 
 
-def _complex(a: Array) -> Array:
-    xp = namespace(a)
-    return contiguous(a).view(xp.complex64 if a.dtype == xp.float32 else xp.complex128)
-
-
 def _complex_product(a: Array, b: Array, conjugate: bool) -> Array:
-    second = _complex(b)
-    return (_complex(a) * (second.conj() if conjugate else second)).view(a.dtype)
+    return kernels(a).complex_product(contiguous(a), contiguous(b), conjugate)
 
 
 def complex_product(a: Node, b: Node, conjugate: bool) -> Node:
@@ -360,11 +354,4 @@ def complex_product(a: Node, b: Node, conjugate: bool) -> Node:
 
 def complex_cubes(node: Node) -> Node:
     """Σ |z|³ over the complex numbers of `complex_product`."""
-
-    def run() -> tuple[Array, Array]:
-        z = _complex(node.value)
-        size = abs(z)
-        slope = (z * (3 * size)).view(node.value.dtype)
-        return slope.reshape(-1) @ contiguous(node.value).reshape(-1) / 3, slope
-
-    return fused(run, [node])
+    return fused(lambda: kernels(node.value).complex_cubes(contiguous(node.value)), [node])

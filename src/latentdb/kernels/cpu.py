@@ -171,6 +171,21 @@ def tiles(
     return np.float64(total), du, dv
 
 
+def _complex(a: Array) -> Array:
+    return a.view(np.complex64 if a.dtype == np.float32 else np.complex128)
+
+
+def complex_product(a: Array, b: Array, conjugate: bool) -> Array:
+    """a·b or a·conj(b), where each two neighbours in a row are one complex number."""
+    return (_complex(a) * (_complex(b).conj() if conjugate else _complex(b))).view(a.dtype)
+
+
+def complex_cubes(a: Array) -> tuple[Array, Array]:
+    """Σ |z|³ over those complex numbers, and its gradient."""
+    slope = (_complex(a) * (3 * abs(_complex(a)))).view(a.dtype)
+    return slope.reshape(-1) @ a.reshape(-1) / 3, slope
+
+
 def pairs(u: Array, v: Array) -> Array:
     """u @ v.T, laid out as `softmax` likes it."""
     return u @ v.T

@@ -1,6 +1,6 @@
 """The hot loops, for PyTorch tensors. `cpu` says what each computes."""
 
-from latentdb.kernels.gpu_formulas import elementwise, losses
+from latentdb.kernels.gpu_formulas import complex_cubes, complex_product, elementwise, losses
 from latentdb.kernels.gpu_graphs import Random, Replayed
 from latentdb.kernels.gpu_rows import (
     WIDEST_LISTED,
@@ -18,6 +18,8 @@ __all__ = [
     "Replayed",
     "add_grouped_outer",
     "add_products",
+    "complex_cubes",
+    "complex_product",
     "descend_rows",
     "elementwise",
     "grouped_product",

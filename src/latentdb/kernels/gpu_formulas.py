@@ -145,3 +145,43 @@ def elementwise(formula: Formula, m: Array) -> tuple[Array, Array]:
     blocks, values, slopes = triton.cdiv(m.numel(), BLOCK), torch.empty_like(m), torch.empty_like(m)
     _apply[(blocks,)](jitted(formula), m, None, None, values, slopes, m.numel(), False, BLOCK)
     return values, slopes
+
+
+@triton.jit
+def _parts(A: tensor, at: tensor, count: tensor) -> Any:
+    """The real and the imaginary parts of a block."""
+    return tl.split(tl.reshape(tl.load(A + at, at < count, 0), (at.shape[0] // 2, 2)))
+
+
+@triton.jit
+def _complex_product(
+    A: tensor, B: tensor, out: tensor, count: tensor, SIGN: constexpr, BLOCK: constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    a, b = _parts(A, at, count)
+    c, d = _parts(B, at, count)
+    tl.store(out + at, tl.interleave(a * c - SIGN * b * d, b * c + SIGN * a * d), at < count)
+
+
+def complex_product(a: Array, b: Array, conjugate: bool) -> Array:
+    blocks, out = triton.cdiv(a.numel(), BLOCK), torch.empty_like(a)
+    _complex_product[(blocks,)](a, b, out, a.numel(), -1 if conjugate else 1, BLOCK)
+    return out
+
+
+@triton.jit
+def _complex_cubes(
+    A: tensor, sums: tensor, slopes: tensor, count: tensor, BLOCK: constexpr
+) -> None:
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    a, b = _parts(A, at, count)
+    size = tl.sqrt(a * a + b * b)
+    tl.store(sums + tl.program_id(0), tl.sum(size * size * size))
+    tl.store(slopes + at, tl.interleave(3 * size * a, 3 * size * b), at < count)
+
+
+def complex_cubes(a: Array) -> tuple[Array, Array]:
+    blocks = triton.cdiv(a.numel(), BLOCK)
+    sums, slopes = a.new_empty(blocks, dtype=torch.float64), torch.empty_like(a)
+    _complex_cubes[(blocks,)](a, sums, slopes, a.numel(), BLOCK)
+    return sums.sum(), slopes
