@@ -69,9 +69,14 @@ def number(value: float) -> str:
 class Picture(Figure):
     """A figure that a notebook shows without pyplot."""
 
-    def _repr_svg_(self) -> str:
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with rc_context(STYLE):
+            super().savefig(*arguments, **options)
+
+    def svg(self) -> str:
+        """An element for an HTML page."""
         drawing = io.StringIO()
-        with rc_context(STYLE), warnings.catch_warnings():
+        with warnings.catch_warnings():  # The browser chooses the fonts.
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
             self.savefig(drawing, format="svg", metadata=unsigned)
@@ -79,6 +84,4 @@ class Picture(Figure):
         # Matplotlib names the groups of every figure alike, and a page may hold several.
         return re.sub(r'<g id="\w+"', "<g", text[text.index("<svg") :])
 
-    def svg(self) -> str:
-        """An element for an HTML page."""
-        return self._repr_svg_()
+    _repr_svg_ = svg

@@ -92,7 +92,7 @@ def against_rank(
     trials = pd.DataFrame(tried).reindex(
         columns=["model", "likelihood", "hidden_loss", "stability"]
     )
-    names, losses = (trials[name].fillna("").astype(str) for name in ("model", "likelihood"))
+    names, losses = (trials[name].astype("string").fillna("") for name in ("model", "likelihood"))
     trials = trials.assign(
         rank=pd.to_numeric(names.str.extract(r"\((\d+)")[0]),
         kind=names.str.replace(r"\(\d+\)", "", regex=True) + ", " + losses,
@@ -134,7 +134,8 @@ def entity_map(model: FittedModel, domain: Domain, groups: Groups | None) -> Pic
     axes = figure.add_subplot(xticks=[], yticks=[], xlim=(-0.05, 1.05), ylim=(-0.05, 1.09))
     axes.spines[:].set(visible=True, color=RULE)
     colors = groups.colors_of(rows) if groups else COLORS[0]
-    axes.scatter(*places.T, 20 if len(rows) < 300 else 6, colors, alpha=0.55, linewidths=0)
+    size = 20 if len(rows) < 300 else 6
+    axes.scatter(places[:, 0], places[:, 1], s=size, c=colors, alpha=0.55, linewidths=0)
     _name_points(axes, places, domain.labels[rows])
     if groups:
         groups.legend(figure, 3, loc="outside lower center", fontsize=7.5)

@@ -1,6 +1,6 @@
 """Kolda's figure: a row for each component, and a column for each key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +13,7 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.factors import Kruskal
 from latentdb.reporting.canvas import FAINT, STYLE, Picture, number, short
 from latentdb.reporting.groups import Groups, groups_from
-from latentdb.reporting.loadings import Loadings, cp_forms, principal_axes
+from latentdb.reporting.loadings import Loadings, cp_forms, largest, principal_axes
 from latentdb.reporting.panels import Panel, panel_for
 from latentdb.tables import Table
 
@@ -52,7 +52,7 @@ def plot_components(
         names = " and ".join(str(member.recipe.model) for member in model.members)
         raise Error(f"{names} has no components to draw. Fit with --model cp.")
     count = max(column.matrix.shape[1] for column in columns)
-    return _draw(model, columns, ["principal axis"] * count, groups)
+    return _draw(model, columns, dict.fromkeys(range(count), "principal\naxis"), groups)
 
 
 def check_model(model: Any) -> None:
@@ -66,16 +66,19 @@ def draw_cp(
     model: FittedModel, table: Table, form: Kruskal, top: int, groups: Groups | None
 ) -> Picture:
     weights, units = form
+    heaviest = largest(weights, top)
     columns = [
-        Loadings(key, domain, unit[:, :top])
+        Loadings(key, domain, unit[:, heaviest])
         for key, domain, unit in zip(table.keys, table.domains, units, strict=True)
     ]
-    return _draw(model, columns, [f"weight\n{number(weight)}" for weight in weights[:top]], groups)
+    notes = {int(at): f"weight\n{number(weights[at])}" for at in heaviest}
+    return _draw(model, columns, notes, groups)
 
 
 def _draw(
-    model: FittedModel, columns: Sequence[Loadings], notes: Sequence[str], groups: Groups | None
+    model: FittedModel, columns: Sequence[Loadings], notes: Mapping[int, str], groups: Groups | None
 ) -> Picture:
+    """`notes` has each row's number, and the words under it."""
     keys = [[*table.domains] for table in model.database.tables]
     shared = {domain for own in keys for domain in own if own.count(domain) > 1 or len(keys) > 1}
     if groups and all(column.domain is not groups.domain for column in columns):
@@ -89,12 +92,12 @@ def _draw(
     height = legend + TITLES + pitch * len(notes) - ROW_GAP + foot
     with rc_context(STYLE):
         figure = Picture(figsize=(width, height), facecolor="white")
-        for row, note in enumerate(notes):
+        for row, (name, note) in enumerate(notes.items()):
             bottom = foot + pitch * (len(notes) - 1 - row)
             middle = (bottom + (pitch - ROW_GAP) / 2) / height
             place: Any = {"x": LEFT / 2 / width, "ha": "center"}
-            figure.text(y=middle + 0.06 / height, s=str(row), size=12, weight="bold", **place)
-            figure.text(y=middle, s=note.replace(" ", "\n"), va="top", size=7, c=FAINT, **place)
+            figure.text(y=middle + 0.06 / height, s=str(name), size=12, weight="bold", **place)
+            figure.text(y=middle, s=note, va="top", size=7, c=FAINT, **place)
             for panel, left in zip(panels, lefts, strict=False):
                 if row < panel.column.matrix.shape[1]:
                     box = np.array([left, bottom, panel.width, pitch - ROW_GAP])
@@ -109,6 +112,6 @@ def _fill(axes: Axes, panel: Panel, row: int) -> None:
     axes.spines[:].set_visible(False)
     panel.draw(axes, panel.column.matrix[:, row])
     if row == 0:
-        axes.set_title(short(panel.column.title, int(9 * panel.width)), y=1, pad=8)
+        axes.set_title(short(panel.column.title, int(11 * panel.width)), y=1, pad=8)
     if row == panel.column.matrix.shape[1] - 1:
         panel.label(axes)

@@ -32,14 +32,15 @@ def what_was_read(model: FittedModel) -> pd.DataFrame:
             "keys": " × ".join(f"{key} ({len(domain):,})" for key, domain in sizes),
             "listed": len(table),
             "blank": table.blanks.shape[1],
-            "unlisted cells": "false"
+            "unlisted": "false"
             if (table.kind, table.unlisted) == ("facts", "zero")
             else ""
             if table.kind == "classes"
             else table.unlisted,
         }
 
-    return pd.DataFrame(map(row, model.database.tables))
+    frame = pd.DataFrame(map(row, model.database.tables))
+    return frame.drop(columns=[name for name in ("blank", "unlisted") if not frame[name].any()])
 
 
 def on_hidden_cells(model: FittedModel) -> pd.DataFrame:
@@ -65,7 +66,12 @@ def relations(model: FittedModel, table: Table) -> pd.DataFrame:
         frame["mean"] = totals / np.where(listed[shown], listed[shown], np.nan)
     figures = model.summary.get("relations", {}).get(table.name, {})
     hidden = worded(pd.DataFrame([figures.get(label, {}) for label in labels]))
-    return frame.join(hidden, rsuffix=" (hidden)")
+    return frame.join(hidden.rename(columns={name: f"{name} (hidden)" for name in frame}))
+
+
+def has_gaps(table: Table) -> bool:
+    """Whether the table has fewer observations than places for them."""
+    return len(table) * (table.shape[-1] if table.kind == "classes" else 1) < table.size
 
 
 def suggestions(model: FittedModel, table: Table) -> tuple[pd.DataFrame, str]:

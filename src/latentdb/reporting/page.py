@@ -41,6 +41,7 @@ def report(
     groups = groups_from(metadata, color, list(model.database.domains.values()))
     tables = sorted(model.database.tables, key=len, reverse=True)
     featured = tables[:MOST_TABLES]
+    open_ended = list(filter(listings.has_gaps, tables))[:MOST_TABLES] or tables[:1]
     refitted = featured if (_is_quick(model, featured) if surprises is None else surprises) else []
     with replacing(path) as file, rc_context(STYLE):  # A bad path is refused before the work.
         summary, forms = model.summary, cp_forms(model)
@@ -63,9 +64,10 @@ def report(
                 if forms
             ],
             rank=len(forms[0][0]) if forms else 0,
+            whole=sum(len(member.recipe.model.parts) for member in model.members) == 1,
             most_components=COMPONENTS,
             maps=[] if forms else list(_maps(model, featured, groups)),
-            suggestions=[(t, *listings.suggestions(model, t)) for t in featured],
+            suggestions=[(t, *listings.suggestions(model, t)) for t in open_ended],
             surprises=[(t, *listings.surprises(model, t)) for t in refitted],
         )
         file.write(page.encode())
