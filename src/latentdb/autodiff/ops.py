@@ -12,6 +12,7 @@ from latentdb.autodiff.node import Node, leaf
 from latentdb.kernels import Array, Formula, contiguous, kernels, namespace, threads
 
 CACHE_FLOATS = 1 << 16
+KEPT_POSITIONS = 1 << 20
 
 
 def add(nodes: Iterable[Node]) -> Node:
@@ -27,9 +28,17 @@ def _values(nodes: Sequence[Node]) -> list[Array]:
 
 
 def positions(like: Array, count: int | None = None) -> Array:
-    """0, 1, 2, … as int32, one for each row of `like` unless a count is given."""
-    xp = namespace(like)
-    return xp.arange(len(like) if count is None else count, dtype=xp.int32, device=like.device)
+    """0, 1, 2, … as int32, one for each row of `like` unless a count is given. Only to be read."""
+    count = len(like) if count is None else count
+    if isinstance(like, np.ndarray) or count > KEPT_POSITIONS:
+        return namespace(like).arange(count, dtype=namespace(like).int32, device=like.device)
+    return _kept_positions(namespace(like), like.device)[:count]
+
+
+@cache
+def _kept_positions(xp: Any, device: Any) -> Array:
+    """On a GPU, each new range would cost a launch."""
+    return xp.arange(KEPT_POSITIONS, dtype=xp.int32, device=device)
 
 
 def ones(*shape: int, like: Array) -> Node:

@@ -95,7 +95,8 @@ class FixedSample(Pass):
             len(stream), min(len(stream), self.BATCH * self.MOST), False
         )
         scale, rng = len(stream) / len(rows), device.random(0)
-        batches = np.array_split(rows, -(-len(rows) // self.BATCH))
+        # A GPU spends its time on launches, so it takes the same rows in fewer batches.
+        batches = np.array_split(rows, -(-len(rows) // (self.BATCH * (8 if device.torch else 1))))
         terms = [
             term for batch in batches for term in stream.minibatch(device.ints(batch), rng).terms
         ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Link, Member, Recipe
-from latentdb.kernels import Array, Device, to_host
+from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.objectives import Normalized
 from latentdb.solvers import SGD, Budget, Run, advance, begin
 from latentdb.solvers.driver import restore, snapshot
@@ -120,6 +120,12 @@ class Memory:
 
 
 def _minimize(planned: Plan, job: Job, budget: Budget) -> Outcome:
+    """One thread feeds a GPU: more would only split its kernels."""
+    with threads.limit(1 if planned.objective.device.torch else threads.count()):
+        return _run(planned, job, budget)
+
+
+def _run(planned: Plan, job: Job, budget: Budget) -> Outcome:
     """One start. After a kill it goes on from its record, and the clock with it."""
     objective, solver, options = planned.objective, planned.solver, job.options
     memory, began = Memory(job, budget), budget.clock()
