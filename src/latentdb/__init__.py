@@ -16,7 +16,7 @@ _EXPORTS = {
     "evaluation": "evaluate",
     "fitted": "load FittedModel",
     "reporting": "report plot_components",
-    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns",
+    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked",
     "solvers": "ALS Multiplicative LBFGS SGD",
     "likelihoods": "Likelihood Gaussian Binomial NegativeBinomial Huber BetaDivergence"
     " ZeroInflatedPoisson Margin BPR Softmax Prior",
@@ -44,6 +44,7 @@ __all__ = [
     "Gaussian",
     "Huber",
     "Likelihood",
+    "Linked",
     "Margin",
     "Multiplicative",
     "NegativeBinomial",
@@ -78,7 +79,19 @@ if TYPE_CHECKING:
         Softmax,
         ZeroInflatedPoisson,
     )
-    from latentdb.models import CP, FM, MLP, NTN, RESCAL, SUNS, Bias, Complex, Patterns, Tucker
+    from latentdb.models import (
+        CP,
+        FM,
+        MLP,
+        NTN,
+        RESCAL,
+        SUNS,
+        Bias,
+        Complex,
+        Linked,
+        Patterns,
+        Tucker,
+    )
     from latentdb.readers import read
     from latentdb.reporting import plot_components, report
     from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative

@@ -9,7 +9,7 @@ from latentdb.likelihoods import counts, facts, measurements
 from latentdb.likelihoods.base import XI, Likelihood, OwnLoss, sigmoid
 from latentdb.likelihoods.counts import NegativeBinomial, ZeroInflatedPoisson
 from latentdb.likelihoods.facts import Binomial
-from latentdb.likelihoods.measurements import BetaDivergence, Gaussian, Huber
+from latentdb.likelihoods.measurements import BetaDivergence, GammaLog, Gaussian, Huber
 from latentdb.likelihoods.priors import BetaPrior, DirichletPrior, GammaPrior, GaussianPrior, Prior
 from latentdb.likelihoods.ranking import BPR, Margin, Pairwise, Ranking, Softmax
 
@@ -31,6 +31,7 @@ LIKELIHOODS: dict[str, type[Likelihood]] = {
         counts.ZeroTruncatedPoisson,
         ZeroInflatedPoisson,
         measurements.Gamma,
+        GammaLog,
         measurements.Rayleigh,
         Huber,
         BetaDivergence,
@@ -69,6 +70,7 @@ __all__ = [
     "BetaPrior",
     "Binomial",
     "DirichletPrior",
+    "GammaLog",
     "GammaPrior",
     "Gaussian",
     "GaussianPrior",

@@ -91,6 +91,37 @@ class Gamma(Positive):
         return stats().gamma(1 / variance, scale=(m + XI) * variance)
 
 
+@dataclass(frozen=True)
+class GammaLog(Likelihood):
+    """The score estimates log(mean / scale). It suits positive numbers with a long tail."""
+
+    name, logarithmic, support = "gamma-log", True, "above 0"
+    kinds = ("measurements",)
+    scale: float = 1.0
+
+    __post_init__ = Gaussian.__post_init__
+    valid = Gamma.valid
+
+    def loss(self, x: Any, m: Any) -> Any:
+        return x * np.exp(-m) + m
+
+    def observations(self, table: Table) -> tuple[Floats, Floats | None, float]:
+        return table.values / self.scale, table.weights, 1.0
+
+    def mean(self, m: Floats) -> Floats:
+        return self.scale * np.exp(m)
+
+    def link(self, mean: float) -> float:
+        return math.log(mean)
+
+    def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
+        return Gamma().spread(x / self.scale, np.exp(m), weights)
+
+    def distribution(self, m: Floats, spread: float) -> Any:
+        variance = max(spread, 1e-6) ** 2
+        return stats().gamma(1 / variance, scale=self.mean(m) * variance)
+
+
 class Rayleigh(Positive):
     name, support = "rayleigh", "above 0"
 

@@ -10,6 +10,7 @@ from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, Model
 from latentdb.tables import Database
 from latentdb.training.auto import Candidate, candidates
+from latentdb.training.coupled import choose_coupled, first_recipe, is_coupled
 from latentdb.training.defaults import recipe_for
 from latentdb.training.options import Options
 from latentdb.training.search import Search, Trial, ladder
@@ -57,6 +58,8 @@ def fixed_recipe(database: Database, options: Options) -> Recipe | None:
 
 def first_guess(database: Database, options: Options) -> Recipe:
     """For data too thin to choose by."""
+    if options.model is None and is_coupled(database):
+        return first_recipe(database, options)
     candidate = _candidates(database, options)[0]
     rank = options.rank[0] if options.rank else min(candidate.rank, 2)
     return _recipe(database, options, candidate, candidate.model.with_rank(rank))
@@ -74,6 +77,8 @@ def _recipe(database: Database, options: Options, candidate: Candidate, model: M
 
 def choose(search: Search) -> Trial:
     options, database = search.options, search.holdouts[0].training
+    if options.model is None and is_coupled(database):
+        return choose_coupled(search)
     for candidate in _candidates(database, options):
         if search.best and not search.has_time(search.best.seconds):
             break

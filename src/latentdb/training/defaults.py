@@ -1,10 +1,12 @@
 """The recipe that the options ask for, with the likelihood and the penalty where they name none."""
 
+import math
+
 import numpy as np
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
-from latentdb.likelihoods import Likelihood, Softmax, parse_likelihood
+from latentdb.likelihoods import GammaLog, Gaussian, Likelihood, Softmax, parse_likelihood
 from latentdb.models import Model
 from latentdb.tables import Database, Table
 from latentdb.training.options import Options, Penalty
@@ -37,6 +39,8 @@ def likelihoods_for(database: Database, model: Model, options: Options) -> tuple
             return named
         if table.likelihood:
             return parse_likelihood(table.likelihood)
+        if table.kind == "measurements" and not alone and len(table):
+            return _without_units(table, not nonnegative, squared=solver == "als")
         # Counts add up, so their components are best read as parts that add up too.
         additive = alone and table.kind == "counts" and all(p.name in ADDITIVE for p in model.parts)
         names = SQUARED if solver == "als" else NONNEGATIVE if nonnegative or additive else SIGNED
@@ -46,6 +50,21 @@ def likelihoods_for(database: Database, model: Model, options: Options) -> tuple
 
 
 ADDITIVE = ("cp", "rescal", "tucker")
+SKEWED = 2.0
+"""The skewness above which positive numbers are fitted on a log scale."""
+
+
+def _without_units(table: Table, signed: bool, squared: bool) -> Likelihood:
+    """For measurements beside other tables: a loss of about the size of a log-likelihood."""
+    size = float(np.abs(table.values).max()) or 1.0
+    values, centered = table.values / size, signed and table.unlisted == "unknown"
+    mean = float(np.mean(values)) * centered
+    deviation = float(np.sqrt(np.mean(np.square(values - mean)))) or 1.0
+    skewed = np.mean(((values - mean) / deviation) ** 3) > SKEWED
+    if centered and skewed and not squared and values.min() > 0:
+        return GammaLog(float(f"{mean * size:.3g}"))
+    scale = float(f"{np.sqrt(2) * deviation * size:.3g}")
+    return Gaussian(round(mean * size, 2 - math.floor(math.log10(scale))), scale)
 
 
 def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> Penalty:

@@ -109,10 +109,11 @@ def _has_calibration(database: Database, recipe: Recipe) -> bool:
 def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:
     """None where the data are too thin."""
     folds = max(FOLDS, sum(map(len, database.tables)) // MOST_HIDDEN)
+    least = 3 * FEWEST_CASES if len(database.tables) > 1 else 0
     holdouts: list[Holdout] = []
     cases = 0
     while cases < ENOUGH_HIDDEN and len(holdouts) < folds:
-        holdouts.append(hide(database, len(holdouts), folds, seed + 1, outer))
+        holdouts.append(hide(database, len(holdouts), folds, seed + 1, outer, least=least))
         cases += sum(np.count_nonzero(hidden.listed.values) for hidden in holdouts[-1].hidden)
     usable = [one for one in holdouts if all(map(len, one.training.tables))]
     return usable if cases >= FEWEST_CASES else []

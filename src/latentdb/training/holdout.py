@@ -92,11 +92,20 @@ def hide(
     seed: int,
     outer: Holdout | None = None,
     only: Table | None = None,
+    least: int = 0,
 ) -> Holdout:
     """Hide one fold of all cells, of all tables or of `only` one.
 
-    `outer` is the split that gave this database, if one did.
+    `outer` is the split that gave this database, if one did. A table that would hide fewer than
+    `least` cases has fewer and larger folds, down to three.
     """
+
+    def parts(table: Table) -> int:
+        false = np.count_nonzero(table.values == 0) if table.kind == "facts" else 0
+        cases = (
+            min(false, len(table) - false) if table.unlisted == "unknown" and false else len(table)
+        )
+        return min(folds, max(int(cases) // least, 3)) if least else folds
 
     def selection(table: Table) -> Selection:
         keys, own = (
@@ -105,7 +114,7 @@ def hide(
         )
         # An entity's attributes are hidden independently, so that each is judged given the others.
         salt = 1000 * database.tables.index(table) if keys == 1 else 0
-        return lambda cells: fold_of(cells[:keys], folds, seed + salt) == own
+        return lambda cells: fold_of(cells[:keys], parts(table), seed + salt) == own
 
     rows = [selection(table)(table.cells) for table in database.tables]
     rows = [own & ~own.all() for own in rows]  # No table is left empty.
@@ -114,7 +123,7 @@ def hide(
         [one.among if one.zeroed else None for one in outer.hidden] if outer else [None] * len(rows)
     )
     hidden = tuple(
-        _split(table, own, 1 / folds, selection(table), others)
+        _split(table, own, (fold < parts(table)) / parts(table), selection(table), others)
         for table, own, others in zip(database.tables, rows, apart, strict=True)
     )
     return Holdout(replace(database, tables=tuple(one.training for one in hidden)), hidden)

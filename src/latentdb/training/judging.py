@@ -69,7 +69,22 @@ class Verdict:
     curves: tuple[dict[str, list[float]], ...]
     """Precision against recall and frequency against probability, for tables of facts."""
     loss: float
-    """The geometric mean of the tables' losses: lower is better."""
+    """That of all tables together: lower is better."""
+
+
+def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
+    """From each table's kind, loss, and numbers of hidden cells and of listed ones among them.
+
+    For several, it is the perplexity of a listed cell. A table counts by the root of their number,
+    so that a tiny one's luck decides nothing.
+    """
+    if len(losses) < 2:
+        return max(losses[0][1], 1e-300) if losses else np.nan
+    nats = [
+        loss * cells / listed if LOSSES[kind] == "log_loss" else np.log(max(loss, 1e-300))
+        for kind, loss, cells, listed in losses
+    ]
+    return float(np.exp(np.average(nats, weights=np.sqrt([one[3] for one in losses]))))
 
 
 Fit = tuple[Holdout, Sequence[Member], Sequence[Link]]
@@ -107,8 +122,9 @@ def judge(fits: Sequence[Fit], seed: int) -> Verdict:
             results[-1]["accuracy"] = accuracy(answerer, cells[at])
         curves.append(metrics.curves(values, answers, weights) if has_knots else {})
         if LOSSES[kind] in results[-1]:
-            losses.append(results[-1][LOSSES[kind]])
-    loss = float(np.exp(np.mean(np.log(np.maximum(losses, 1e-300))))) if losses else np.nan
+            listed = weights @ (values != 0) if answerer.table.unlisted == "zero" else weights.sum()
+            losses.append((kind, results[-1][LOSSES[kind]], weights.sum(), max(listed, 1)))
+    loss = _overall(losses)
     return Verdict(links, tuple(results), tuple(curves), loss)
 
 

@@ -1,5 +1,6 @@
 """From a recipe to an objective and a solver. What cannot work is refused before anything runs."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ from latentdb.objectives import (
     Tiles,
 )
 from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver, parse_solver
-from latentdb.tables import Database, Table
+from latentdb.tables import Cells, Database, Table
 
 # Costs are in arithmetic operations; a core does about 10¹¹ a second.
 CHEAP_PASS = 5e9
@@ -35,6 +36,8 @@ DEAREST_PASS = 2e13
 SAMPLING_GAIN = 8
 """Sampling is noisy, so it must be this many times cheaper."""
 MOST_DENSE_CELLS = 1 << 27
+MOST_IMPORTANCE = 8.0
+"""Beyond it, a tiny table would as good as escape the penalty."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,13 @@ class Plan:
     solver: Solver
 
 
-def plan(database: Database, recipe: Recipe, device: Device) -> Plan:
+def plan(
+    database: Database, recipe: Recipe, device: Device, rows: Mapping[str, Cells] | None = None
+) -> Plan:
+    """`rows` are those of blocks that the data would otherwise decide."""
     for table, likelihood in zip(database.tables, recipe.likelihoods, strict=True):
         check_likelihood(table, likelihood, recipe)
-    layout, scorers = recipe.bind(database)
+    layout, scorers = recipe.bind(database, rows)
     if not layout.size:
         raise Error(
             f"{recipe.model} finds nothing that recurs in this data. Use cp, or add it to one."
@@ -58,8 +64,8 @@ def plan(database: Database, recipe: Recipe, device: Device) -> Plan:
         Evidence(scorer, likelihood, device, recipe.prior)
         for scorer, likelihood in zip(scorers, recipe.likelihoods, strict=True)
     ]
-    streams = [_stream(one, recipe) for one in evidence]
-    solver = parse_solver(recipe.solver) if recipe.solver else _fastest(recipe, layout, streams)
+    streams = [stream_for(one, recipe) for one in evidence]
+    solver = parse_solver(recipe.solver) if recipe.solver else fastest(recipe, layout, streams)
     if reason := objection(recipe, solver):
         raise Error(reason)
     passes = [choose_pass(stream, solver, recipe.nonnegative) for stream in streams]
@@ -83,7 +89,9 @@ def _uses_softmax(recipe: Recipe) -> bool:
 def _importances(database: Database) -> list[float]:
     """Halfway, on a log scale, between each observation and each table counting the same."""
     typical = np.mean([len(table) for table in database.tables])
-    balanced = (float(np.sqrt(typical / len(table))) for table in database.tables)
+    balanced = (
+        min(float(np.sqrt(typical / len(table))), MOST_IMPORTANCE) for table in database.tables
+    )
     given = (table.importance for table in database.tables)
     return [own if factor is None else factor for own, factor in zip(balanced, given, strict=True)]
 
@@ -146,7 +154,7 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
     return None
 
 
-def _stream(evidence: Evidence, recipe: Recipe) -> Stream:
+def stream_for(evidence: Evidence, recipe: Recipe) -> Stream:
     likelihood = evidence.likelihood
     if isinstance(likelihood, Pairwise):
         return PairwiseStream(evidence, likelihood)
@@ -213,7 +221,7 @@ def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
     return exact
 
 
-def _fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
+def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
     if any(isinstance(loss, Ranking) for loss in recipe.likelihoods):
         return SGD(method="adagrad")
     exact = [_exact_pass(stream) for stream in streams]

@@ -1,0 +1,84 @@
+"""What to fit to several tables, or to one of classes, when the options name no model."""
+
+from dataclasses import replace
+from typing import cast
+
+from latentdb.errors import Error
+from latentdb.fitted.member import Recipe
+from latentdb.models import Linked
+from latentdb.solvers import LBFGS, SGD
+from latentdb.tables import Database
+from latentdb.training.defaults import recipe_for
+from latentdb.training.options import Options
+from latentdb.training.search import Search, Trial
+from latentdb.training.trainer import Job
+
+RANKS, FIRST_RANK = (2, 6, 16, 32, 64), 16
+PENALTY, PENALTY_STEP = (1.5, 1.5), 3.0
+WORTHWHILE = 0.995
+TOLERANCE = 0.003
+"""The last steps of L-BFGS only polish what the hidden cells cannot tell apart."""
+
+
+def is_coupled(database: Database) -> bool:
+    return len(database.tables) > 1 or database.tables[0].kind == "classes"
+
+
+def _ranks(database: Database) -> list[int]:
+    """A table of n labels by many has at most n components, and a rank is two of them."""
+    most = max(sorted([1, *table.shape])[-2] for table in database.tables)
+    return [rank for rank in RANKS if rank <= max(most, RANKS[0])]
+
+
+def first_recipe(database: Database, options: Options) -> Recipe:
+    """Where the search begins, and the choice for data too thin to search on."""
+    rank = options.rank[0] if options.rank else min(FIRST_RANK, _ranks(database)[-1])
+    recipe = recipe_for(database, Linked(rank), options, next(iter(options.penalty), None))
+    if not (options.penalty or options.likelihood or recipe.nonnegative):
+        recipe = replace(recipe, penalty=PENALTY)
+    if options.solver or isinstance(Job(database, recipe, options).plan().solver, SGD):
+        return recipe
+    return replace(recipe, solver=str(LBFGS(TOLERANCE)))
+
+
+def choose_coupled(search: Search) -> Trial:
+    """The `linked` model, with the rank and the penalty that do best on the hidden cells."""
+    options, database = search.options, search.holdouts[0].training
+    recipe = first_recipe(database, options)
+    if len(options.rank) > 1 or len(options.penalty) > 1:
+        models = [Linked(rank) for rank in options.rank] or [recipe.model]
+        penalties = options.penalty or [recipe.penalty]
+        search.grid([replace(recipe, model=m, penalty=p) for m in models for p in penalties])
+        assert search.best is not None
+        return search.best
+    first = best = search.trial(recipe, share=0.5)
+    for step in () if options.penalty else (PENALTY_STEP, 1 / PENALTY_STEP):
+        if best is first:
+            best = _follow(search, best, _penalties(recipe, step), warm=True)
+    if options.rank:
+        return best
+    # A higher rank costs most, so it is not tried where the data asked for more restraint.
+    ranks, rank = _ranks(database), cast(Linked, recipe.model).rank
+    lower = best.recipe.penalty > recipe.penalty or rank == ranks[-1]
+    others = [r for r in ranks[::-1] if r < rank] if lower else [r for r in ranks if r > rank]
+    return _follow(search, best, [replace(best.recipe, model=Linked(r)) for r in others], False)
+
+
+def _penalties(recipe: Recipe, step: float) -> list[Recipe]:
+    pairs = ([float(f"{rate * step**n:.2g}") for rate in recipe.penalty] for n in (1, 2, 3))
+    return [replace(recipe, penalty=(entities, weights)) for entities, weights in pairs]
+
+
+def _follow(search: Search, best: Trial, recipes: list[Recipe], warm: bool) -> Trial:
+    """Try the recipes in turn, for as long as each does clearly better than the last."""
+    for recipe in recipes:
+        if not search.has_time(best.seconds * (1 if warm else 2)):
+            break
+        try:
+            trial = search.trial(recipe, best if warm else None)
+        except Error:  # Too large for memory, or too weak a penalty to stay finite.
+            break
+        if not trial.verdict.loss < WORTHWHILE * best.verdict.loss:
+            break
+        best = trial
+    return best
