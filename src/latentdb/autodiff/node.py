@@ -24,7 +24,7 @@ class Node:
     ) -> None:
         self._compute, self.pull, self.birth = compute, pull, next(_births)
         self.parents = [parent for parent in parents if parent.wanted]
-        self.wanted = bool(self.parents)
+        self.wanted: bool = bool(self.parents)
         self._value: Array = None
         self.gradient: Array = None
         self._owned = False
@@ -155,7 +155,7 @@ class Parameters:
     @property
     def used(self) -> set[str]:
         """The names that have been asked for."""
-        return self.values.keys() & self._nodes.keys()  # type: ignore[return-value]
+        return self.values.keys() & self._nodes.keys()
 
     def shared(self, key: Hashable, make: Callable[[], Node]) -> Node:
         """One node for `key`, however often it is asked for."""

@@ -2,6 +2,7 @@
 
 from latentdb.kernels.gpu_formulas import complex_cubes, complex_product, elementwise, losses
 from latentdb.kernels.gpu_graphs import Random, Replayed
+from latentdb.kernels.gpu_groups import add_grouped_outer, grouped_product
 from latentdb.kernels.gpu_rows import (
     WIDEST_LISTED,
     add_products,
@@ -10,7 +11,8 @@ from latentdb.kernels.gpu_rows import (
     products,
     sum_products,
 )
-from latentdb.kernels.gpu_tiles import add_grouped_outer, grouped_product, pairs, softmax, tiles
+from latentdb.kernels.gpu_softmax import pairs, softmax
+from latentdb.kernels.gpu_tiles import tiles
 
 __all__ = [
     "WIDEST_LISTED",

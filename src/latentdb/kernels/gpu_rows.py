@@ -103,7 +103,7 @@ def _products(
 
 def products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
     out = factors[0].new_empty(len(indices[0]), factors[0].shape[1])
-    grid, shape = _blocks(*out.shape, widest=BLOCK)
+    grid, shape = _blocks(len(out), out.shape[1], widest=BLOCK)
     _products[grid](tuple(factors), dense(*indices), out, **shape)
     return out
 
@@ -191,7 +191,7 @@ def _listed(
 ) -> None:
     width = units * ALIGN
     e, j, inside = _block(count, width, 0, E, J)
-    places, rows = (), ()
+    places, rows = (), ()  # type: tuple[Any, ...], tuple[Any, ...]
     for n in tl.static_range(len(factors)):
         places += (_places(indices[n], e, j, count, width),)
         rows += (tl.load(factors[n] + places[n], inside, 0),)

@@ -1,4 +1,4 @@
-"""Triton kernels around matrix products: tiles of scores, the softmax, and products by group."""
+"""The tile pass in Triton: the loss of every score in u @ v.T, and its gradients."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from triton.language import constexpr, tensor
 
 from latentdb.kernels.devices import Array
 from latentdb.kernels.formula import Formula
-from latentdb.kernels.gpu_formulas import dense, jitted, losses, weighted
+from latentdb.kernels.gpu_formulas import jitted, losses, weighted
 
 MANY_CELLS = 1 << 26
 """From here on, the products for unlisted zeros round their operands to TF32's 11 bits."""
@@ -38,15 +38,9 @@ def tf32(on: bool = True) -> Iterator[None]:
         matmul.fp32_precision = before
 
 
-def pairs(u: Array, v: Array) -> Array:
-    """Its rows start on 64-byte boundaries, without which cuBLAS takes slow kernels."""
-    out = u.new_empty(len(u), triton.cdiv(len(v), 16) * 16)[:, : len(v)]
-    return torch.mm(u, v.T, out=out)
-
-
 @triton.jit
 def _rounded(a: tensor) -> Any:
-    """To the nearest TF32 number. Tensor cores would cut the bits off, and so shrink every score."""
+    """To the nearest TF32 number. Tensor cores would cut bits off, and shrink every score."""
     return ((a.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
 
 
@@ -164,177 +158,3 @@ def tiles(
             if wanted[1]:
                 dv.addmm_(slopes.T, u[band])
     return total, du, dv
-
-
-@triton.jit
-def _rivals(
-    at: tensor, offsets: tensor, j: tensor, hit: tensor, inside: tensor, width: tensor
-) -> Any:
-    scores = tl.load(at, inside, 0) + tl.load(offsets + j, j < width, 0)[None, :]
-    return tl.where(inside & (j[None, :] != hit[:, None]), scores, -float("inf"))
-
-
-@triton.jit(do_not_specialize=["count"])
-def _softmax(
-    rivals: tensor,
-    stride: tensor,
-    Own: tensor,
-    offsets: tensor,
-    hits: tensor,
-    W: tensor,
-    values: tensor,
-    slopes: tensor,
-    count: tensor,
-    width: tensor,
-    E: constexpr,
-    J: constexpr,
-) -> None:
-    e = tl.program_id(0).to(tl.int64) * E + tl.arange(0, E)
-    own, hit, w = (
-        tl.load(Own + e, e < count, 0),
-        tl.load(hits + e, e < count, 0),
-        tl.load(W + e, e < count, 0),
-    )
-    shift, mass = own, tl.full((E,), 1, own.dtype)
-    # The mask covers a row's padding too, which lets aligned rows move 16 bytes at a time.
-    for step in range(tl.cdiv(width, J)):
-        j = step * J + tl.arange(0, J)
-        at, inside = (
-            rivals + e[:, None] * stride + j[None, :],
-            (e < count)[:, None] & (j < stride)[None, :],
-        )
-        scores = tl.where(
-            (j < width)[None, :], _rivals(at, offsets, j, hit, inside, width), -float("inf")
-        )
-        higher = tl.maximum(shift, tl.max(scores, 1))
-        mass = mass * tl.exp(shift - higher) + tl.sum(tl.exp(scores - higher[:, None]), 1)
-        shift = higher
-    for step in range(tl.cdiv(width, J)):
-        j = step * J + tl.arange(0, J)
-        at, inside = (
-            rivals + e[:, None] * stride + j[None, :],
-            (e < count)[:, None] & (j < stride)[None, :],
-        )
-        shares = tl.exp(_rivals(at, offsets, j, hit, inside, width) - shift[:, None])
-        tl.store(at, shares * (w / mass)[:, None], inside)
-    tl.store(values + e, w * (tl.log(mass) + shift - own), e < count)
-    tl.store(slopes + e, tl.exp(own - shift) * w / mass - w, e < count)
-
-
-def softmax(
-    rivals: Array, own: Array, offsets: Array, hits: Array, w: Array
-) -> tuple[Array, Array, Array]:
-    """`rivals` may have the padding of `pairs`."""
-    count, width = rivals.shape
-    if rivals.stride(1) != 1 or rivals.stride(0) < width:
-        rivals = rivals.clone(memory_format=torch.contiguous_format)
-    values, slopes = own.new_empty(count, dtype=torch.float64), torch.empty_like(own)
-    columns = min(triton.next_power_of_2(width), 2048)
-    rows = 2048 // columns
-    _softmax[(triton.cdiv(count, rows),)](
-        rivals,
-        rivals.stride(0),
-        own,
-        *dense(offsets, hits, w),
-        values,
-        slopes,
-        count,
-        width,
-        rows,
-        columns,
-    )
-    return values.sum(), rivals, slopes
-
-
-GROUP_ROWS, GROUP_SIDE, LAST_GROUP = 32, 32, tl.constexpr(2**31 - 1)
-
-
-@triton.jit
-def _groups(groups: tensor, count: tensor, E: constexpr) -> Any:
-    """This program's rows, and their groups."""
-    e = tl.program_id(0).to(tl.int64) * E + tl.arange(0, E)
-    return e, tl.load(groups + e, e < count, LAST_GROUP)
-
-
-@triton.jit
-def _of_group(X: tensor, e: tensor, chosen: tensor, columns: tensor, width: tensor) -> Any:
-    inside = chosen[:, None] & (columns < width)[None, :]
-    return tl.load(X + e[:, None] * width + columns[None, :], inside, 0)
-
-
-@triton.jit(do_not_specialize=["count"])
-def _grouped_product(
-    X: tensor,
-    matrices: tensor,
-    groups: tensor,
-    out: tensor,
-    count: tensor,
-    inputs: tensor,
-    outputs: tensor,
-    down: tensor,
-    across: tensor,
-    E: constexpr,
-    S: constexpr,
-) -> None:
-    e, own = _groups(groups, count, E)
-    j, sums = tl.program_id(1) * S + tl.arange(0, S), tl.zeros((E, S), out.dtype.element_ty)
-    group = tl.min(own)
-    while group < LAST_GROUP:
-        matrix = matrices + group.to(tl.int64) * inputs * outputs
-        for step in range(tl.cdiv(inputs, S)):
-            i = step * S + tl.arange(0, S)
-            inside = (i < inputs)[:, None] & (j < outputs)[None, :]
-            part = tl.load(matrix + i[:, None] * down + j[None, :] * across, inside, 0)
-            x = _of_group(X, e, own == group, i, inputs)
-            sums = tl.dot(x, part, sums, input_precision="ieee", out_dtype=sums.dtype)
-        group = tl.min(tl.where(own > group, own, LAST_GROUP))
-    inside = (e < count)[:, None] & (j < outputs)[None, :]
-    tl.store(out + e[:, None] * outputs + j[None, :], sums, inside)
-
-
-def grouped_product(x: Array, matrices: Array, groups: Array, transpose: bool = False) -> Array:
-    matrices = matrices.mT if transpose else matrices
-    out = x.new_empty(len(x), matrices.shape[2])
-    grid = triton.cdiv(len(x), GROUP_ROWS), triton.cdiv(out.shape[1], GROUP_SIDE)
-    _grouped_product[grid](
-        x,
-        matrices,
-        *dense(groups),
-        out,
-        len(x),
-        *matrices.shape[1:],
-        *matrices.stride()[1:],
-        GROUP_ROWS,
-        GROUP_SIDE,
-    )
-    return out
-
-
-@triton.jit(do_not_specialize=["count"])
-def _add_grouped_outer(
-    out: tensor,
-    X: tensor,
-    Y: tensor,
-    groups: tensor,
-    count: tensor,
-    inputs: tensor,
-    outputs: tensor,
-    E: constexpr,
-    S: constexpr,
-) -> None:
-    e, own = _groups(groups, count, E)
-    i, j = tl.program_id(1) * S + tl.arange(0, S), tl.program_id(2) * S + tl.arange(0, S)
-    inside, group = (i < inputs)[:, None] & (j < outputs)[None, :], tl.min(own)
-    while group < LAST_GROUP:
-        x, y = _of_group(X, e, own == group, i, inputs), _of_group(Y, e, own == group, j, outputs)
-        term = tl.dot(tl.trans(x), y, input_precision="ieee", out_dtype=x.dtype)
-        at = (group.to(tl.int64) * inputs + i[:, None]) * outputs + j[None, :]
-        tl.atomic_add(out + at, term, inside, sem="relaxed")
-        group = tl.min(tl.where(own > group, own, LAST_GROUP))
-
-
-def add_grouped_outer(out: Array, x: Array, y: Array, groups: Array) -> None:
-    sides = (triton.cdiv(size, GROUP_SIDE) for size in out.shape[1:])
-    _add_grouped_outer[(triton.cdiv(len(x), 2 * GROUP_ROWS), *sides)](
-        out, x, y, *dense(groups), len(x), *out.shape[1:], 2 * GROUP_ROWS, GROUP_SIDE
-    )

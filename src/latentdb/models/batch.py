@@ -31,7 +31,7 @@ class Batch:
     def remember(self, key: Hashable, work: Callable[[], Result]) -> Result:
         if key not in self._known:
             self._known[key] = work()
-        return self._known[key]  # type: ignore[no-any-return]
+        return self._known[key]
 
     def column(self, key: int | None) -> Array:
         """A key's labels; zeros for None, the relation key of a table that has none."""
