@@ -93,10 +93,14 @@ class Sharded(Objective):
         self.rows |= client.gather(found)
 
     def _submit(self, worker: str, function: Any, *arguments: Any) -> Any:
-        # A task bound strictly to a worker that has died would wait for ever.
-        return self.cluster.client.submit(
-            function, *arguments, workers=[worker], allow_other_workers=True, pure=False
-        )
+        import dask
+
+        # Parameters are used once, so they travel in their task, which saves a round trip.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            # A task bound strictly to a worker that has died would wait for ever.
+            return self.cluster.client.submit(
+                function, *arguments, workers=[worker], allow_other_workers=True, pure=False
+            )
 
     def _ask(
         self, asked: Mapping[int, Any], vector: Array, names: list[str], loss: bool
