@@ -116,6 +116,7 @@ def test_every_kind_of_model_has_a_page(page, models, picture):
     found = page(model)
     assert picture in found.words if picture else not found.drawn
     assert "has not been checked" in found.words
+    assert ["entity", "e0, e1, e2, e3, e4, …"] in found.rows
     assert list(model.suggest(top=10).iloc[0, :3]) in [row[:3] for row in found.rows]
 
 

@@ -1,6 +1,6 @@
 """The report's small charts. Each is drawn under `rc_context(STYLE)`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,12 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from latentdb.fitted import FittedModel
 from latentdb.reporting.canvas import COLORS, FAINT, RULE, Picture, short
 from latentdb.reporting.groups import Groups
-from latentdb.reporting.loadings import BUSIEST, largest, principal_axes
+from latentdb.reporting.loadings import plane
 from latentdb.tables import Domain, Floats
 
 Curves = Mapping[str, Mapping[str, Sequence[float]]]
 """For each table, its lines by name."""
-MOST_NAMED = 30
+MOST_NAMED = 25
 
 
 def _chart(x: str, y: str) -> tuple[Picture, Axes]:
@@ -121,17 +121,12 @@ def against_rank(
 
 def entity_map(model: FittedModel, domain: Domain, groups: Groups | None) -> Picture | None:
     """The busiest labels in the plane of the first two principal axes."""
-    places = principal_axes(model, domain, 2)
-    if places is None or places.shape[1] < 2:
+    if (found := plane(model, domain)) is None:
         return None
-    rows = largest(model.label_counts[domain], BUSIEST)
-    rows = rows[domain.labels[rows] != ""]
-    places = (places[rows] - places[rows].min(axis=0)) / np.fmax(
-        np.ptp(places[rows], axis=0), 1e-30
-    )
+    rows, places = found
     groups = groups if groups and groups.domain is domain else None
     figure = Picture(figsize=(4.4, 4.4 if groups else 3.6), layout="constrained")
-    axes = figure.add_subplot(xticks=[], yticks=[], xlim=(-0.05, 1.05), ylim=(-0.05, 1.09))
+    axes = figure.add_subplot(xticks=[], yticks=[], xlim=(-0.05, 1.05), ylim=(-0.08, 1.08))
     axes.spines[:].set(visible=True, color=RULE)
     colors = groups.colors_of(rows) if groups else COLORS[0]
     size = 20 if len(rows) < 300 else 6
@@ -142,15 +137,19 @@ def entity_map(model: FittedModel, domain: Domain, groups: Groups | None) -> Pic
     return figure
 
 
-def _name_points(axes: Axes, places: Floats, labels: Sequence[str] | Any) -> None:
-    """As many names, in order, as stay clear of one another and inside the frame."""
+def _name_points(axes: Axes, places: Floats, labels: Iterable[str]) -> None:
+    """As many names, in order, as fit over, under or beside their points without touching."""
     taken: list[tuple[float, float, float]] = []
     for (x, y), label in zip(places, labels, strict=True):
         name = short(label)
         half = 0.009 * min(len(name.encode()), 20) + 0.008
-        x = min(max(x, half - 0.04), 1.04 - half)
-        if all(abs(x - a) > half + other or abs(y - b) > 0.055 for a, b, other in taken):
-            axes.text(x, y + 0.018, name, size=7.5, ha="center")
-            taken.append((x, y, half))
-            if len(taken) == MOST_NAMED:
-                return
+        inside = min(max(x, half - 0.04), 1.04 - half)
+        spots = (inside, y + 0.035), (inside, y - 0.04), (x + half + 0.01, y), (x - half - 0.01, y)
+        for u, v in spots:
+            clear = all(abs(u - a) > half + other or abs(v - b) > 0.05 for a, b, other in taken)
+            if clear and half - 0.05 < u < 1.05 - half:
+                axes.text(u, v, name, size=7.5, ha="center", va="center")
+                taken.append((u, v, half))
+                break
+        if len(taken) == MOST_NAMED:
+            return

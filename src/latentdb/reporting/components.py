@@ -86,7 +86,7 @@ def _draw(
     panels = [panel_for(column, groups, column.domain in shared) for column in columns]
     lefts = LEFT + np.cumsum([0, *(panel.width + GAP for panel in panels)])
     width, pitch = lefts[-1] - GAP + RIGHT, max(panel.height for panel in panels) + ROW_GAP
-    across = max(1, int(width / 1.45))
+    across = max(1, int(width / 1.6))
     legend = LEGEND_ROW * (1.5 + -(-len(groups.names) // across)) if groups else 0
     foot = max(panel.foot for panel in panels)
     height = legend + TITLES + pitch * len(notes) - ROW_GAP + foot

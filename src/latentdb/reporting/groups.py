@@ -37,11 +37,11 @@ class Groups:
         patches = [Patch(color=color) for color in self.colors]
         legend = figure.legend(
             patches,
-            [f" {short(name, 16)}" for name in self.names],  # A leading _ would hide an entry.
+            [f" {short(name, 18)}" for name in self.names],  # A leading _ would hide an entry.
             ncols=columns,
             title=short(self.title, 30),
             handlelength=0.9,
-            handletextpad=0.2,
+            handletextpad=0.4,
             columnspacing=1.2,
             **place,
         )

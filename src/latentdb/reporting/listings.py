@@ -10,8 +10,9 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.model import PREVIEW_WORK
 from latentdb.fitted.suggest import suggest
 from latentdb.fitted.summary import METRICS
+from latentdb.reporting.canvas import short
 from latentdb.reporting.loadings import largest
-from latentdb.tables import Table, distinct
+from latentdb.tables import Domain, Table, distinct
 
 MOST_RELATIONS, TOP_CELLS, NARROWED = 300, 10, 20
 WORDS = METRICS | {"log_loss": "log loss", "mae": "MAE"}
@@ -41,6 +42,14 @@ def what_was_read(model: FittedModel) -> pd.DataFrame:
 
     frame = pd.DataFrame(map(row, model.database.tables))
     return frame.drop(columns=[name for name in ("blank", "unlisted") if not frame[name].any()])
+
+
+def first_labels(model: FittedModel) -> pd.DataFrame:
+    def row(domain: Domain) -> dict[str, Any]:
+        some = ", ".join(short(label) for label in domain.labels[:5] if label)
+        return {"domain": domain.name, "labels": some + ", …" * (len(domain) > 5)}
+
+    return pd.DataFrame(map(row, model.database.domains.values()))
 
 
 def on_hidden_cells(model: FittedModel) -> pd.DataFrame:

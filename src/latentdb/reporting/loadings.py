@@ -39,25 +39,52 @@ def cp_forms(model: FittedModel) -> list[Kruskal] | None:
     return None
 
 
-def principal_axes(model: FittedModel, domain: Domain, count: int) -> Floats | None:
-    """Each label's place along the directions in which the domain's vectors differ most.
-
-    Outside CP a model's own axes are arbitrary: any rotation of them gives the same answers.
-    """
+def _vectors(model: FittedModel, domain: Domain) -> tuple[list[Floats], Ints]:
+    """The domain's matrices in the first member that has any, and its busiest labels."""
     places = [
         (at, key)
         for at, table in enumerate(model.database.tables)
         for key, other in enumerate(table.domains)
         if other is domain
     ]
-    matrices = next(filter(None, (vectors(member, places) for member in model.members)), None)
-    if matrices is None:
-        return None
+    matrices = next(filter(None, (vectors(member, places) for member in model.members)), [])
     # Rare labels are mostly noise. A relation's core can be wide, so fewer of those are taken.
-    widths = [matrix.shape[1] for matrix in matrices]
-    rows = largest(model.label_counts[domain], BUSIEST if sum(widths) < 1000 else 200)
+    wide = sum(matrix.shape[1] for matrix in matrices) > 1000
+    rows = largest(model.label_counts[domain], 200 if wide else BUSIEST)
+    return matrices, rows[domain.labels[rows] != ""]
+
+
+def _directions(sample: Floats, count: int) -> Floats:
+    """As columns, those along which the rows differ most. Any that is mere rounding is left out."""
+    _, spreads, directions = np.linalg.svd(sample - sample.mean(axis=0), full_matrices=False)
+    return directions[spreads > 1e-6 * np.linalg.norm(sample)][:count].T
+
+
+def principal_axes(model: FittedModel, domain: Domain, count: int) -> Floats | None:
+    """Each label's place along the directions in which the domain's vectors differ most.
+
+    Outside CP a model's own axes are arbitrary: a rotation of them can give the same answers.
+    """
+    matrices, rows = _vectors(model, domain)
+    if not matrices or len(rows) < 2:
+        return None
     sample = np.concatenate([matrix[rows] for matrix in matrices], axis=1, dtype=np.float64)
-    centre = sample.mean(axis=0)
-    axes = np.linalg.svd(sample - centre, full_matrices=False)[2][:count].T
-    parts = zip(matrices, np.split(axes, np.cumsum(widths)[:-1]), strict=True)
-    return sum((matrix @ part.astype(matrix.dtype) for matrix, part in parts), -centre @ axes)
+    axes = _directions(sample, count)
+    ends = np.cumsum([matrix.shape[1] for matrix in matrices])
+    parts = zip(matrices, np.split(axes, ends[:-1]), strict=True)
+    places = sum((m @ part.astype(m.dtype) for m, part in parts), -sample.mean(axis=0) @ axes)
+    return places if places.size else None
+
+
+def plane(model: FittedModel, domain: Domain) -> tuple[Ints, Floats] | None:
+    """The busiest labels, and their places in the unit square."""
+    matrices, rows = _vectors(model, domain)
+    if not matrices:
+        return None
+    sample = np.concatenate([matrix[rows] for matrix in matrices], axis=1, dtype=np.float64)
+    if sample.shape[1] > 2:  # Or a few long vectors would crowd the rest into one corner.
+        sample /= np.fmax(np.linalg.norm(sample, axis=1, keepdims=True), 1e-300)
+    places = sample @ _directions(sample, 2)
+    if places.shape[1] < 2:
+        return None
+    return rows, (places - places.min(axis=0)) / np.ptp(places, axis=0)

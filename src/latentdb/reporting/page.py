@@ -54,6 +54,7 @@ def report(
             sentences=[line for line in sentences(model) if not line.startswith("On hidden")],
             remarks=model.database.remarks,
             read=listings.what_was_read(model),
+            labels=listings.first_labels(model),
             hidden=listings.on_hidden_cells(model),
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),
@@ -70,7 +71,7 @@ def report(
             suggestions=[(t, *listings.suggestions(model, t)) for t in open_ended],
             surprises=[(t, *listings.surprises(model, t)) for t in refitted],
         )
-        file.write(page.encode())
+        file.write(page.lstrip().encode())
 
 
 def _is_quick(model: FittedModel, tables: Sequence[Table]) -> bool:
