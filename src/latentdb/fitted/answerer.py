@@ -18,6 +18,7 @@ from latentdb.fitted.scoring import (
     ranges,
     terms_of,
 )
+from latentdb.kernels import Device
 from latentdb.likelihoods import XI, Likelihood, sigmoid
 from latentdb.models import Scorer
 from latentdb.tables import Cells, Database, Floats, Ints, Table
@@ -53,12 +54,13 @@ class Answerer:
         values: Sequence[Mapping[str, Any]],
         likelihood: Likelihood,
         link: Link,
+        device: Device | None = None,
     ) -> None:
         self.table, self.likelihood, self.link = table, likelihood, link
         members = zip(scorers, values, link.weights, strict=True)
         self.terms = [term for member in members for term in terms_of(*member)]
         self.terms = [term for term in self.terms if term.weight] or self.terms[:1]
-        self.scoring = Scoring(table, self.terms, link.scales, likelihood.logarithmic)
+        self.scoring = Scoring(table, self.terms, link.scales, likelihood.logarithmic, device)
         self.listing = Listing(table)
 
     @property
@@ -201,6 +203,7 @@ def answerers(
             [member.values for member in members],
             members[0].recipe.likelihoods[at],
             link,
+            members[0].device,
         )
         for at, (table, link) in enumerate(zip(database.tables, links, strict=True))
     )

@@ -1,9 +1,10 @@
 """What a fit hands over: members with their parameters, and what their scores mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
 from latentdb.models import Layout, Model, Scorer, bind
 from latentdb.tables import Cells, Database, Floats
@@ -42,6 +43,8 @@ class Member:
     layout: Layout
     scorers: tuple[Scorer, ...]
     values: Mapping[str, Any]
+    device: Device = field(default_factory=Device)
+    """Where it was fitted, and takes its large products. A model file does not keep it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Link:
 
     weights: tuple[float, ...] = (1.0,)
     scales: Floats | None = None
-    """For each relation, its total count over Σ f(0, m). Classes are normalized by tuple instead."""
+    """For each relation, its total count over Σ f(0, m). Classes are normalized by tuple."""
     knots: Floats | None = None
     """Calibration: a row of rising z, and a row of rising log-odds that an unseen cell is true.
 

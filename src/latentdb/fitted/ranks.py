@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.fitted.scoring import Columns, Sides, columns_at, ranges
-from latentdb.kernels import threads
+from latentdb.kernels import Array, like, threads, to_host
 from latentdb.tables import CellIndex, Cells, Floats, Ints
 
 TILE_ROWS = 512
@@ -62,16 +62,27 @@ def _rivals(sides: Sides, cells: Cells, labels: Ints, spared: Any, columns: Colu
     halves = np.zeros(len(own), np.int64)
     for part in ranges(len(labels), sides.tile_columns):
         some = labels[part]
-        z = sides.tile(cells, u, some, sides.candidates(some), columns)
+        v = sides.candidates(some)
+        z = (
+            sides.product(u, some, v)
+            if sides.is_product
+            else sides.tile(cells, u, some, v, columns)
+        )
         near = slice(*np.searchsorted(skipped, [some[0], some[-1] + 1]))
         at = np.searchsorted(some, skipped[near])
         hit = some[at] == skipped[near]
         z[rows[near][hit], at[hit]] = -np.inf
-        # Written so that a score that is not a number counts against the cell.
-        behind = (z < low.astype(z.dtype)).view(np.uint8)
-        behind += z <= high.astype(z.dtype)
-        halves += 2 * len(some) - behind.sum(axis=1, dtype=np.uint16)
+        halves += 2 * len(some) - _behind(z, like(low, z), like(high, z))
     return halves / 2
+
+
+def _behind(z: Array, low: Array, high: Array) -> Ints:
+    """For each row, in halves. A score that is not a number is not behind."""
+    if not isinstance(z, np.ndarray):
+        return to_host((z < low).sum(1) + (z <= high).sum(1))
+    behind = (z < low).view(np.uint8)
+    behind += z <= high
+    return behind.sum(axis=1, dtype=np.uint16)
 
 
 def _tie_band(sides: Sides, cells: Cells, u: Floats, columns: Columns) -> Floats:

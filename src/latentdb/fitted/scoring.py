@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters
 from latentdb.errors import Error
-from latentdb.kernels import threads
+from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.models import Batch, Scorer, SumScorer
 from latentdb.tables import Cells, Floats, Ints, Table
 
@@ -19,6 +20,8 @@ CHUNK_FLOATS = 1 << 21
 CHUNK_CELLS = 1 << 16
 CELL_COST = 256
 """The least that scoring a cell on its own costs, in multiply-adds of a matrix product."""
+WORTH_A_CARD = 1 << 24
+"""A product of fewer multiply-adds is done on the host before it could reach a GPU."""
 
 
 def ranges(length: int, step: int) -> list[slice]:
@@ -117,13 +120,19 @@ class Scoring:
     """z for one table: the sum of the terms, with its relation's scale applied."""
 
     def __init__(
-        self, table: Table, terms: Sequence[Term], scales: Floats | None, logarithmic: bool
+        self,
+        table: Table,
+        terms: Sequence[Term],
+        scales: Floats | None,
+        logarithmic: bool,
+        device: Device | None = None,
     ) -> None:
         self.table, self.terms, self._logarithmic = table, terms, logarithmic
         self._scales = scales
         if scales is not None and logarithmic:
             self._scales = np.log(np.maximum(scales, 1e-300))
         self.dtype = np.result_type(*(term.dtype for term in terms))
+        self.device = Device(device.torch if device else None, self.dtype.name)
         floats = max(term.scorer.cell_floats for term in terms)
         self.chunk = max(1, min(CHUNK_CELLS, CHUNK_FLOATS // floats))
         """How many cells to score at a time."""
@@ -189,11 +198,27 @@ class Sides:
             return self.v[labels[0] : labels[-1] + 1]
         return self.v[labels]
 
+    @cached_property
+    def _resident_v(self) -> Array:
+        return self.scoring.device.floats(self.v)
+
+    def product(self, u: Floats, labels: Ints, v: Floats) -> Array:
+        """u @ v.T, where v is the labels' rows of V. A large one is left on the fit's GPU."""
+        device = self.scoring.device
+        if device.torch and u.size * len(v) >= WORTH_A_CARD:
+            return device.floats(u) @ self._resident_v[device.ints(labels)].T
+        return u @ v.T
+
+    @property
+    def is_product(self) -> bool:
+        """Whether z is U·Vᵀ and nothing more."""
+        return not self.rest and self.scoring._scales is None
+
     def tile(
         self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None
     ) -> Floats:
         """z of shape (contexts, labels), given their sides."""
-        sums = u @ v.T
+        sums = to_host(self.product(u, labels, v))
         for term in self.rest:
             term.add_block(sums, contexts, self.key, labels, columns)
         by_label = self.key == self.scoring.table.relation

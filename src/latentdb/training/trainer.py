@@ -143,7 +143,9 @@ def _run(planned: Plan, job: Job, budget: Budget) -> Outcome:
     def judged(vector: Array) -> float:
         assert job.judge
         values = planned.layout.views(to_host(vector))
-        return job.judge(Member(planned.recipe, planned.layout, planned.scorers, values))
+        return job.judge(
+            Member(planned.recipe, planned.layout, planned.scorers, values, objective.device)
+        )
 
     def stepped(run: Run) -> None:
         memory.progress(run, budget.clock() - began)
@@ -173,8 +175,9 @@ def _best(job: Job, outcomes: Sequence[Outcome], planned: Plan | None = None) ->
     layout, scorers = (
         (planned.layout, planned.scorers) if planned else job.recipe.bind(job.database)
     )
+    device = planned.objective.device if planned else Device()
     return Trained(
-        Member(job.recipe, layout, scorers, layout.views(best.vector)),
+        Member(job.recipe, layout, scorers, layout.views(best.vector), device),
         tuple(Link(scales=None if own is None else np.asarray(own)) for own in best.scales),
         best.solver,
         best.loss,

@@ -1,0 +1,222 @@
+"""Time the GPU path beside plain PyTorch with TF32, and check it against the CPU.
+
+Usage: python benchmarks/gpu.py DATA_FOLDER [--only NAME...]
+The folder holds train, valid and test of fb15k-237 and wn18rr, as NAME/PART.tsv.gz.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import triton
+
+import gpu_torch
+import latentdb
+from latentdb.fitted.member import Recipe
+from latentdb.kernels import Device, threads, to_host
+from latentdb.kernels.gpu_tiles import tf32
+from latentdb.likelihoods import parse_likelihood
+from latentdb.models import parse_model
+from latentdb.objectives import SoftmaxPass
+from latentdb.solvers import begin
+from latentdb.tables import Database, Domain, Table
+from latentdb.training.plan import Plan, plan
+from latentdb.training.start import random_start
+
+Row = tuple[str, str, str, str, str, bool | None]
+"""The case, latentdb's figure, the other side's, the result, the target, and if it is met."""
+
+RELATIONS = 32
+"""The exact loss is over this many of FB15k-237's relations, so that a CPU can check it."""
+LISTED_SHAPE, LISTED_CELLS = (50_000, 20_000, 1000, 100), 1 << 24
+BATCH = 2048
+LINKS: dict[str, tuple[float, dict[str, Any]]] = {}
+"""Each graph's target, and the settings that did best on its validation facts."""
+
+
+def seconds(call: Callable[[], Any], repeats: int = 5) -> float:
+    """The median, after a call to warm up."""
+    times = []
+    for _ in range(1 + repeats):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        call()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def race(name: str, ours: float, theirs: float, target: float | None) -> Row:
+    times = (f"{1000 * one:.1f} ms" for one in (ours, theirs))
+    met = None if target is None else theirs / ours >= target
+    return name, *times, f"{theirs / ours:.1f}×", f"{target}×" if target else "", met
+
+
+def planned(database: Database, model: str, loss: str, solver: str, device: str = "cuda") -> Plan:
+    penalty = 0.05 if loss.startswith("softmax") else 0.0
+    recipe = Recipe(parse_model(model), (parse_likelihood(loss),), (penalty,) * 2, solver=solver)
+    return plan(database, recipe, Device.named(device))
+
+
+def agreement(name: str, ours: tuple[float, Any], theirs: tuple[float, Any]) -> Row:
+    """Relative errors of a loss, and of its gradient."""
+    loss = abs(ours[0] / theirs[0] - 1)
+    slope = np.linalg.norm(to_host(ours[1]) - theirs[1]) / np.linalg.norm(theirs[1])
+    errors = f"loss {loss:.0e}, gradient {slope:.0e}"
+    return name, f"{ours[0]:.7g}", f"{theirs[0]:.7g}", errors, "1e-3", bool(max(loss, slope) < 1e-3)
+
+
+def gradient_race(
+    name: str, case: tuple[Any, ...], baseline: Any, blocks: list[int], target: float
+) -> Iterator[Row]:
+    """PyTorch gets the best of the block sizes, and must give our loss and gradient."""
+    card = planned(*case)
+    values = card.layout.views(start := random_start(card, 0))
+    for block in values.values():
+        block += np.random.default_rng(block.shape).normal(0, 0.3, block.shape)
+    vector = card.objective.device.vector(start)
+    factors = list(card.layout.views(vector).values())
+    ours = seconds(lambda: card.objective(vector))
+    with tf32():
+        theirs = min(seconds(partial(baseline, factors, rows=rows), 3) for rows in blocks)
+        loss, gradients = baseline(factors, rows=blocks[-1])
+    own, gradient = card.objective(vector)
+    assert abs(loss / own - 1) < 1e-3, (loss, own)
+    for block, other in zip(card.layout.views(gradient).values(), gradients, strict=True):
+        assert (block - other).norm() < 1e-2 * block.norm()
+    yield race(name, ours, theirs, target)
+    with threads.limit(threads.available()):
+        host = planned(*case, "cpu").objective
+        yield agreement(
+            "The same, against the CPU", (own, gradient), host(host.device.vector(start))
+        )
+
+
+@cache
+def triples(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "fb15k-237/train.tsv.gz", sep="\t", dtype=str)
+
+
+def bernoulli(folder: Path) -> Iterator[Row]:
+    facts = triples(folder)
+    common = facts["relation"].value_counts().index[:RELATIONS]
+    database = latentdb.read(facts[facts["relation"].isin(common)])
+    table = database.tables[0]
+    baseline = partial(gpu_torch.bernoulli, cells=torch.tensor(table.cells).long().cuda())
+    for rank, target in ((16, 5), (64, 3)):
+        name = f"Exact Bernoulli loss and gradient, {table.size:.1e} cells, `cp({rank})`"
+        case = database, f"cp({rank})", "bernoulli-logit", "lbfgs"
+        yield from gradient_race(name, case, baseline, [256, 512, 4096, 32768], target)
+
+
+def listed(folder: Path) -> Iterator[Row]:
+    rng = np.random.default_rng(0)
+    cells = np.stack(
+        [rng.integers(size, size=LISTED_CELLS, dtype=np.int32) for size in LISTED_SHAPE]
+    )
+    domains = tuple(
+        Domain(name, np.arange(size).astype(str).astype(object))
+        for name, size in zip("abcd", LISTED_SHAPE, strict=True)
+    )
+    x = rng.standard_normal(LISTED_CELLS)
+    table = Table(
+        "random", tuple("abcd"), domains, cells, x, "measurements", "unknown", cells[:, :0]
+    )
+    baseline = partial(
+        gpu_torch.listed, cells=torch.tensor(cells).cuda(), x=torch.tensor(x).float().cuda()
+    )
+    name = f"Loss and gradient of {LISTED_CELLS:,} listed cells, four keys, `cp(16)`"
+    case = Database((table,)), "cp(16)", "gaussian", "lbfgs"
+    yield from gradient_race(name, case, baseline, [1 << 17, 1 << 20, 1 << 24], 8)
+
+
+def epoch_of(card: Plan) -> tuple[Callable[[], None], Any]:
+    """An iteration of `sgd`, which includes its estimate of the loss, and the parameters."""
+    vector = card.objective.device.vector(random_start(card, 0))
+    state = begin(card.objective, card.solver, vector, 0).state
+
+    def epoch() -> None:
+        state.iteration += 1
+        card.solver.step(card.objective, state)
+
+    return epoch, vector
+
+
+def epochs(folder: Path) -> Iterator[Row]:
+    database, solver = latentdb.read(triples(folder)), f"sgd(method=adagrad, batch={BATCH})"
+    table = database.tables[0]
+    cells = torch.tensor(table.cells).long().cuda()
+    for rank, target in ((100, 4), (1000, 2)):
+        with tf32():
+            theirs = seconds(gpu_torch.complex_epoch(cells, table.shape, rank, BATCH, 0.05), 3)
+        for loss, note, goal in (
+            ("softmax", "our sampled softmax against PyTorch's full one", target),
+            (f"softmax(negatives={table.shape[0]})", "the full softmax on both sides", None),
+        ):
+            epoch, vector = epoch_of(planned(database, f"complex({rank})", loss, solver))
+            name = f"An epoch of `complex({rank})` on FB15k-237, {note}"
+            yield race(name, seconds(epoch, 3), theirs, goal)
+        some, results = Database((table.take(np.arange(0, len(table), 64)),)), []
+        for device in ("cuda", "cpu"):
+            with threads.limit(1 if device == "cuda" else threads.available()):
+                objective = planned(some, f"complex({rank})", "softmax", solver, device).objective
+                objective.passes = [SoftmaxPass(objective.streams[0])]
+                results.append(objective(objective.device.vector(to_host(vector))))
+        yield agreement("The full softmax after that, against the CPU", *results)
+
+
+def links(name: str, folder: Path) -> Iterator[Row]:
+    """The time is that of the whole call: reading, compiling, fitting and ranking."""
+    target, options = LINKS[name]
+    train, valid, test = (folder / name / f"{part}.tsv.gz" for part in ("train", "valid", "test"))
+    start = time.perf_counter()
+    found = latentdb.evaluate(
+        train, valid=valid, test=test, device="cuda", threads=threads.available(), **options
+    )
+    took, mrr = time.perf_counter() - start, found["mrr"]
+    what = f"Filtered test MRR on {name}, `{found['model']}`"
+    yield (
+        what,
+        f"{took:.0f} s",
+        "",
+        f"{mrr:.4f}",
+        f"{target} in 300 s",
+        mrr >= target and took < 300,
+    )
+
+
+PARTS = {"bernoulli": bernoulli, "listed": listed, "epochs": epochs} | {
+    name: partial(links, name) for name in LINKS
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    arguments = parser.parse_args()
+    Device.named("cuda")
+    print(
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}"
+    )
+    print("\n| | latentdb | Other side | Result | Target | Met |\n|---|---|---|---|---|---|")
+    with threads.limit(1):
+        for name in arguments.only:
+            for *cells, met in PARTS[name](arguments.folder):
+                print(
+                    "|",
+                    " | ".join([*cells, {True: "yes", False: "NO", None: ""}[met]]),
+                    "|",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
