@@ -184,7 +184,10 @@ def scaling(scale: float, client_bytes: float, worker_bytes: float) -> None:
     print(f"| Its round trip | {latency * 1e3:.0f} ms for two workers |")
     print(f"| Its rows, all sent by the client | {out / 1e9:.0f} GB |")
     print(f"| Sending them at the measured {speed / 1e6:,.0f} MB/s | {out / speed:.0f} s |")
-    worker, client = facts * worker_bytes + 2 * vector, LARGE_FACTS * client_bytes + 27 * vector
+    worker, client = (
+        facts * worker_bytes + 2 * vector,
+        LARGE_FACTS * client_bytes + 27 * vector + out,
+    )
     print(f"| A worker's memory, at {worker_bytes:.0f} bytes a fact | {worker / 1e9:.1f} GB |")
     print(f"| The client's, at {client_bytes:.0f} bytes a fact | {client / 1e9:.0f} GB |")
 

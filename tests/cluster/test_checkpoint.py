@@ -85,6 +85,31 @@ def test_other_data_or_options_are_refused_by_name(steps, tmp_path):
     assert steps.taken == 4
 
 
+def test_a_time_limit_covers_the_time_before_the_kill(steps, monkeypatch, tmp_path):
+    count = Budget.report
+
+    def slowly(budget, *_):
+        budget.clock.skipped += 1000
+        count()
+
+    monkeypatch.setattr(Budget, "report", slowly)
+    options = PLAIN | {"checkpoint": tmp_path, "max_seconds": 5500}
+    kill(steps, 4, facts(), **options)
+    summary = ldb.fit(facts(), resume=True, **options).summary
+    assert (summary["iterations"], summary["stopped_because"]) == (6, "max_seconds")
+
+
+def test_a_start_from_labelled_factors_is_part_of_the_options(steps, tmp_path):
+    factors = ldb.fit(counts(), model="cp", rank=2, iterations=2).factors
+    factors = {key: factors[key] for key in ("subject", "object")}
+    options = {"iterations": 5, "checkpoint": tmp_path, "resume": True}
+    kill(steps, 3, counts(), init=factors, **options)
+    with pytest.raises(ldb.Error, match="option init"):
+        ldb.fit(counts(), init=factors | {"object": 2 * factors["object"]}, **options)
+    ldb.fit(counts(), init=factors, **options)
+    assert steps.taken == 3
+
+
 def test_only_its_own_files_are_removed(steps, tmp_path):
     (tmp_path / "notes.npz").write_text("mine")
     ldb.fit(facts(), checkpoint=tmp_path, **PLAIN)

@@ -4,13 +4,15 @@ import os
 import signal
 import socket
 import sys
+import threading
 import time
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
-from distributed import get_task_stream
+from distributed import LocalCluster, get_task_stream
 
 import latentdb as ldb
 from cluster.samples import assert_same, counts, facts
@@ -21,7 +23,15 @@ from latentdb.likelihoods import parse_likelihood, parse_prior
 from latentdb.models import parse_model
 from latentdb.solvers import Budget
 from latentdb.training import checkpoint, plan
-from latentdb.training.cluster import Cluster, Sharded, connected, shard, sharded
+from latentdb.training.cluster import (
+    Cluster,
+    Sharded,
+    as_tasks,
+    connected,
+    connection,
+    shard,
+    sharded,
+)
 from latentdb.training.options import Options
 from latentdb.training.start import start
 
@@ -44,7 +54,11 @@ def objectives(client, database, model, likelihood, solver="lbfgs", prior=None):
     """The objective here, the same on the workers, and a point."""
     loss = parse_likelihood(likelihood)
     recipe = Recipe(
-        parse_model(model), (loss,), (0.1, 0.2), loss.nonnegative, prior and parse_prior(prior)
+        parse_model(model),
+        (loss,) * len(database.tables),
+        (0.1, 0.2),
+        loss.nonnegative,
+        prior and parse_prior(prior),
     )
     here, there = (plan.plan(database, replace(recipe, solver=solver), Device()) for _ in "12")
     vector = start(here, 0) + np.random.default_rng(0).random(here.layout.size, np.float32) / 5
@@ -98,6 +112,12 @@ def test_each_pass_gives_the_same_loss_and_gradient(client, name, data, likeliho
     here, there, vector = objectives(client, data(), "cp(3)", likelihood, prior=prior)
     assert here.passes[0].name == name
     assert_agree(here, there, vector)
+
+
+def test_tables_that_inform_each_other_give_the_same_loss_and_gradient(client):
+    ages = pd.DataFrame({"subject": [f"e{n}" for n in range(400)], "value": np.arange(400) / 400})
+    data = ldb.read({"facts": facts(entities=400, count=300), "ages": ages})
+    assert_agree(*objectives(client, data, "linked(2)", "gaussian"))
 
 
 def test_a_sampled_pass_redraws_on_the_client(client, monkeypatch):
@@ -203,6 +223,31 @@ def test_a_worker_killed_mid_fit_changes_nothing(client, monkeypatch, caplog):
     )
     assert_same(ldb.fit(facts(), **options), calm)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_a_task_whose_worker_dies_is_run_again(client, tmp_path):
+    def square(n, _):
+        if n == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return n * n
+
+    assert as_tasks(Cluster(client), square, range(4), Budget()) == [0, 1, 4, 9]
+
+
+def test_ctrl_c_reaches_running_tasks(client):
+    budget = Budget()
+    threading.Timer(0.2, budget.interrupt.set).start()
+    assert as_tasks(Cluster(client), lambda _, own: own.interrupt.wait(20), [0], budget) == [True]
+
+
+def test_a_scheduler_that_goes_mid_fit_gives_an_error(monkeypatch):
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
+    private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **private) as own:
+        monkeypatch.setattr(Budget, "report", lambda *_: own.close())
+        with pytest.raises(ldb.Error, match="scheduler has gone"):
+            ldb.fit(facts(), model="rescal", rank=2, cluster=own.scheduler_address)
 
 
 def test_an_absent_scheduler_gives_an_error_soon():

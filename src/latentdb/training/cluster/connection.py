@@ -69,15 +69,13 @@ class Cluster:
             try:
                 return attempt()
             except (CancelledError, KilledWorker, OSError) as error:
+                if self.client.status != "running":
+                    raise
                 cause = error
-            if self.client.status != "running":
-                raise Error(
-                    "The cluster's scheduler has gone. Start it again, and add --resume."
-                ) from cause
             log.warning("The cluster lost a worker, whose work is sent out again.")
         raise Error(
-            f"The cluster lost a worker {MOST_LOSSES} times in a row, most likely for lack of "
-            "memory. Give it more workers, or give each more memory, and add --resume."
+            f"The cluster lost its work {MOST_LOSSES} times in a row ({cause}). If its workers "
+            "ran out of memory, give it more of them, or give each more."
         ) from cause
 
 
@@ -172,4 +170,11 @@ def connected(options: Options) -> Iterator[Options]:
         log.info(
             "Cluster workers: %d, with %d threads in all.", len(workers), sum(workers.values())
         )
-        yield replace(options, cluster=cluster)
+        try:
+            yield replace(options, cluster=cluster)
+        except Exception as error:  # Dask has a different one for each call that this cuts off.
+            if cluster.client.status == "running":
+                raise
+            raise Error(
+                "The cluster's scheduler has gone. Start it again; a fit continues with --resume."
+            ) from error
