@@ -68,10 +68,20 @@ def inspect(
 def report(
     model: ModelFile,
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.html", help="The page.")],
+    metadata: Annotated[
+        Path | None, Option(metavar="FILE", help="A table of labels, with columns about them.")
+    ] = None,
+    color: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of metadata to colour by.")
+    ] = None,
+    surprises: Annotated[
+        bool | None, Option(help="Include surprises, which refit. Default: where that is quick.")
+    ] = None,
 ) -> None:
     """Write one HTML page of pictures and figures about a model."""
-    check_output(output, [model])
-    latentdb.report(latentdb.load(model), output)
+    check_output(output, [model, metadata])
+    extras = given(metadata=metadata, color=color, surprises=surprises)
+    latentdb.report(latentdb.load(model), output, **extras)
     remark(f"Wrote {output}.")
 
 
