@@ -39,7 +39,7 @@ class MLPScorer(Factored):
         self.bias = layout.add(
             layout.name(table.name, "bias"), Block((1, hidden), "intercept", 0, 0)
         )
-        block = Block((hidden, 1), "weight", hidden**-0.5, 1)
+        block = Block((hidden, 1), "weight", model.output_spread, 1)
         self.output = layout.add(layout.name(table.name, "output"), block)
 
     def _input(self, p: Parameters, key: int, labels: Labels) -> Node:

@@ -33,6 +33,11 @@ class Network(Factorization):
         self.require(self.activation in ACTIVATIONS, "the activation must be sigmoid or tanh")
         self.require(isinstance(self.hidden, int) and self.hidden > 0, "hidden must be at least 1")
 
+    @property
+    def output_spread(self) -> float:
+        """For scores of about unit size: the logistic function's slope is a quarter of tanh's."""
+        return (4 if self.activation == "sigmoid" else 1) / self.hidden**0.5
+
 
 @dataclass(frozen=True)
 class NTN(Network):
@@ -54,7 +59,7 @@ class NTNScorer(Scorer):
         layout.blocks[tensor.core] = replace(core, shape=(*core.shape[:-1], self.hidden, self.rank))
         for name in (tensor.core, *tensor.factors.values()):
             layout.blocks[name] = replace(layout.blocks[name], degree=0, weighted=False)
-        block = Block((table.relations, self.hidden), "weight", self.hidden**-0.5, 1, core.domain)
+        block = Block((table.relations, self.hidden), "weight", model.output_spread, 1, core.domain)
         self.output = layout.add(layout.name(table.name, "output", relational=True), block)
         self.width = self.hidden * self.rank
         self.cell_floats = tensor.cell_floats * self.hidden
