@@ -26,8 +26,10 @@ Mask = NDArray[np.bool_]
 GROWTH = 0.3
 """An old label is fitted again if it gains at least this share of the observations that it had."""
 STEPS, TOLERANCE = 60, 1e-3
-PASSES, NEGATIVES, BATCH = 6, 256, 256
+PASSES, NEGATIVES, BATCH = 4, 256, 256
 """Those of `sgd`. Beside fixed vectors a few rivals are enough."""
+RIVALS = 3
+"""For each observation of a free label, this many others teach it where it does not belong."""
 FROZEN = 1e30
 """A sum of squared gradients so large that `sgd` never moves the parameter."""
 
@@ -98,7 +100,7 @@ def _cells_of(table: Table, free: list[Mask]) -> Table:
 def _contests_of(table: Table, free: list[Mask], rng: np.random.Generator) -> Table:
     """The observations of free labels, and a weighted sample of those that they are rivals in."""
     own = _touching(table.cells, free)
-    share = min(max(own.sum(), BATCH) / max((~own).sum(), 1), 1)
+    share = min(RIVALS * max(own.sum(), BATCH) / max((~own).sum(), 1), 1)
     if not any(free[key].any() for key in table.ranked_keys):
         return table.take(own)
     weights = np.where(own, 1, 1 / share) * (1 if table.weights is None else table.weights)
@@ -172,7 +174,7 @@ def _minimize(
         run = begin(objective, solver, vector.copy(), seed)
         run.state.squares[~free] = FROZEN
         # A small table has few steps in a pass, and needs more passes.
-        passes = PASSES * (1 if sum(map(len, objective.streams)) > 8 * BATCH else 3)
+        passes = PASSES * (1 if sum(map(len, objective.streams)) > 8 * BATCH else 5)
         advance(objective, solver, run, budget, passes)
         return (run.best if run.stopped_because == "diverged" else run.state.vector)[free]
     restricted = cast(Objective, _Restricted(objective, vector.copy(), free))

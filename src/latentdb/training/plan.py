@@ -77,7 +77,13 @@ def plan(
         name: 0.0 if ranked and b.weighted else rates[b.role] for name, b in layout.blocks.items()
     }
     objective = Objective(
-        layout, passes, streams, _importances(database), penalties, device, recipe.nonnegative
+        layout,
+        passes,
+        streams,
+        _importances(database, recipe),
+        penalties,
+        device,
+        recipe.nonnegative,
     )
     return Plan(recipe, layout, scorers, objective, solver)
 
@@ -86,14 +92,20 @@ def _uses_softmax(recipe: Recipe) -> bool:
     return any(isinstance(likelihood, Softmax) for likelihood in recipe.likelihoods)
 
 
-def _importances(database: Database) -> list[float]:
+def _importances(database: Database, recipe: Recipe) -> list[float]:
     """Halfway, on a log scale, between each observation and each table counting the same."""
     typical = np.mean([len(table) for table in database.tables])
-    balanced = (
-        min(float(np.sqrt(typical / len(table))), MOST_IMPORTANCE) for table in database.tables
-    )
-    given = (table.importance for table in database.tables)
-    return [own if factor is None else factor for own, factor in zip(balanced, given, strict=True)]
+
+    def balanced(table: Table, likelihood: Likelihood) -> float:
+        weight = min(float(np.sqrt(typical / len(table))), MOST_IMPORTANCE)
+        if len(database.tables) == 1 or table.kind != "counts" or likelihood.zero_power == 2:
+            return weight
+        # A loss of counts grows with them, and large ones would drown the other tables.
+        counts = table.values.astype(float)
+        return weight / max(float(counts @ counts / max(counts.sum(), 1)), 1)
+
+    pairs = zip(database.tables, recipe.likelihoods, strict=True)
+    return [table.importance or balanced(table, likelihood) for table, likelihood in pairs]
 
 
 def check_likelihood(table: Table, likelihood: Likelihood, recipe: Recipe) -> None:
