@@ -19,7 +19,7 @@ import numpy as np
 import latentdb
 from harness import duration, verdict
 from papers_columns import TABLE_1, TABLE_2, TABLE_3, Column
-from papers_protocol import FILES, Graph, Settings, Worlds, choose
+from papers_protocol import FILES, WORLDS, Graph, Settings, Worlds, choose
 from timing import THREADS, fewest_iterations, timed
 
 PAGE = Path(__file__).parent.parent / "docs" / "papers.md"
@@ -74,7 +74,7 @@ def described(settings: Settings) -> str:
 def with_settings(columns: Sequence[Column], rows: list[list[str]], cells: dict[str, Any]) -> str:
     """A table of figures, then the model and the penalty that each cell chose."""
     chosen = [
-        [column.title, f"`{column.likelihood}`", str(column.iterations)]
+        [column.title, f"`{column.likelihood.format(trials=WORLDS - 1)}`", str(column.iterations)]
         + [described(row[n]) for row in cells.values()]
         for n, column in enumerate(columns)
     ]
@@ -164,18 +164,22 @@ def other_models(run: Run) -> str:
 
 
 def surprises(run: Run) -> str:
-    graph = run.graphs["UMLS"]
-    false = np.random.default_rng(0).choice(np.flatnonzero(graph.truth == 0), 50, replace=False)
-    values, table = graph.truth.copy(), graph.table
-    values.flat[false] = 1
-    places = zip(table.domains, np.unravel_index(false, table.shape), strict=True)
-    planted = set(zip(*(domain.labels[at] for domain, at in places), strict=True))
-    settings = {"model": "rescal(32)+bias", "iterations": 100}
-    model = latentdb.fit(graph.database(values), threads=graph.threads, **settings)
-    top = model.surprises(100)[list(table.keys)].itertuples(index=False, name=None)
-    found = len(planted.intersection(top))
-    row = [f"`{settings['model']}`", f"{found} of 50", verdict("45", found >= 45)]
-    return markdown(["Model", "False facts in the top 100", "Target"], [row])
+    graph, model = run.graphs["UMLS"], "rescal(32)+bias"
+
+    def found(seed: int) -> int:
+        rng, values, table = np.random.default_rng(seed), graph.truth.copy(), graph.table
+        false = rng.choice(np.flatnonzero(values == 0), 50, replace=False)
+        values.flat[false] = 1
+        places = zip(table.domains, np.unravel_index(false, table.shape), strict=True)
+        planted = set(zip(*(domain.labels[at] for domain, at in places), strict=True))
+        data = graph.database(values)
+        fitted = latentdb.fit(data, model=model, iterations=100, threads=graph.threads)
+        top = fitted.surprises(100)[list(table.keys)].itertuples(index=False, name=None)
+        return len(planted.intersection(top))
+
+    counts = run.once(f"surprises {model}", lambda: [found(seed) for seed in range(3)])
+    row = [f"`{model}`", ", ".join(map(str, counts)), verdict("45", min(counts) >= 45)]
+    return markdown(["Model", "False facts in the top 100, in three draws", "Target"], [row])
 
 
 PARTS: dict[str, Callable[[Run], str]] = {
