@@ -1,6 +1,7 @@
 """Cross-validation over cells."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,9 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Everything is chosen and calibrated afresh in each fold, without its cells."""
     chosen = [at for at, table in enumerate(database.tables) if only in (None, table)]
+
+    if options.max_seconds is not None:
+        options = replace(options, max_seconds=options.max_seconds / folds)
 
     def score(fold: int, options: Options, stage: Budget) -> dict[int, tuple[Tally, Tally]]:
         split = hide(database, fold, folds, options.seed, only=only)

@@ -16,7 +16,7 @@ from latentdb.fitted.scoring import (
     crossed,
     in_chunks,
     ranges,
-    terms_of,
+    weighed_terms,
 )
 from latentdb.kernels import Device
 from latentdb.likelihoods import XI, Likelihood, sigmoid
@@ -57,9 +57,7 @@ class Answerer:
         device: Device | None = None,
     ) -> None:
         self.table, self.likelihood, self.link = table, likelihood, link
-        members = zip(scorers, values, link.weights, strict=True)
-        self.terms = [term for member in members for term in terms_of(*member)]
-        self.terms = [term for term in self.terms if term.weight] or self.terms[:1]
+        self.terms = weighed_terms(scorers, values, link.weights)
         self.scoring = Scoring(table, self.terms, link.scales, likelihood.logarithmic, device)
         self.listing = Listing(table)
 

@@ -56,6 +56,7 @@ class Link:
     """
 
     weights: tuple[float, ...] = (1.0,)
+    """One for each member, or one for each of the members' terms (see `terms_of`)."""
     scales: Floats | None = None
     """For each relation, its total count over Σ f(0, m). Classes are normalized by tuple."""
     knots: Floats | None = None

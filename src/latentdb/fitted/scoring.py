@@ -1,7 +1,7 @@
 """A fitted model as one sum: z = U·Vᵀ, plus the terms that have no sides."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -114,6 +114,17 @@ def terms_of(scorer: Scorer, values: Mapping[str, Any], weight: float = 1.0) -> 
     shares = [1.0] * len(scorer.parts) if scorer.weights is None else scorer.weights
     for part, share in zip(scorer.parts, shares, strict=True):
         yield from terms_of(part, values, weight * share)
+
+
+def weighed_terms(
+    scorers: Sequence[Scorer], values: Sequence[Mapping[str, Any]], weights: Sequence[float]
+) -> list[Term]:
+    """The members' terms that count, given a weight for each member or for each term."""
+    members = [list(terms_of(*member)) for member in zip(scorers, values, strict=True)]
+    groups = members if len(weights) == len(members) else [[t] for own in members for t in own]
+    pairs = zip(groups, weights, strict=True)
+    terms = [replace(t, weight=t.weight * float(weight)) for own, weight in pairs for t in own]
+    return [term for term in terms if term.weight] or terms[:1]
 
 
 class Scoring:

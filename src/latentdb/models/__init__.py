@@ -13,8 +13,10 @@ from latentdb.models.layout import Block, Layout
 from latentdb.models.linked import Linked
 from latentdb.models.mlp import MLP
 from latentdb.models.ntn import NTN
+from latentdb.models.offsets import Offsets
 from latentdb.models.patterns import Patterns
 from latentdb.models.rescal import RESCAL
+from latentdb.models.stack import Stack
 from latentdb.models.sum import Sum, SumScorer, bind
 from latentdb.models.suns import SUNS, SUNSO, SUNSP
 from latentdb.models.tucker import Tucker
@@ -37,10 +39,14 @@ MODELS: dict[str, type[Model]] = {
         Linked,
     )
 }
+ASSEMBLED: dict[str, type[Model]] = {model.name: model for model in (Stack, Offsets)}
+"""No solver fits these, and they are part of no sum."""
 
 
 def parse_model(text: str) -> Model:
     """A name, or a sum such as `rescal(64)+patterns`. It reads back `str(model)`."""
+    if text.partition("(")[0].strip() in ASSEMBLED:
+        return naming.parse(text, ASSEMBLED, "model")
     terms = re.split(r"\+(?![^()]*\))", text)
     parts = tuple(naming.parse(term, MODELS, "model") for term in terms)
     return parts[0] if len(parts) == 1 else Sum(parts)

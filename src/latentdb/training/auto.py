@@ -1,37 +1,144 @@
-"""What to try when the options name no model."""
+"""What to try when the options name no model, from the table's kind and size and the time."""
 
+import math
 from dataclasses import dataclass
 
-from latentdb.models import CP, RESCAL, Bias, Complex, Model
-from latentdb.tables import Database
-from latentdb.training.options import Options
+import numpy as np
+
+from latentdb.kernels import threads
+from latentdb.likelihoods import Gaussian, Likelihood, Softmax
+from latentdb.models import CP, FM, RESCAL, Bias, Complex, Model, Patterns, Tucker
+from latentdb.tables import Database, Table
+from latentdb.training.options import Options, Penalty
+from latentdb.training.search import ladder
 
 SMALL = 5_000_000
 """Up to this many cells, a fit can score them all in every step."""
+SPEED = 1e11
+"""Operations a second on one core. It is not measured, so that one limit gives one plan."""
+EPOCHS = 25
+"""A softmax gets the highest rank that leaves time for this many passes."""
+NEGATIVES = 512
 
 
 @dataclass(frozen=True)
 class Candidate:
     model: Model
     """Without its rank."""
-    likelihood: str | None
     rank: int
     """Where the search for a rank begins."""
+    likelihood: Likelihood | str | None = None
+    penalty: Penalty | None = None
+    solver: str | None = None
+    tolerance: float | None = 0.003
+    """For the fastest solver, if none is named. Hidden cells stop gaining before the loss does."""
+    share: float = 1.0
+    """Of the time, against the other candidates'."""
+    moves: int = 12
+    """How many other ranks and penalties may be tried."""
+    ranks: tuple[int, ...] = ()
+    """Those that may be tried; by default a ladder that suits the table."""
+    apart: bool = False
+    """Whether λ_A and λ_W are searched each on its own."""
+    pilot: bool = False
+    """Whether fits are so dear that short ones of a low rank must choose the penalty."""
 
 
-def candidates(database: Database, options: Options) -> list[Candidate]:
-    """The most promising first."""
+def candidates(database: Database, options: Options, seconds: float) -> list[Candidate]:
+    """For the largest table, the most important first. Classes are left to `choose_coupled`."""
     table = max(database.tables, key=len)
-    if len(database.tables) > 1:
-        return [Candidate(Complex() + Bias(), None, 16)]
-    if options.likelihood or options.solver or options.nonnegative or table.likelihood:
+    if is_constrained(database, options):
+        return [Candidate(RESCAL() if _is_graph(table) else CP(), 10, tolerance=None)]
+    if table.kind == "classes":
+        return []
+    if table.kind == "facts":
+        return _for_facts(table, seconds * SPEED * threads.count() ** 0.8)
+    return _for_counts(table) if table.kind == "counts" else _for_measurements(table)
+
+
+def is_constrained(database: Database, options: Options) -> bool:
+    """Whether the user has settled a part of the recipe that only some models can follow."""
+    named = options.likelihood or options.solver or options.nonnegative or options.prior
+    return bool(named) or (len(database.tables) == 1 and bool(database.tables[0].likelihood))
+
+
+def _is_graph(table: Table) -> bool:
+    return bool(table.pair) and len(table.entity_keys) == 2
+
+
+def _for_facts(table: Table, work: float) -> list[Candidate]:
+    if len(table.keys) == 1:
+        return [Candidate(Bias(), 1)]
+    family = RESCAL() if _is_graph(table) else CP()
+    summed = family + Bias() + Patterns() if table.pair else family + Bias()
+    if table.unlisted == "unknown":
         return [
-            Candidate(RESCAL() if table.pair and len(table.entity_keys) == 2 else CP(), None, 10)
+            Candidate(summed, 16, None, (2, 2), share=2, moves=6),
+            Candidate(Complex() + Bias(), 16, None, (2, 2), moves=5),
         ]
-    if table.kind == "facts" and table.size > SMALL and table.unlisted == "zero":
-        return [Candidate(Complex(), "softmax", 64)]
-    if table.kind == "facts" and table.pair and len(table.entity_keys) == 2:
-        return [Candidate(RESCAL() + Bias(), None, 32)]
-    if table.kind == "counts":
-        return [Candidate(CP(), "poisson", 10)]
-    return [Candidate(CP() + Bias(), None, 4)]
+    # A core as wide as the graph is the graph itself.
+    ranks = tuple(ladder([int(1.5 * table.shape[table.pair[0]])] * 2)) if table.pair else ()
+    squares = Candidate(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
+    if table.size <= SMALL:
+        logistic = Candidate(summed, 32, None, (5, 5), moves=3)
+        return [logistic, squares, _softmax(table, work / 3)]
+    found = [_softmax(table, 0.6 * work)]
+    if table.pair and work > 1e7 * len(table):
+        loss = Softmax(reciprocals=False, negatives=128)
+        solver = "sgd(tolerance=0.05, method='adagrad', rate=0.5)"
+        found.append(
+            Candidate(Patterns() + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
+        )
+    if work > 1e7 * (len(table) + 10 * sum(table.shape)):
+        found.append(Candidate(family, 64, "gaussian", (5, 5), share=0.08, moves=3))
+    return found
+
+
+def _softmax(table: Table, work: float) -> Candidate:
+    keys, small = table.ranked_keys, table.size <= SMALL
+    relations = table.relations if 1 < table.relations <= 2 * NEGATIVES and _is_graph(table) else 0
+    rivals = sum(
+        min(table.shape[key], NEGATIVES) + relations + 100 * len(table.keys) for key in keys
+    )
+    affordable = work / (EPOCHS * 12 * len(table) * rivals) - 15
+    labels = sorted([max(table.shape), *(table.shape[key] for key in keys)])[-min(len(keys) + 1, 3)]
+    most = min(affordable, max(0.6 * labels, 32), 5e7 / sum(table.shape), 512)
+    rank = 16 * max(1, int(most // 16))
+    loss = Softmax(relation_weight=(1.0 if small else 0.25) * bool(relations), negatives=NEGATIVES)
+    batch = int(np.clip(len(table) // 16, 64, 1000))
+    solver = f"sgd(tolerance=0.02, method='adagrad', rate=0.15, batch={batch})"
+    return Candidate(
+        Complex(), rank, loss, (0.01, 0.01), solver, moves=2 * small, ranks=(rank,), pilot=not small
+    )
+
+
+def _for_counts(table: Table) -> list[Candidate]:
+    if len(table.keys) == 1:
+        return [Candidate(CP(), 1, "poisson", moves=0, tolerance=None)]
+    # One component is the product of the keys' frequencies: a floor under any blend.
+    found = [
+        Candidate(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),
+        Candidate(CP(), 1, "poisson", share=0.1, moves=0),
+    ]
+    return [*found, Candidate(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2)]
+
+
+def _for_measurements(table: Table) -> list[Candidate]:
+    """Values are standardized, so that their units change nothing."""
+    center = 0.0 if table.unlisted == "zero" else np.average(table.values, weights=table.weights)
+    deviations = np.abs(table.values - center)
+    peak = deviations.max() or 1.0
+    scale = peak * math.sqrt(np.average((deviations / peak) ** 2, weights=table.weights)) or 1.0
+    loss = Gaussian(center=float(center), scale=float(scale))
+    if len(table.keys) == 1:
+        return [Candidate(Bias(), 1, loss, (1, 1))]
+    # A generous rank, held back by its penalty, finds the way more surely than a low one.
+    if table.unlisted == "unknown" and len(table) < 0.1 * table.size:
+        found = [Candidate(CP() + Bias(), 10, loss, (9, 3), tolerance=1e-3, apart=True)]
+        further = Candidate(FM(), 10, loss, (9, 3), tolerance=1e-3, apart=True)
+    else:
+        found = [Candidate(CP() + Bias(), 16, loss, (3, 3), tolerance=1e-3, moves=16)]
+        further = Candidate(
+            Tucker() + Bias(), 16 if len(table.keys) == 3 else 4, loss, (5, 5), tolerance=1e-3
+        )
+    return [*found, further] if 3 <= len(table.keys) <= 5 else found

@@ -7,43 +7,13 @@ import numpy as np
 
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.member import Link
-from latentdb.likelihoods import sigmoid
 from latentdb.tables import Floats
 from latentdb.training.probes import Probe
+from latentdb.training.regression import Contests, regress
 
 FEWEST_CASES = 10
 """Probabilities need at least this many hidden cells that are true, and as many that are false."""
 CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
-
-
-def logistic_regression(
-    features: Floats, truth: Floats, weights: Floats, ridge: Floats, floor: Floats
-) -> Floats:
-    """Minimize the log loss plus θᵀ·ridge·θ/2, subject to θ ≥ floor, by Newton's method."""
-
-    def loss(theta: Floats) -> float:
-        z = features @ theta
-        return float(weights @ (np.logaddexp(0, z) - truth * z) + theta @ ridge @ theta / 2)
-
-    theta = np.maximum(floor, 0)
-    current = loss(theta)
-    for _ in range(60):
-        p = sigmoid(features @ theta)
-        gradient = (weights * (p - truth)) @ features + ridge @ theta
-        hessian = (features.T * (weights * p * (1 - p))) @ features + ridge
-        free = (theta > floor) | (gradient < 0)
-        step = np.zeros_like(theta)
-        step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
-        trials = (np.maximum(theta - step / 2**n, floor) for n in range(20))
-        better = next(
-            ((value, trial) for trial in trials if (value := loss(trial)) < current), None
-        )
-        if better is None:
-            break
-        gain, (current, theta) = current - better[0], better
-        if gain < 1e-6 * current:
-            break
-    return theta
 
 
 def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
@@ -71,9 +41,8 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
     bends = np.diff(slopes, axis=0) * np.minimum(widths[1:], widths[:-1])[:, None]
     ridge = 0.3 * bends.T @ bends + 1e-6 * np.eye(len(places))
     floor = np.r_[-np.inf, np.full(len(places) - 1, 1e-3)]
-    theta = logistic_regression(
-        np.c_[np.ones(len(z)), ramps], targets, scale * weights, ridge, floor
-    )
+    contests = Contests.of_truths(np.c_[np.ones(len(z)), ramps], targets, scale * weights)
+    theta = regress([contests], ridge, floor)
     # Past the highest score that was seen, the line is all but level.
     places, rises = np.r_[places, places[-1] + widths.sum()], np.r_[0, theta[1:], 0.01]
     return np.stack([places, theta[0] + np.cumsum(rises)])

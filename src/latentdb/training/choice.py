@@ -5,18 +5,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentdb.errors import Error
 from latentdb.fitted.member import Member, Recipe
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, Model
+from latentdb.models.stack import Stack
+from latentdb.solvers import SGD
 from latentdb.tables import Database
-from latentdb.training.auto import Candidate, candidates
+from latentdb.training.auto import Candidate, candidates, is_constrained
+from latentdb.training.combining import Choice, combine, is_blended
 from latentdb.training.coupled import choose_coupled, first_recipe, is_coupled
 from latentdb.training.defaults import recipe_for
 from latentdb.training.options import Options
+from latentdb.training.recipes import recipes_of
 from latentdb.training.search import Search, Trial, ladder
 from latentdb.training.stability import stability
 from latentdb.training.start import factor_matrices
-from latentdb.training.trainer import train
+from latentdb.training.trainer import Job, train
+
+PILOT_RANK, PILOT_PASSES, PILOT_SHARE = 32, 3, 0.25
+FEW_HOLDOUTS = 5
+"""With more, each trial is so many fits that fewer are made."""
+PILOT_PENALTIES = (0.02, 0.05, 0.1, 0.007, 0.002)
 
 
 def following_init(options: Options) -> Options:
@@ -50,6 +60,8 @@ def following_init(options: Options) -> Options:
 def fixed_recipe(database: Database, options: Options) -> Recipe | None:
     """The recipe, if the options leave nothing to search."""
     model = options.model
+    if isinstance(model, Stack):
+        return None
     if model is None or len(options.penalty) > 1 or (model.needs_rank and len(options.rank) != 1):
         return None
     model = model.with_rank(options.rank[0]) if options.rank else model
@@ -58,55 +70,97 @@ def fixed_recipe(database: Database, options: Options) -> Recipe | None:
 
 def first_guess(database: Database, options: Options) -> Recipe:
     """For data too thin to choose by."""
+    if isinstance(options.model, Stack):
+        return recipes_of(options.model, database, options)[0]
     if options.model is None and is_coupled(database):
         return first_recipe(database, options)
-    candidate = _candidates(database, options)[0]
+    candidate = _candidates(database, options, 10)[0]
     rank = options.rank[0] if options.rank else min(candidate.rank, 2)
     return _recipe(database, options, candidate, candidate.model.with_rank(rank))
 
 
-def _candidates(database: Database, options: Options) -> list[Candidate]:
-    return [Candidate(options.model, None, 10)] if options.model else candidates(database, options)
+def _candidates(database: Database, options: Options, seconds: float) -> list[Candidate]:
+    if options.model:
+        return [Candidate(options.model, 10, tolerance=None)]
+    found = candidates(database, options, seconds)
+    # A rank or a penalty means something else to each candidate.
+    return found[:1] if options.rank or options.penalty else found
 
 
 def _recipe(database: Database, options: Options, candidate: Candidate, model: Model) -> Recipe:
     if candidate.likelihood:
         options = replace(options, likelihood=parse_likelihood(candidate.likelihood))
-    return recipe_for(database, model, options, options.penalty[0] if options.penalty else None)
+    options = replace(options, solver=options.solver or candidate.solver)
+    penalty = options.penalty[0] if options.penalty else candidate.penalty
+    recipe = recipe_for(database, model, options, penalty)
+    if recipe.solver or not candidate.tolerance:
+        return recipe
+    ranked = replace(recipe, model=model.with_rank(candidate.rank))
+    solver = Job(database, ranked, options).plan().solver
+    if isinstance(solver, SGD):
+        return recipe
+    return replace(recipe, solver=str(replace(solver, tolerance=candidate.tolerance)))
 
 
-def choose(search: Search) -> Trial:
+def choose(search: Search) -> Choice:
     options, database = search.options, search.holdouts[0].training
+    if isinstance(options.model, Stack):
+        return combine(search, search.grid(recipes_of(options.model, database, options)))
+    found, trials = _candidates(database, options, search.seconds), list[Trial]()
     if options.model is None and is_coupled(database):
-        return choose_coupled(search)
-    for candidate in _candidates(database, options):
-        if search.best and not search.has_time(search.best.seconds):
+        # Tables that all hold facts can share the candidates of the largest, too.
+        settled = options.rank or options.penalty or is_constrained(database, options)
+        found = [] if settled or any(t.kind != "facts" for t in database.tables) else found
+        with search.within(0.4 if found else 1):
+            trials.append(choose_coupled(search))
+    # The dearest goes last, and gets whatever time the others leave.
+    found.sort(key=lambda candidate: candidate.pilot)
+    for n, candidate in enumerate(found):
+        if trials and search.budget.spent():
             break
-        family, recipe = candidate.model, _recipe(database, options, candidate, candidate.model)
-        sizes = max(database.tables, key=len).shape
-        ranks = list(options.rank) or (ladder(sizes) if family.needs_rank else [1])
-        if len(options.rank) > 1 or len(options.penalty) > 1:
-            ranks = list(options.rank) or [candidate.rank]
-            grid = itertools.product(ranks, options.penalty or [recipe.penalty])
-            _compare(
-                search, [replace(recipe, model=family.with_rank(r), penalty=p) for r, p in grid]
-            )
-        else:
-            at = (
-                0
-                if options.rank
-                else int(np.argmin(np.abs(np.log(np.array(ranks) / candidate.rank))))
-            )
-            search.climb(recipe, family, ranks, at, tune_penalty=not options.penalty)
-    assert search.best is not None
-    return search.best
+        with search.within(candidate.share / sum(one.share for one in found[n:])):
+            try:
+                trials.append(_tune(search, candidate))
+            except Error:
+                # One that is too large for memory, say, is no reason to give up the others.
+                if not trials and candidate is found[-1]:
+                    raise
+    if options.model or is_constrained(database, options):
+        return Choice.alone(trials[0])
+    blends = is_blended(database) and not (options.rank or options.penalty)
+    return combine(search, trials + search.leaders * blends)
 
 
-def _compare(search: Search, recipes: list[Recipe]) -> None:
+def _tune(search: Search, candidate: Candidate) -> Trial:
+    """The candidate at its best rank and penalty, of those that the options leave open."""
+    options, database, family = search.options, search.holdouts[0].training, candidate.model
+    recipe, ranks = _recipe(database, options, candidate, family), list(options.rank)
+    if len(ranks) > 1 or len(options.penalty) > 1:
+        grid = itertools.product(ranks or [candidate.rank], options.penalty or [recipe.penalty])
+        recipes = [replace(recipe, model=family.with_rank(r), penalty=p) for r, p in grid]
+        return min(_compare(search, recipes), key=lambda trial: trial.verdict.loss)
+    if candidate.pilot and not options.penalty:
+        small = family.with_rank(min(candidate.rank, PILOT_RANK))
+        with search.within(PILOT_SHARE):
+            pilots = [replace(recipe, model=small, penalty=(p, p)) for p in PILOT_PENALTIES]
+            recipe = replace(recipe, penalty=search.halve(pilots, PILOT_PASSES).penalty)
+    at = 0
+    if not ranks and family.needs_rank:
+        rungs = candidate.ranks or ladder(max(database.tables, key=len).shape)
+        first = min(candidate.rank, max(len(table) for table in database.tables) ** 0.5 * 1.5)
+        ranks, at = list(rungs), int(np.argmin(np.abs(np.log(np.array(rungs) / first))))
+    tuned, apart = not options.penalty, candidate.apart
+    moves = candidate.moves * min(len(search.holdouts), FEW_HOLDOUTS) // len(search.holdouts)
+    return search.climb(recipe, family, ranks or [candidate.rank], at, tuned, moves, apart)
+
+
+def _compare(search: Search, recipes: list[Recipe]) -> list[Trial]:
     """Fit each recipe, and note how much a fit from another start agrees with it."""
     first, options = len(search.log), search.options
-    for n, trial in enumerate(search.grid(recipes)):
+    trials = search.grid(recipes)
+    for n, trial in enumerate(trials):
         if search.has_time(trial.seconds):
             other = replace(options, seed=options.seed + options.starts, init=None)
             again = train(search.holdouts[0].training, trial.recipe, other, search.budget)
             search.log[first + n]["stability"] = stability(trial.trained.member, again.member)
+    return trials

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from latentdb.fitted import FittedModel
 from latentdb.fitted.answerer import answerers
-from latentdb.fitted.member import Link, Recipe
+from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import threads
 from latentdb.solvers import Budget, budget_of
 from latentdb.tables import Database
@@ -17,18 +18,20 @@ from latentdb.training.calibration import FEWEST_CASES, calibrated
 from latentdb.training.checkpoint import checkpointed
 from latentdb.training.choice import choose, first_guess, fixed_recipe, following_init
 from latentdb.training.cluster import connected
+from latentdb.training.combining import Choice
 from latentdb.training.holdout import Holdout, hide
 from latentdb.training.options import Options, parse_options, read_for
 from latentdb.training.probes import Probe
-from latentdb.training.search import Search, Trial
+from latentdb.training.search import Search, resume
+from latentdb.training.stacking import refresh
 from latentdb.training.summary import summarize
-from latentdb.training.trainer import Trained, train
+from latentdb.training.trainer import Job, Trained, train
 
 log = logging.getLogger("latentdb")
 
 FOLDS = 10
-ENOUGH_HIDDEN, MOST_HIDDEN = 150, 100_000
-"""Small data pools folds until it has the first number of cases; large data hides a thinner fold."""
+ENOUGH_HIDDEN, MOST_HIDDEN = 200, 30_000
+"""Small data pools folds until it has the first number of cases; large hides a thinner fold."""
 
 
 def fit(data: Any, **options: Any) -> FittedModel:
@@ -62,16 +65,15 @@ def learn(
     given: Holdout | None = None,
     outer: Holdout | None = None,
 ) -> FittedModel:
-    """`given` is a user's own validation split, and `outer` the test that hid cells of the database."""
+    """`given` is a user's validation split, and `outer` the test that hid cells of the data."""
     began, options = budget.clock(), following_init(options)
-    recipe = fixed_recipe(database, options)
+    recipe, seconds = fixed_recipe(database, options), options.max_seconds
+    if seconds is None or seconds == math.inf:
+        seconds = default_seconds(database)
     if recipe is None and options.max_seconds is None:
-        budget = replace(budget, deadline=min(budget.deadline, began + default_seconds(database)))
+        budget = replace(budget, deadline=min(budget.deadline, began + seconds))
         if outer is None:
-            log.info(
-                "Choosing a model for up to %g s; --max-seconds sets that.",
-                default_seconds(database),
-            )
+            log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)
     # Counts have no free scale to estimate, unless they are fitted by least squares.
     needs_hidden = (
         recipe is None or given or (options.calibrate and _has_calibration(database, recipe))
@@ -79,26 +81,36 @@ def learn(
     holdouts = (
         [given] if given else holdouts_for(database, options.seed, outer) if needs_hidden else []
     )
-    search = Search(holdouts, options, budget.share(0.95 if given else 0.5 if recipe else 0.75))
-    trial = None
+    # What is left is for combining the trials, and for the fit on everything.
+    share = (0.95 if given else 0.5) if recipe else (0.85 if given else 0.62)
+    search, choice = Search(holdouts, options, budget.share(share), seconds), None
     if holdouts:
-        trial = search.trial(recipe) if recipe else choose(search)
-        final = trial.trained if given else _refit(database, trial, options, budget)
+        choice = Choice.alone(search.trial(recipe)) if recipe else choose(search)
+        fits = (
+            [t.trained for t in choice.trials]
+            if given
+            else _refit(database, choice, options, budget)
+        )
+        members = [*(fit.member for fit in fits), *choice.members[len(fits) :]]
+        members = members if given else refresh(database, members)
     else:
         if needs_hidden:
             log.info(
                 "The data are too thin to hide cells from, so nothing is chosen or checked on them."
             )
-        final = train(database, recipe or first_guess(database, options), options, budget)
-    links = _links(database, final, trial if options.calibrate else None)
+        fits = [train(database, recipe or first_guess(database, options), options, budget)]
+        members = [fits[0].member]
+    links = _links(database, members, fits[0], choice, options.calibrate)
     for table, link in zip(database.tables, links, strict=True):
         if options.calibrate and table.kind == "facts" and link.knots is None:
             log.info(
                 "%s gets scores, not probabilities: those need %d true and %d false cells to hide.",
                 *(table.name, FEWEST_CASES, FEWEST_CASES),
             )
-    summary = summarize(database, final, trial, search.log, budget.clock() - began)
-    return FittedModel(database, [final.member], links, summary, final.history, options.missing)
+    summary = summarize(database, fits, choice, search.log, budget.clock() - began)
+    if outer is None and "repeat_with" in summary:
+        log.info("To fit this choice without the search: %s", summary["repeat_with"])
+    return FittedModel(database, members, links, summary, fits[0].history, options.missing)
 
 
 def _has_calibration(database: Database, recipe: Recipe) -> bool:
@@ -114,28 +126,41 @@ def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[H
     cases = 0
     while cases < ENOUGH_HIDDEN and len(holdouts) < folds:
         holdouts.append(hide(database, len(holdouts), folds, seed + 1, outer, least=least))
-        cases += sum(np.count_nonzero(hidden.listed.values) for hidden in holdouts[-1].hidden)
+        cases += sum(int(np.count_nonzero(hidden.listed.values)) for hidden in holdouts[-1].hidden)
     usable = [one for one in holdouts if all(map(len, one.training.tables))]
     return usable if cases >= FEWEST_CASES else []
 
 
-def _refit(database: Database, trial: Trial, options: Options, budget: Budget) -> Trained:
-    """A calibration holds for a fit that has gone as far as the one it was made on."""
-    hidden = trial.trained
-    hurried = budget.spent() or budget.seconds < 0.8 * hidden.history[hidden.best_iteration][1]
-    if hurried or not (hidden.solver.startswith("sgd") or options.iterations):
-        options = replace(options, init=hidden.member, starts=1)
-    elif hidden.solver.startswith("sgd"):
-        options = replace(options, iterations=hidden.best_iteration)
-    return train(database, trial.recipe, options, budget.share(1, "Fitting on everything"))
+def _refit(database: Database, choice: Choice, options: Options, budget: Budget) -> list[Trained]:
+    """Each member's fit on everything, with time in proportion to its trial's."""
+    # Offsets take a moment after it.
+    budget, fits = budget.share(1 if len(choice.members) == len(choice.trials) else 0.8), []
+    for n, trial in enumerate(choice.trials):
+        share = trial.seconds / sum(one.seconds for one in choice.trials[n:])
+        stage, hidden, own = budget.share(share, "Fitting on everything"), trial.trained, options
+        if hidden.solver.startswith("sgd"):
+            # A calibration holds for a fit that has gone about as far as the one it was made on.
+            own = replace(options, iterations=max(hidden.best_iteration // 3, 4))
+        elif options.iterations and stage.seconds > hidden.history[-1][1]:
+            fits.append(train(database, trial.recipe, options, stage))
+            continue
+        fits += resume([Job(database, trial.recipe, own)], [hidden], stage)
+    return fits
 
 
-def _links(database: Database, final: Trained, trial: Trial | None) -> list[Link]:
+def _links(
+    database: Database,
+    members: Sequence[Member],
+    final: Trained,
+    choice: Choice | None,
+    calibrate: bool,
+) -> list[Link]:
     """Without hidden cells, the spread of an interval comes from the fit's own errors."""
     links = []
     for at, (table, link) in enumerate(zip(database.tables, final.links, strict=True)):
-        if trial and trial.verdict.figures[at]:
-            link = replace(trial.verdict.links[at], scales=link.scales)
+        link = replace(link, weights=choice.verdict.links[at].weights) if choice else link
+        if choice and calibrate and choice.verdict.figures[at]:
+            link = replace(choice.verdict.links[at], scales=link.scales)
         elif (
             table.kind in ("counts", "measurements")
             and final.member.recipe.likelihoods[at].has_spread
@@ -143,6 +168,6 @@ def _links(database: Database, final: Trained, trial: Trial | None) -> list[Link
             weights = np.ones(len(table)) if table.weights is None else table.weights
             seen = Probe(table.cells, table.values, weights, table.columns)
             some = seen.take(np.arange(0, len(table), math.ceil(len(table) / 10_007)))
-            link = calibrated([(answerers(database, [final.member], final.links)[at], some)])
+            link = calibrated([(answerers(database, members, [link] * len(final.links))[at], some)])
         links.append(link)
     return links

@@ -12,7 +12,7 @@ from latentdb.fitted.member import Link, Member
 from latentdb.tables import Floats, Kind
 from latentdb.training.calibration import calibrated
 from latentdb.training.holdout import Hidden, Holdout
-from latentdb.training.probes import Probe, probe
+from latentdb.training.probes import SCANNING_WORK, Probe, probe
 
 LOSSES: dict[Kind, str] = {
     "facts": "log_loss",
@@ -90,12 +90,12 @@ def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
 Fit = tuple[Holdout, Sequence[Member], Sequence[Link]]
 
 
-def judge(fits: Sequence[Fit], seed: int) -> Verdict:
+def judge(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Verdict:
     """Calibrate and score fits of one recipe, pooled over their holdouts."""
     raw = [answerers(holdout.training, members, links) for holdout, members, links in fits]
     tables = range(len(raw[0]))
     probes = [
-        [probe(fit[0].hidden[at], own[at], seed) for at in tables]
+        [probe(fit[0].hidden[at], own[at], seed, work=work) for at in tables]
         for fit, own in zip(fits, raw, strict=True)
     ]
     links = tuple(

@@ -1,4 +1,4 @@
-"""The cells on which a fit is judged: the hidden ones that are listed, and a sample of the zeros."""
+"""The cells on which a fit is judged: hidden ones that are listed, and a sample of the zeros."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.ranks import known_rivals
+from latentdb.fitted.scoring import in_chunks
 from latentdb.kernels import threads
 from latentdb.tables import Cells, Floats, Ints, Table, distinct
 from latentdb.training.holdout import Hidden, all_cells
@@ -17,6 +19,7 @@ SECOND_STRATUM_RATE = 1 / 16
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
 MOST_ENUMERATED = 30_000_000
+MOST_CONTESTS, RIVALS, TEMPER = 8000, 24, 0.8
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ class Probe:
         )
 
 
-def probe(hidden: Hidden, guide: Answerer, seed: int = 0, exact: bool = False) -> Probe:
+def probe(
+    hidden: Hidden, guide: Answerer, seed: int = 0, exact: bool = False, work: float = SCANNING_WORK
+) -> Probe:
     """Sums over the probe, with its weights, estimate sums over the hidden cells without bias.
 
     With `exact`, a table that can be enumerated gives just its hidden cells.
@@ -54,9 +59,9 @@ def probe(hidden: Hidden, guide: Answerer, seed: int = 0, exact: bool = False) -
         return found
     if exact and hidden.among and listed.size <= MOST_ENUMERATED:
         zeros = all_cells(hidden.training, hidden.among)
-        stands_for = np.ones(zeros.shape[1])
+        stands_for: Floats = np.ones(zeros.shape[1])
     else:
-        zeros, stands_for = _stratified(hidden.training, guide, rng)
+        zeros, stands_for = _stratified(hidden.training, guide, rng, work)
         stands_for *= hidden.share * ~hidden.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if hidden.apart:
@@ -74,7 +79,7 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
     if np.prod(shape, dtype=float) <= count:
         contexts = np.indices(shape, np.int32).reshape(len(shape), -1)
         return contexts, np.ones(contexts.shape[1])
-    # Half are those of listed cells. The other half take each label apart, by frequency or uniformly.
+    # Half are those of listed cells. The rest take each label apart, by frequency or uniformly.
     listed = table.cells[:, rng.integers(len(table), size=min(len(table), 50 * count))]
     listed[key], half = 0, count // 2
     apart, chances = np.zeros((len(shape), half), np.int32), []
@@ -92,11 +97,13 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
     return contexts, times[times > 0] / (half * chance)
 
 
-def _stratified(table: Table, guide: Answerer, rng: np.random.Generator) -> tuple[Cells, Floats]:
+def _stratified(
+    table: Table, guide: Answerer, rng: np.random.Generator, work: float
+) -> tuple[Cells, Floats]:
     """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
     key = max(table.entity_keys or (0,), key=lambda n: (table.shape[n], n))
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
-    count = int(np.clip(SCANNING_WORK / sides.cost(1, len(labels)), 500, 100_000))
+    count = int(np.clip(work / sides.cost(1, len(labels)), 500, 100_000))
     contexts, weights = _contexts(table, key, count, rng)
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
     if size <= 3 * STRATUM:
@@ -128,3 +135,42 @@ def _stratified(table: Table, guide: Answerer, rng: np.random.Generator) -> tupl
     cells = contexts.take(at // len(labels), axis=1)
     cells[key] = at % len(labels)
     return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)
+
+
+def rivals(
+    hidden: Hidden, guide: Answerer, key: int, seed: int, work: float
+) -> tuple[Cells, Floats]:
+    """Some hidden facts, each followed by a sample of the cells that compete with it in one key.
+
+    With them comes, for each fact, how many rivals each drawn one stands for.
+    """
+    rng, table, listed = np.random.default_rng([seed, key]), hidden.training, hidden.listed
+    labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
+    most = MOST_CONTESTS * 2 // max(len(table.ranked_keys), 2)
+    most = int(np.clip(work / sides.cost(1, len(labels)), 200, most))
+    usable = (listed.values > 0) & (table.domains[key].labels[listed.cells[key]] != "")
+    facts = listed.cells.take(np.sort(rng.permutation(np.flatnonzero(usable))[:most]), axis=1)
+    contexts, known = known_rivals(facts, np.hstack([table.cells, listed.cells]), key, table.shape)
+    points = (np.arange(RIVALS) + rng.random((facts.shape[1], 1))) / RIVALS
+
+    def draw(part: slice) -> Floats:
+        # Tempered, since the second stage may prefer rivals that the guide does not.
+        z = sides.block(facts[:, part], labels)
+        z[known[contexts[part]].nonzero()] = -np.inf
+        chances = np.exp(TEMPER * (z - z.max(axis=1, keepdims=True).clip(min=-1e30)))
+        sums = chances.cumsum(axis=1, dtype=float)
+        totals = sums[:, -1:] + 1e-300
+        rows = np.arange(len(z))[:, None]
+        at = np.searchsorted((sums / totals + rows).ravel(), points[part] + rows) - rows * len(
+            labels
+        )
+        at = at.clip(0, len(labels) - 1)
+        own = chances[rows, at]
+        return np.hstack([at, np.where(own > 0, totals / (RIVALS * own + 1e-30), 0)])
+
+    step = max(1, (1 << 20) // len(labels))
+    drawn, counts = np.hsplit(in_chunks(draw, facts.shape[1], step).reshape(-1, 2 * RIVALS), 2)
+    cells = facts.repeat(RIVALS + 1, axis=1)
+    cells[key] = np.column_stack([facts[key], drawn]).ravel()
+    allowed = guide.listing.exists(cells) & ~(hidden.apart(cells) if hidden.apart else np.False_)
+    return cells, counts * allowed.reshape(-1, RIVALS + 1)[:, 1:]

@@ -1,34 +1,59 @@
 """Choosing among recipes by their loss on hidden cells."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.models import Model, Rank
-from latentdb.solvers import Budget
+from latentdb.solvers import SGD, Budget, parse_solver
 from latentdb.training.holdout import Holdout
 from latentdb.training.judging import Verdict, judge, quick_judge
 from latentdb.training.options import Options
-from latentdb.training.trainer import Job, Trained, train_each
+from latentdb.training.probes import SCANNING_WORK
+from latentdb.training.trainer import Job, Trained, train, train_each
 
 WORTHWHILE = 0.998
 """A move must bring the loss below this share of the best so far."""
 PENALTY_STEP, MOST_MOVES = 3.0, 12
+KEPT = 6
 
 
 @dataclass(frozen=True)
 class Trial:
-    trained: Trained
-    """The fit on the first holdout."""
+    fits: tuple[Trained, ...]
+    """One for each holdout."""
     verdict: Verdict
     seconds: float
 
     @property
+    def trained(self) -> Trained:
+        return self.fits[0]
+
+    @property
     def recipe(self) -> Recipe:
         return self.trained.member.recipe
+
+
+def resume(jobs: Sequence[Job], starts: Sequence[Trained], budget: Budget) -> list[Trained]:
+    """Go on from earlier fits. AdaGrad's first steps are its longest, so they are made shorter."""
+    solver, recipe = parse_solver(starts[0].solver), jobs[0].recipe
+    gentle = isinstance(solver, SGD) and solver.method == "adagrad"
+    if isinstance(solver, SGD) and gentle:
+        recipe = replace(recipe, solver=str(replace(solver, rate=(solver.rate or 0.1) / 4)))
+    warm = [
+        replace(job, recipe=recipe, options=replace(job.options, init=start.member, starts=1))
+        for job, start in zip(jobs, starts, strict=True)
+    ]
+    return [
+        replace(fit, member=replace(fit.member, recipe=jobs[0].recipe), solver=str(solver))
+        if gentle
+        else fit
+        for fit in train_each(warm, budget)
+    ]
 
 
 @dataclass
@@ -38,87 +63,135 @@ class Search:
     holdouts: Sequence[Holdout]
     options: Options
     budget: Budget
-    best: Trial | None = None
+    seconds: float = math.inf
+    """The whole fit's limit as it was stated. Plans follow it, not the clock, and so repeat."""
+    leaders: list[Trial] = field(default_factory=list)
+    """The best few trials, from the best."""
     log: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def best(self) -> Trial | None:
+        return self.leaders[0] if self.leaders else None
+
+    @property
+    def work(self) -> float:
+        """The operations that may go into one scan for the cells that a fit is judged on."""
+        return min(max(3e8 * self.seconds, 3e9), SCANNING_WORK)
 
     def trial(self, recipe: Recipe, warm: Trial | None = None, share: float = 1.0) -> Trial:
         """Fit and judge a recipe, within a share of the time that is left."""
-        before = self.budget.clock()
+        before, jobs = self.budget.clock(), self._jobs(recipe)
         budget = self.budget.share(share, f"Trying {recipe.model}")
-        return self._judged(train_each(self._jobs(recipe, warm), budget), before)
+        fits = resume(jobs, warm.fits, budget) if warm else train_each(jobs, budget)
+        return self._judged(fits, before)
 
-    def _jobs(self, recipe: Recipe, warm: Trial | None = None) -> list[Job]:
-        # Another holdout's fit has seen this one's hidden cells, so only the first starts warm.
-        first = replace(self.options, init=warm.trained.member) if warm else self.options
-        return [
-            Job(holdout.training, recipe, self.options if n else first, quick_judge(holdout))
-            for n, holdout in enumerate(self.holdouts)
-        ]
+    def _jobs(self, recipe: Recipe) -> list[Job]:
+        return [Job(one.training, recipe, self.options, quick_judge(one)) for one in self.holdouts]
 
     def _judged(self, fits: Sequence[Trained], before: float) -> Trial:
         recipe = fits[0].member.recipe
-        pairs = zip(self.holdouts, fits, strict=True)
-        verdict = judge(
-            [(holdout, [fit.member], fit.links) for holdout, fit in pairs], self.options.seed
-        )
-        trial = Trial(fits[0], verdict, self.budget.clock() - before)
-        names = ", ".join(dict.fromkeys(map(str, recipe.likelihoods)))
+        judged = [
+            (one, [fit.member], fit.links) for one, fit in zip(self.holdouts, fits, strict=True)
+        ]
+        verdict = judge(judged, self.options.seed, self.work)
+        trial = Trial(tuple(fits), verdict, self.budget.clock() - before)
         self.log.append(
             {
                 "model": str(recipe.model),
-                "likelihood": names,
+                "likelihood": ", ".join(dict.fromkeys(map(str, recipe.likelihoods))),
                 "penalty": recipe.penalty[0],
                 "hidden_loss": verdict.loss,
             }
         )
-        if self.best is None or verdict.loss < self.best.verdict.loss:
-            self.best = trial
+        self.leaders = sorted([*self.leaders, trial], key=lambda one: one.verdict.loss)[:KEPT]
         return trial
 
     def has_time(self, seconds: float) -> bool:
         return not self.budget.spent() and self.budget.seconds > seconds
 
+    @contextmanager
+    def within(self, share: float) -> Iterator[None]:
+        """Hold the search to a share of the time that is left."""
+        whole, self.budget = self.budget, self.budget.share(share)
+        try:
+            yield
+        finally:
+            self.budget = whole
+
     def grid(self, recipes: Sequence[Recipe]) -> list[Trial]:
         """Every recipe, with equal shares of the time."""
-        trials: list[Trial] = []
         if self.options.cluster:
             before, each = self.budget.clock(), len(self.holdouts)
             fits = train_each([job for one in recipes for job in self._jobs(one)], self.budget)
             seconds = (self.budget.clock() - before) / len(recipes)
             own = (fits[n : n + each] for n in range(0, len(fits), each))
             return [self._judged(some, self.budget.clock() - seconds) for some in own]
+        trials: list[Trial] = []
         for n, recipe in enumerate(recipes):
             if not trials or not self.budget.spent():
                 trials.append(self.trial(recipe, share=1 / (len(recipes) - n)))
         return trials
 
+    def halve(self, recipes: Sequence[Recipe], passes: int) -> Recipe:
+        """Successive halving: all run a few passes, then the better half go on, and so on.
+
+        They set out from one fit of the first, since a strong penalty is slow to leave a random
+        start. Should time run out, the first is chosen.
+        """
+        holdout, budget = self.holdouts[0], self.budget.share(1, "Comparing penalties")
+        database, monitor = holdout.training, quick_judge(holdout)
+        if monitor is None:
+            return recipes[0]
+        trunk = train(database, recipes[0], replace(self.options, iterations=2 * passes), budget)
+        fits, options = dict.fromkeys(recipes, trunk), replace(self.options, iterations=passes)
+        while len(recipes) > 1:
+            losses = {}
+            for recipe in recipes:
+                if budget.spent():
+                    return recipes[0]
+                (fits[recipe],) = resume([Job(database, recipe, options)], [fits[recipe]], budget)
+                losses[recipe] = monitor(fits[recipe].member)
+            recipes = sorted(recipes, key=losses.__getitem__)[: len(recipes) // 2]
+        return recipes[0]
+
     def climb(
-        self, recipe: Recipe, family: Model, ranks: Sequence[Rank], at: int, tune_penalty: bool
+        self,
+        recipe: Recipe,
+        family: Model,
+        ranks: Sequence[Rank],
+        at: int,
+        tune_penalty: bool,
+        most_moves: int = MOST_MOVES,
+        apart: bool = False,
     ) -> Trial:
-        """From `ranks[at]` and the recipe's penalty, move a step at a time while the loss falls."""
+        """From `ranks[at]` and the recipe's penalty, move a step at a time while the loss falls.
 
-        def recipe_at(place: tuple[int, int]) -> Recipe:
-            a, w = (float(f"{value * PENALTY_STEP ** place[1]:.2g}") for value in recipe.penalty)
-            return replace(
-                recipe,
-                model=family.with_rank(ranks[place[0]]),
-                penalty=(a, w) if place[1] else recipe.penalty,
+        With `apart`, λ_A and λ_W move each on its own.
+        """
+
+        def recipe_at(place: tuple[int, ...]) -> Recipe:
+            a, w = (
+                float(f"{value * PENALTY_STEP**steps:.2g}") if steps else value
+                for value, steps in zip(recipe.penalty, place[1:], strict=True)
             )
+            return replace(recipe, model=family.with_rank(ranks[place[0]]), penalty=(a, w))
 
-        place = at, 0
-        best, seen = self.trial(recipe_at(place), share=0.5), {place}
-        moves = [(0, 1), (0, -1)] * tune_penalty + [(1, 0), (-1, 0)]
+        place: tuple[int, ...] = at, 0, 0
+        best, seen = self.trial(recipe_at(place)), {place}
+        axes = [(0, 1, int(not apart))] * tune_penalty + [(1, 0, 0)]
+        axes += [(0, 0, 1)] * (tune_penalty and apart)
+        moves = [tuple(sign * step for step in axis) for axis in axes for sign in (1, -1)]
         pending = list(moves)
-        while pending and len(seen) <= MOST_MOVES and not math.isnan(best.verdict.loss):
+        while pending and len(seen) <= most_moves and not math.isnan(best.verdict.loss):
             move = pending.pop(0)
-            target = place[0] + move[0], place[1] + move[1]
+            target = tuple(map(sum, zip(place, move, strict=True)))
             if target in seen or not 0 <= target[0] < len(ranks):
                 continue
-            if not self.has_time(best.seconds * 2.0 ** move[0]):
+            if not self.has_time(best.seconds * (2.0 if move[0] > 0 else 0.5)):
                 continue
             seen.add(target)
             try:
-                trial = self.trial(recipe_at(target), warm=best if move[0] == 0 else None)
+                trial = self.trial(recipe_at(target), warm=None if move[0] else best)
             except Error:
                 # Too large for memory, or too weak a penalty to stay finite.
                 continue
@@ -130,7 +203,5 @@ class Search:
 
 def ladder(sizes: Iterable[int]) -> list[int]:
     """The ranks worth trying for keys with these numbers of labels."""
-    *_, second, _ = sorted([1, 1, *sizes])
-    return [
-        rank for rank in (1, 2, 3, 4, 6, 10, 16, 32, 64, 128, 256) if rank <= max(4, 2 * second)
-    ]
+    most = max(4, math.prod(sorted(sizes)[:-1]))
+    return [rank for rank in (1, 2, 3, 4, 6, 10, 16, 32, 64, 128, 256) if rank <= most]

@@ -1,13 +1,12 @@
 """What was fitted and how well, as JSON values."""
 
 import math
-import shlex
+from collections.abc import Sequence
 from typing import Any
 
-from latentdb.fitted.member import Recipe
-from latentdb.models import Factorization
 from latentdb.tables import Database
-from latentdb.training.search import Trial
+from latentdb.training.combining import Choice
+from latentdb.training.recipes import describe, rank_of, repeating_options
 from latentdb.training.trainer import Trained
 
 
@@ -20,27 +19,21 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def repeating_options(recipe: Recipe) -> str:
-    words = ["--model", str(recipe.model), "--penalty", f"{recipe.penalty[0]:g}"]
-    if len(set(map(str, recipe.likelihoods))) == 1:
-        words += ["--likelihood", str(recipe.likelihoods[0])]
-    return shlex.join(words)
-
-
 def summarize(
     database: Database,
-    final: Trained,
-    trial: Trial | None,
+    fits: Sequence[Trained],
+    choice: Choice | None,
     tried: list[dict[str, Any]],
     seconds: float,
 ) -> dict[str, Any]:
-    recipe, names = final.member.recipe, [table.name for table in database.tables]
-    ranks = (part.rank for part in recipe.model.parts if isinstance(part, Factorization))
-    summary = {
+    """The figures of a single fit are the first member's."""
+    final, names = fits[0], [table.name for table in database.tables]
+    recipe, recipes = final.member.recipe, [fit.member.recipe for fit in fits]
+    summary: dict[str, Any] = {
         "model": str(recipe.model),
         "likelihood": ", ".join(dict.fromkeys(map(str, recipe.likelihoods))),
         "solver": final.solver,
-        "rank": next(ranks, None),
+        "rank": rank_of(recipe),
         "penalty": recipe.penalty[0] if len(set(recipe.penalty)) == 1 else recipe.penalty,
         "loss": final.loss,
         "loss_is_exact": final.loss_is_exact,
@@ -50,13 +43,16 @@ def summarize(
     }
     if len(final.start_losses) > 1:
         summary["starts"] = final.start_losses
-    if trial:
+    if len(fits) > 1:
+        summary["members"] = [describe(one) for one in recipes]
+    if choice:
         summary["hidden"] = {
-            n: own for n, own in zip(names, trial.verdict.figures, strict=True) if own
+            n: own for n, own in zip(names, choice.verdict.figures, strict=True) if own
         }
         summary["curves"] = {
-            n: own for n, own in zip(names, trial.verdict.curves, strict=True) if own
+            n: own for n, own in zip(names, choice.verdict.curves, strict=True) if own
         }
-    if len(tried) > 1:
-        summary |= {"tried": tried, "repeat_with": repeating_options(recipe)}
+    stacked = choice is not None and len(choice.members) > 1
+    if len(tried) > 1 or stacked:
+        summary |= {"tried": tried, "repeat_with": repeating_options(recipes, stacked)}
     return plain(summary)  # type: ignore[no-any-return]

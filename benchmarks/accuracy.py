@@ -1,0 +1,163 @@
+"""How good the default answers are: `python benchmarks/accuracy.py DATA_FOLDER`.
+
+It prints a Markdown table. Nothing is passed to latentdb but the split, a time limit, and how to
+read the data.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import latentdb
+
+Row = tuple[str, str, float, bool]
+"""What was measured, its target in words, the figure, and whether it meets the target."""
+
+
+def at_least(what: str, figure: float, target: float) -> Row:
+    return what, f"≥ {target:g}", figure, figure >= target
+
+
+def at_most(what: str, figure: float, target: float) -> Row:
+    return what, f"≤ {target:.4g}", figure, figure <= target
+
+
+class Accuracy:
+    def __init__(self, folder: Path, seconds: float | None, threads: int | None) -> None:
+        self.folder, self.seconds, self.threads = folder, seconds, threads
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.tsv.gz"
+
+    def frame(self, name: str) -> pd.DataFrame:
+        return pd.read_csv(self.path(name), sep="\t", quoting=3, dtype=str, na_filter=False)
+
+    def folds(self, names: list[str], target: float, table: str | None = None) -> Iterator[Row]:
+        data = [self.path(name) for name in names]
+        found = latentdb.evaluate(data, folds=10, table=table, threads=self.threads)
+        yield at_least("10-fold AUPRC", found["auprc"], target)
+        yield at_most("calibration error", found["calibration_error"], 0.03)
+
+    def one_fit(self, name: str) -> Iterator[Row]:
+        # The first fit in a process may have to compile.
+        latentdb.fit(self.path(name), iterations=1, threads=self.threads)
+        began = time.perf_counter()
+        latentdb.fit(self.path(name), threads=self.threads)
+        yield at_most("seconds for a default fit", time.perf_counter() - began, 20)
+
+    def missing(self, name: str) -> Iterator[Row]:
+        facts = self.frame(name)
+        for share in (0.1, 0.3):
+            kept = facts[np.random.default_rng(0).random(len(facts)) >= share]
+            model = latentdb.fit(kept, missing=share, threads=self.threads)
+            suggested = model.suggest(top=model.database.table().size)
+            ratio = suggested["probability"].sum() / (len(facts) - len(kept))
+            what = f"Σ probabilities ÷ facts removed, at {share:.0%}"
+            yield what, "0.85 to 1.15", ratio, abs(ratio - 1) <= 0.15
+
+    def split(self, name: str, seconds: float, **more: Any) -> dict[str, Any]:
+        train, valid, test = (self.path(f"{name}/{part}") for part in ("train", "valid", "test"))
+        limits = {"max_seconds": min(seconds, self.seconds or seconds), "threads": self.threads}
+        return latentdb.evaluate(train, valid=valid, test=test, **limits, **more)
+
+    def links(self, name: str, target: float, seconds: float) -> Iterator[Row]:
+        yield at_least("MRR", self.split(name, seconds)["mrr"], target)
+
+    def codex(self) -> Iterator[Row]:
+        false = {
+            "negatives": self.path("codex-s/test_negatives"),
+            "valid_negatives": self.path("codex-s/valid_negatives"),
+        }
+        found = self.split("codex-s", 300, **false)
+        yield at_least("MRR", found["mrr"], 0.473)
+        yield at_least("accuracy on hard negatives", found["accuracy"], 0.843)
+
+    def countries(self, name: str, target: float) -> Iterator[Row]:
+        """Each test country is scored with every region."""
+        valid, test = self.frame(f"{name}/valid"), self.frame(f"{name}/test")
+        regions = pd.concat([valid, test])[["object"]].drop_duplicates()
+        pairs = test[["subject", "relation"]].merge(regions, how="cross")
+        false = pd.concat([pairs, test, test]).drop_duplicates(keep=False)
+        yield at_least("AUPRC", self.split(name, 60, negatives=false)["auprc"], target)
+
+    def numbers(
+        self, name: str, figure: str, grid: list[dict[str, Any]], **reading: Any
+    ) -> Iterator[Row]:
+        """The grid's best is picked on the test folds themselves, which favours it."""
+        database = latentdb.read(self.path(name), **reading)
+        run = partial(latentdb.evaluate, database, folds=3, threads=self.threads)
+        best = min(run(**named)[figure] for named in grid)
+        what = f"3-fold {figure}, against the best of {len(grid)} named models"
+        yield at_most(what, run(max_seconds=self.seconds)[figure], best)
+
+
+def grid(models: list[str], ranks: list[int], penalties: list[Any], **fixed: Any) -> list[dict]:
+    return [
+        {"model": model, "rank": rank, "penalty": penalty, **fixed}
+        for model in models
+        for rank in ranks
+        for penalty in penalties
+    ]
+
+
+def works(a: Accuracy) -> dict[str, Callable[[], Iterator[Row]]]:
+    nations = ["nations/relations", "nations/attributes"]
+    counts = grid(["cp"], [1, 4, 16, 32], [0.01, 1], likelihood="poisson")
+    counts += grid(["cp+bias"], [16], [1, 10], likelihood="poisson-log")
+    serology = grid(["cp", "tucker"], [4, 10, 32], [0.3, 3])
+    ratings = grid(["cp+bias"], [2, 8], [(15, 2), (30, 2), (60, 2)])
+    return {
+        "kinship-folds": partial(a.folds, ["kinship/triples"], 0.985),
+        "umls-folds": partial(a.folds, ["umls/triples"], 0.99),
+        "nations-folds": partial(a.folds, nations, 0.89, "relations"),
+        "kinship-missing": partial(a.missing, "kinship/triples"),
+        "umls-missing": partial(a.missing, "umls/triples"),
+        "kinship-fit": partial(a.one_fit, "kinship/triples"),
+        "umls-fit": partial(a.one_fit, "umls/triples"),
+        "kinship": partial(a.links, "kinship", 0.92, 60),
+        "umls": partial(a.links, "umls", 0.971, 60),
+        "nations": partial(a.links, "nations", 0.827, 60),
+        "countries-s1": partial(a.countries, "countries-s1", 0.978),
+        "countries-s2": partial(a.countries, "countries-s2", 0.888),
+        "countries-s3": partial(a.countries, "countries-s3", 0.677),
+        "codex-s": a.codex,
+        "fb15k-237": partial(a.links, "fb15k-237", 0.37, 1200),
+        "wn18rr": partial(a.links, "wn18rr", 0.5, 1200),
+        "icews14": partial(a.links, "icews14", 0.6, 1200),
+        "jf17k": partial(a.links, "jf17k", 0.52, 1200),
+        "collegemsg": partial(a.numbers, "collegemsg/counts", "deviance", counts),
+        "nyc-taxi": partial(a.numbers, "nyc-taxi/counts", "deviance", counts),
+        "covid-serology": partial(a.numbers, "covid-serology/cells", "rmse", serology),
+        "movietweetings": partial(
+            a.numbers, "movietweetings/ratings", "rmse", ratings, keys=["user", "movie"]
+        ),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = list(works(Accuracy(Path(), None, None)))
+    parser.add_argument("folder", type=Path, help="holds a folder for each data set")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="WORK")
+    parser.add_argument("--seconds", type=float, help="a shorter limit for splits and numbers")
+    parser.add_argument("--threads", type=int)
+    given = parser.parse_args()
+    chosen = works(Accuracy(given.folder, given.seconds, given.threads))
+    print("| Work | Figure | Target | Measured | Met | Seconds |\n|---|---|---|---|---|---|")
+    for name in given.only:
+        began = time.perf_counter()
+        rows = list(chosen[name]())
+        seconds = time.perf_counter() - began
+        for what, target, figure, met in rows:
+            fields = name, what, target, f"{figure:.4g}", "yes" if met else "no", f"{seconds:.0f}"
+            print(f"| {' | '.join(fields)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""The second stage's offsets: m = Σ over margins of a number for the cell's labels in them.
+
+A margin is some of a table's keys. Its numbers are worked out from the data, not trained, and a
+combination of labels that it does not hold has the offset 0.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentdb.autodiff import Node, Parameters, leaf
+from latentdb.models.base import Labels, Model, Scorer
+from latentdb.models.batch import Batch
+from latentdb.models.layout import Block, Layout
+from latentdb.models.sum import SumScorer
+from latentdb.tables import CellIndex, Floats, Ints, Table
+
+Keys = tuple[int, ...]
+
+
+def block_name(layout: Layout, table: Table, keys: Keys | None = None) -> str:
+    """That of a margin's offsets, or without keys, of the effects that they were made from."""
+    return layout.name(table.name, "effects" if keys is None else ",".join(map(str, keys)))
+
+
+def _add_block(layout: Layout, name: str, width: int) -> Ints:
+    rows = layout.rows(name, lambda: np.empty((width, 0), np.int32))
+    layout.add(name, Block((rows.shape[1], 1), "weight", 0, 1, rows=rows))
+    return rows
+
+
+@dataclass(frozen=True)
+class Offsets(Model):
+    """An effect is a column (source, statistic, then 1 for each key of its margin, else 0)."""
+
+    name = "offsets"
+
+    def bind(self, table: Table, layout: Layout) -> Scorer:
+        effects = _add_block(layout, block_name(layout, table), 2 + len(table.keys))
+        margins = {tuple(np.flatnonzero(effect[2:]).tolist()) for effect in effects.T}
+        return SumScorer([MarginScorer(table, layout, keys) for keys in sorted(margins) or [(0,)]])
+
+
+class MarginScorer(Scorer):
+    """Along a key outside the margin it is a row offset, and along one inside, a sparse part."""
+
+    cell_floats = 8
+
+    def __init__(self, table: Table, layout: Layout, keys: Keys) -> None:
+        self.table, self.keys, self.offsets = table, keys, block_name(layout, table, keys)
+        self.rows = _add_block(layout, self.offsets, len(keys))
+        self.sided = [key for key in range(len(table.keys)) if key not in keys or len(keys) == 1]
+        self.width = 8 + int(500 * self.rows.shape[1] / math.prod(self._shape(keys)))
+        self._matrices: dict[int, tuple[CellIndex, Any]] = {}
+
+    def _shape(self, keys: Keys | list[int]) -> list[int]:
+        return [self.table.shape[key] for key in keys]
+
+    @cached_property
+    def _index(self) -> CellIndex:
+        return CellIndex(self.rows, self._shape(self.keys))
+
+    def _column(self, p: Parameters, labels: Ints) -> Floats:
+        values, at = p[self.offsets].value, self._index.find(labels)
+        column = np.zeros((len(at), 1), values.dtype)
+        column[at >= 0] = values[at[at >= 0]]
+        return column
+
+    def scores(self, p: Parameters, batch: Batch) -> Node:
+        return leaf(self._column(p, batch.cells[list(self.keys)])[:, 0])
+
+    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+        if key in self.keys:
+            return leaf(np.ones((len(batch), 1), p[self.offsets].value.dtype))
+        return self.scores(p, batch).reshape(-1, 1)
+
+    def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
+        labels = np.arange(self.table.shape[key]) if labels is None else labels
+        if key in self.keys:
+            return leaf(self._column(p, labels[None]))
+        return leaf(np.ones((len(labels), 1), p[self.offsets].value.dtype))
+
+    def support(
+        self, p: Parameters, batch: Batch, key: int, labels: Labels = None
+    ) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of the non-zero scores of `block`."""
+        from scipy.sparse import csr_array
+
+        others, count = [other for other in self.keys if other != key], self.rows.shape[1]
+        if key not in self._matrices:
+            own = self.keys.index(key)
+            contexts = np.delete(self.rows, own, axis=0)
+            index = CellIndex(contexts, self._shape(others))
+            # Entries count from 1, and the empty last row is that of unknown contexts.
+            entries = np.arange(1, count + 1), (index.find(contexts), self.rows[own])
+            self._matrices[key] = index, csr_array(entries, (count + 1, self.table.shape[key]))
+        index, matrix = self._matrices[key]
+        found = matrix[index.find(batch.cells[others])]
+        found = (found if labels is None else found[:, labels]).tocoo()
+        return found.row, found.col, p[self.offsets].value[found.data - 1, 0]
+
+    def upper_bound(self, p: Parameters) -> Floats:
+        """For each relation, a number that none of its scores exceeds."""
+        values, bounds = p[self.offsets].value[:, 0], np.zeros(self.table.relations)
+        if self.table.relation not in self.keys:
+            return bounds + values.max(initial=0)
+        np.maximum.at(bounds, self.rows[self.keys.index(self.table.relation)], values)
+        return bounds

@@ -1,0 +1,16 @@
+"""Members that are fitted apart and combined on hidden cells: what `auto` chooses, by name."""
+
+from dataclasses import dataclass
+
+from latentdb.models.base import Model
+
+
+@dataclass(frozen=True)
+class Stack(Model):
+    name = "stack"
+    members: tuple[str, ...] = ()
+    """Each is `model | likelihood | penalty | solver`, of which the last fields may be left out."""
+
+    def __post_init__(self) -> None:
+        listed = isinstance(self.members, tuple) and all(isinstance(m, str) for m in self.members)
+        self.require(listed and bool(self.members), "members must be a list of quoted recipes")

@@ -1,0 +1,95 @@
+"""From the trials worth keeping to one model: a second stage for facts, a blend for numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.fitted.answerer import answerers
+from latentdb.fitted.member import Link, Member
+from latentdb.tables import Database, Floats
+from latentdb.training.judging import LOSSES, Verdict, figures, judge
+from latentdb.training.probes import probe
+from latentdb.training.recipes import rank_of
+from latentdb.training.search import Search, Trial
+from latentdb.training.stacking import stack
+
+FEWEST_STACKED = 20
+"""The hidden facts without which a second stage would learn mostly noise."""
+BLEND_STEPS, BLEND_GAIN = (0.5, 0.3, 0.15, 0.05, 0.01), 0.997
+"""The shares that a further member may take of a blend, and the loss that it must bring."""
+MOST_BLENDED = 4
+
+
+@dataclass(frozen=True)
+class Choice:
+    trials: Sequence[Trial]
+    members: Sequence[Member]
+    """The trials' fits on the first holdout, and after them any offsets."""
+    verdict: Verdict
+
+    @classmethod
+    def alone(cls, trial: Trial) -> "Choice":
+        return cls([trial], [trial.trained.member], trial.verdict)
+
+
+def is_blended(database: Database) -> bool:
+    return len(database.tables) == 1 and database.tables[0].kind in ("counts", "measurements")
+
+
+def combine(search: Search, trials: Sequence[Trial]) -> Choice:
+    """The first member, whose factors users see, is the best that has any."""
+    trials = sorted(trials, key=lambda one: (rank_of(one.recipe) is None, one.verdict.loss))
+    best = min(trials, key=lambda one: one.verdict.loss)
+    if search.budget.interrupt.is_set() or not np.isfinite(best.verdict.loss):
+        return Choice.alone(best)
+    if is_blended(search.holdouts[0].training):
+        return _blend(search, [best, *trials])
+    hidden = (one.listed for holdout in search.holdouts for one in holdout.hidden)
+    facts = sum(np.count_nonzero(table.values) for table in hidden if table.kind == "facts")
+    plain = any(one.recipe.nonnegative or one.trained.links[0].scales is not None for one in trials)
+    if plain or facts < FEWEST_STACKED or not search.options.calibrate:
+        return Choice.alone(best)
+    fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]
+    members, links = stack(fits, trials[0].trained.links, search.options.seed, search.work)
+    return Choice(trials, members[0], _judge(search, members, links))
+
+
+def _judge(search: Search, members: Sequence[Sequence[Member]], links: Sequence[Link]) -> Verdict:
+    fits = [(holdout, own, links) for holdout, own in zip(search.holdouts, members, strict=True)]
+    return judge(fits, search.options.seed, search.work)
+
+
+def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
+    """Starting from the first, mix in whichever trial of its likelihood lowers the loss most."""
+    first, (likelihood,) = trials[0], trials[0].recipe.likelihoods
+    pool = list({id(t): t for t in trials if t.recipe.likelihoods == (likelihood,)}.values())
+    if likelihood.normalized or len(pool) == 1:
+        return Choice.alone(first)
+    cases, scores = [], []
+    for n, holdout in enumerate(search.holdouts):
+        own = [answerers(holdout.training, [t.fits[n].member], [Link()])[0] for t in pool]
+        (hidden,) = holdout.hidden
+        cells = probe(hidden, own[0], search.options.seed, work=search.work)
+        cases.append([cells.values, cells.weights])
+        scores.append([one.scores(cells.cells, cells.columns) for one in own])
+    (values, weights), z, kind = np.hstack(cases), np.hstack(scores), hidden.listed.kind
+
+    def loss(shares: Floats) -> float:
+        means = likelihood.mean(shares @ z) / (1 - hidden.share * hidden.zeroed)
+        return figures(kind, False, values, means, weights)[LOSSES[kind]]
+
+    each = np.eye(len(pool))
+    shares = each[0]
+    for _ in range(2 * MOST_BLENDED):
+        open_to = each if np.count_nonzero(shares) < MOST_BLENDED else each[shares > 0]
+        mixed = min(
+            (shares + step * (one - shares) for one in open_to for step in BLEND_STEPS), key=loss
+        )
+        if not loss(mixed) < BLEND_GAIN * loss(shares) or search.budget.interrupt.is_set():
+            break
+        shares = mixed
+    kept = [pool[at] for at in np.flatnonzero(shares)]
+    members = [[trial.fits[n].member for trial in kept] for n in range(len(search.holdouts))]
+    link = Link(tuple(shares[shares > 0].tolist()))
+    return Choice(kept, members[0], _judge(search, members, [link]))

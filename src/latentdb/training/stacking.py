@@ -1,0 +1,180 @@
+"""The second stage: a regression on hidden cells over the members' scores and the margins' tallies.
+
+Its result is a weight for each of the members' terms, and one more member, `offsets`.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.member import Link, Member, Recipe
+from latentdb.fitted.scoring import Term, in_chunks, terms_of
+from latentdb.likelihoods import parse_likelihood
+from latentdb.models import Layout
+from latentdb.models.offsets import Keys, Offsets, block_name
+from latentdb.tables import Cells, Database, Floats, Table, distinct
+from latentdb.training.holdout import Hidden, Holdout
+from latentdb.training.margins import Directed, Tally, sources, tally
+from latentdb.training.probes import probe, rivals
+from latentdb.training.regression import Contests, regress
+
+SCORE_RIDGE, TALLY_RIDGE = 0.3, 3.0
+"""The precision of the prior on a feature of unit spread."""
+RANK_WEIGHT = 1.0
+GAMMA = 0.0
+
+Effects = Mapping[tuple[Keys, int], Floats]
+"""For a margin and a source, the coefficient of each statistic."""
+
+
+class Features:
+    """Of one table's cells, under members that were fitted to it."""
+
+    def __init__(self, members: Sequence[Member], at: int) -> None:
+        self.table = members[0].scorers[at].table
+        self.terms: list[Term] = [t for m in members for t in terms_of(m.scorers[at], m.values)]
+        self._directed = [Directed(member, at) for member in members]
+        self._tallies: dict[tuple[Keys, int], Tally] = {}
+
+    def tally(self, keys: Keys, source: int) -> Tally:
+        if (keys, source) not in self._tallies:
+            self._tallies[keys, source] = tally(self.table, self._directed, keys, source)
+        return self._tallies[keys, source]
+
+    def of(self, cells: Cells, chosen: Sequence[tuple[Keys, int]]) -> Floats:
+        """A row for each cell: 1, each term's score, and the chosen tallies."""
+        tallies = [self.tally(*one) for one in chosen]
+        step = max(1, min(1 << 14, (1 << 22) // max(t.scorer.cell_floats for t in self.terms)))
+
+        def rows(part: slice) -> Floats:
+            some = np.ascontiguousarray(cells[:, part])
+            columns = [np.ones(some.shape[1]), *(term.scores(some) for term in self.terms)]
+            return np.column_stack([*columns, *(one.at(some) for one in tallies)]).astype("f4")
+
+        return in_chunks(rows, cells.shape[1], step)
+
+
+def _contests(
+    features: Features,
+    chosen: Sequence[tuple[Keys, int]],
+    hidden: Hidden,
+    guide: Answerer,
+    seed: int,
+    work: float,
+) -> list[Contests]:
+    """Whether hidden cells are true; and, of unlisted facts, that each should beat its rivals."""
+    cases = probe(hidden, guide, seed, work=work)
+    parts = [Contests.of_truths(features.of(cases.cells, chosen), cases.values, cases.weights)]
+    for key in features.table.ranked_keys if hidden.zeroed else ():
+        cells, counts = rivals(hidden, guide, key, seed, work)
+        if len(counts):
+            rows = features.of(cells, chosen).reshape(len(counts), counts.shape[1] + 1, -1)
+            weights = np.full(len(counts), RANK_WEIGHT * len(hidden.listed) / len(counts))
+            parts.append(Contests(rows[:, 1:] - rows[:, :1], counts, weights))
+    return parts
+
+
+def _fit(parts: Sequence[Contests], scores: int) -> Floats:
+    """The intercept, the scores' weights, which are never negative, and the tallies'."""
+    leads = parts[0].leads[:, 0]
+    spreads = (leads * leads[:, :1]).std(axis=0, dtype=float)
+    # A tally that hardly varies must not get a huge weight: new data may make it vary.
+    units = np.maximum(spreads, 0.3).astype(np.float32)
+    ridge, floor = np.full(len(units), TALLY_RIDGE), np.full(len(units), -np.inf)
+    ridge[0], ridge[1 : 1 + scores], floor[1 : 1 + scores] = 1e-6, SCORE_RIDGE, 0
+    parts = [replace(part, leads=part.leads / units) for part in parts]
+    theta = regress(parts, np.diag(ridge), floor)
+    for _ in range(2 if GAMMA else 0):
+        again = [parts[0]]
+        for part in parts[1:]:
+            w = (1 + part.odds(theta).sum(axis=1)) ** -GAMMA
+            again.append(replace(part, weights=part.weights * w / w.mean()))
+        theta = regress(again, np.diag(ridge), floor, theta)
+    return theta / units
+
+
+def _offsets(database: Database, found: Mapping[int, tuple[Features, Effects]]) -> Member:
+    """The member whose margins hold these effects of each table's tallies."""
+    names = Layout().within(Offsets.name)
+    rows, values = {}, {}
+    for at, (features, effects) in found.items():
+        table, margins, columns = database.tables[at], defaultdict(list), []
+        for (keys, source), coefficients in effects.items():
+            own = features.tally(keys, source)
+            margins[keys].append((own.rows, own.statistics @ coefficients))
+            inside = [key in keys for key in range(len(table.keys))]
+            columns += [(source, n, *inside) for n in range(len(coefficients))]
+        name = block_name(names, table)
+        rows[name] = np.array(columns, np.int32).reshape(-1, 2 + len(table.keys)).T
+        values[name] = np.concatenate([[], *effects.values()])
+        for keys, parts in margins.items():
+            name, (cells, terms) = block_name(names, table, keys), zip(*parts, strict=True)
+            rows[name], places = distinct(np.hstack(cells), [table.shape[key] for key in keys])
+            values[name] = np.bincount(places, np.concatenate(terms), rows[name].shape[1])
+    recipe = Recipe(
+        Offsets(), (parse_likelihood("bernoulli-logit"),) * len(database.tables), (0, 0)
+    )
+    layout, scorers = recipe.bind(database, rows)
+    arrays = {
+        name: np.float32(values.get(name, np.zeros(0))).reshape(-1, 1) for name in layout.blocks
+    }
+    return Member(recipe, layout, scorers, arrays)
+
+
+def _effects(offsets: Member, table: Table) -> Effects:
+    name, effects = block_name(Layout().within(Offsets.name), table), defaultdict(list)
+    rows = offsets.layout.blocks[name].rows
+    assert rows is not None
+    for (source, _, *inside), value in zip(rows.T.tolist(), offsets.values[name], strict=True):
+        effects[tuple(np.flatnonzero(inside).tolist()), source].append(value[0])
+    return {place: np.array(coefficients) for place, coefficients in effects.items()}
+
+
+def refresh(database: Database, members: Sequence[Member]) -> list[Member]:
+    """The members, with any offsets worked out again for the database that the others now fit."""
+    *trained, last = members
+    if not isinstance(last.recipe.model, Offsets):
+        return list(members)
+    old = {scorer.table.name: scorer.table for scorer in last.scorers}
+    found = {
+        at: (Features(trained, at), _effects(last, table))
+        for at, table in enumerate(database.tables)
+        if table.name in old
+    }
+    return [*trained, _offsets(database, found)]
+
+
+def stack(
+    fits: Sequence[tuple[Holdout, Sequence[Member]]], links: Sequence[Link], seed: int, work: float
+) -> tuple[list[list[Member]], list[Link]]:
+    """Each holdout's members with their offsets, and the links that weigh their terms.
+
+    Tables that do not hold facts keep their `links`, and so the first member's answers.
+    """
+    count, weighed = len(fits[0][1]), []
+    stacked: list[dict[int, tuple[Features, Effects]]] = [{} for _ in fits]
+    even = [Link((1 / count,) * count)] * len(links)
+    for at, (table, link) in enumerate(zip(fits[0][0].training.tables, links, strict=True)):
+        if table.kind != "facts" or not any(len(holdout.hidden[at].listed) for holdout, _ in fits):
+            weighed.append(replace(link, weights=(1.0,) + (0.0,) * count))
+            continue
+        chosen, parts = list(sources(table, count, work)), []
+        features = [Features(members, at) for _, members in fits]
+        for (holdout, members), own in zip(fits, features, strict=True):
+            guide = answerers(holdout.training, members, even)[at]
+            parts += _contests(own, chosen, holdout.hidden[at], guide, seed, work)
+        scores = len(features[0].terms)
+        theta = _fit(parts, scores)
+        sizes = [scores, *(features[0].tally(*one).statistics.shape[1] for one in chosen)]
+        weights, *coefficients, _ = np.split(theta[1:], np.cumsum(sizes))
+        for found, own in zip(stacked, features, strict=True):
+            found[at] = own, dict(zip(chosen, coefficients, strict=True))
+        margins = max(len({keys for keys, _ in chosen}), 1)
+        weighed.append(Link((*weights.tolist(), *[1.0] * margins)))
+    return [
+        [*members, _offsets(holdout.training, found)]
+        for (holdout, members), found in zip(fits, stacked, strict=True)
+    ], weighed
