@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from timing import once
 
 import latentdb
 from latentdb.readers import read_cells
+from timing import once
 
 Row = tuple[str, str, str]
 """What was measured, the result, and the target."""

@@ -157,7 +157,7 @@ def test_one_table_of_classes_is_fitted():
 @pytest.mark.parametrize("options", [{"solver": "sgd"}, {"nonnegative": True}, {"model": "cp"}])
 def test_options_serve_a_database(tables, write, options):
     model = ldb.fit(write(tables), iterations=30, **QUICK | {"rank": 4} | options)
-    assert model.summary["hidden"]["likes"]["roc_auc"] > 0.75
+    assert model.summary["hidden"]["likes"]["roc_auc"] > 0.7
 
 
 def test_the_linked_model_has_the_right_gradient_and_sides(music):

@@ -30,7 +30,10 @@ def _how(summary: Mapping[str, Any]) -> str:
 def sentences(model: "FittedModel") -> Iterator[str]:
     members, summary = model.members, model.summary
     names = " and ".join(str(member.recipe.model) for member in members)
-    losses = ", ".join(dict.fromkeys(str(loss) for m in members for loss in m.recipe.likelihoods))
+    # Several tables' settings would fill the screen; `summary` has them.
+    spelled = (str(loss) for member in members for loss in member.recipe.likelihoods)
+    several = len(model.answerers) > 1
+    losses = ", ".join(dict.fromkeys(s.partition("(")[0] if several else s for s in spelled))
     yield f"Fitted {names} with {losses}{_how(summary)}."
     for answerer in model.answerers:
         table = answerer.table

@@ -21,7 +21,8 @@ class Bias(Model):
 
 
 class BiasScorer(Scorer):
-    width, cell_floats, closed_forms = 2, 4, (1,)
+    width, cell_floats = 2, 4
+    closed_forms: Sequence[int] = (1,)
 
     def __init__(self, table: Table, layout: Layout) -> None:
         self.table, self.sided = table, range(len(table.keys))

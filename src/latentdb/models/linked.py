@@ -7,8 +7,9 @@ table's own. The product is a dot product for two keys of different domains, is 
 keys or a pair, and is left out for one key.
 """
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,6 +26,9 @@ from latentdb.tables import Table
 if TYPE_CHECKING:
     from latentdb.models.traits import Informants
 
+OFFSET_CURVATURE, VECTOR_CURVATURE = 1 / 4, 1 / 32
+"""About what one observation adds to `Block.stiffness`."""
+
 
 @dataclass(frozen=True)
 class Linked(Factorization):
@@ -37,10 +41,22 @@ class Linked(Factorization):
 
         found = {key: own for key in table.entity_keys if (own := informants(table, key, layout))}
         offsets = LinkedOffsets(table, layout, found)
+        _stiffen(layout, table, offsets.terms, OFFSET_CURVATURE)
         if len(table.keys) == 1:
             return offsets
-        product = LinkedDot if len(table.keys) == 2 and not table.pair else LinkedComplex
-        return SumScorer([product(self.rank, table, layout, found), offsets])
+        kind = LinkedDot if len(table.keys) == 2 and not table.pair else LinkedComplex
+        product = kind(self.rank, table, layout, found)
+        _stiffen(layout, table, product.factors, VECTOR_CURVATURE)
+        return SumScorer([product, offsets])
+
+
+def _stiffen(layout: Layout, table: Table, names: Mapping[Any, str], curvature: float) -> None:
+    """Tell the solver how often each key's labels are listed: in a database that differs widely."""
+    for key, name in names.items():
+        block = layout.blocks[name]
+        listed = len(table) if key is None else np.bincount(table.cells[key], None, block.shape[0])
+        before = np.ones(block.shape[0]) if block.stiffness is None else block.stiffness
+        layout.blocks[name] = replace(block, stiffness=before + curvature * listed)
 
 
 class Effects:
@@ -49,8 +65,11 @@ class Effects:
     def __init__(
         self, layout: Layout, table: Table, found: "dict[int, Informants]", width: int, role: Role
     ) -> None:
-        self.found, self.names = found, {}
-        for key, own in found.items():
+        # Facing long vectors, a label's own vector would escape its penalty, and overfit.
+        damped = role == "entity" and table.kind != "classes"
+        self.found = {key: own.damped() if damped else own for key, own in found.items()}
+        self.names = {}
+        for key, own in self.found.items():
             block = Block(
                 (own.rows.shape[1], width), role, 0, 0, None, own.rows, stiffness=own.stiffness
             )
@@ -65,10 +84,9 @@ class Effects:
 
 
 class LinkedOffsets(BiasScorer):
-    closed_forms = ()
-
     def __init__(self, table: Table, layout: Layout, found: "dict[int, Informants]") -> None:
         super().__init__(table, layout)
+        self.closed_forms = ()
         if table.kind == "classes":  # Among a tuple's classes, only the class's own offset counts.
             found = {key: own for key, own in found.items() if key in table.ranked_keys}
         self.effects = Effects(layout, table, found, 1, "weight")

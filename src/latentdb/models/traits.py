@@ -6,6 +6,7 @@ graph, each entity a few steps away is a trait too.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -127,31 +128,45 @@ def informants(table: Table, key: int, layout: Layout) -> "Informants | None":
         counted = np.bincount(table.cells[key], minlength=len(domain)) > 0
 
     def shared() -> Cells:
-        """A trait that one entity has says nothing of others, nor one that the table never meets."""
+        """Not those that one entity has, nor those that the table never meets. In a last row,
+        how common each is: saved with the model, that stays as it is when the data grow.
+        """
         having = np.bincount(matrix.indices, minlength=kinds.shape[1])
-        return kinds[:, np.array(apart)[kinds[0]] & (having > 1) & (counted @ matrix > 0)]
+        chosen = np.array(apart)[kinds[0]] & (having > 1) & (counted @ matrix > 0)
+        weights = counted @ _leveled(matrix[:, chosen]).power(2)
+        return np.vstack([kinds[:, chosen], np.ceil(weights)]).astype(np.int32)
 
     name = layout.name(table.name, "traits", table.keys[key])
-    rows = layout.rows(name, shared)
+    saved = layout.rows(name, shared)
     # A block without numbers holds the choice, so that it is saved even where it is empty.
-    layout.add(name, Block((rows.shape[1], 0), "weight", 0, 0, rows=rows))
-    if not rows.size:
+    layout.add(name, Block((saved.shape[1], 0), "weight", 0, 0, rows=saved))
+    if not saved.size:
         return None
+    rows = saved[:-1]
     columns = CellIndex(rows, _shape(np.hstack([kinds, rows]))).find(kinds)
     known = np.flatnonzero(columns >= 0)
-    choice = sparse.csr_array(
-        (np.ones(len(known), "f4"), (known, columns[known])), (len(columns), rows.shape[1])
-    )
-    return Informants(rows, matrix @ choice, counted)
+    choice = (np.ones(len(known), np.float32), (known, columns[known]))
+    matrix = matrix @ sparse.csr_array(choice, (len(columns), rows.shape[1]))
+    return Informants(rows, _leveled(matrix), 1 + saved[-1] / COMMON)
 
 
+def _leveled(matrix: Any) -> Any:
+    """With all rows of one length."""
+    lengths = np.sqrt(matrix.power(2).sum(axis=1)).clip(1e-6)
+    return sparse.diags_array(LENGTH / lengths).tocsr() @ matrix
+
+
+@dataclass(frozen=True, eq=False)
 class Informants:
-    """A matrix of labels by traits, with all rows of one length."""
+    rows: Cells
+    matrix: Any
+    """Labels by traits."""
+    stiffness: Floats
 
-    def __init__(self, rows: Cells, matrix: Any, counted: Any) -> None:
-        lengths = np.sqrt(matrix.power(2).sum(axis=1)).clip(1e-6)
-        self.rows, self.matrix = rows, sparse.diags_array(LENGTH / lengths).tocsr() @ matrix
-        self.stiffness = 1 + counted @ self.matrix.power(2) / COMMON
+    def damped(self) -> "Informants":
+        """With common traits scaled down, so that a long vector for many labels is not cheap."""
+        scales = sparse.diags_array(np.float32(self.stiffness**-0.5)).tocsr()
+        return Informants(self.rows, self.matrix @ scales, np.ones_like(self.stiffness))
 
     def times(self, weights: Node, labels: Labels) -> Node:
         """For each label, the weighted sum of its traits' rows of `weights`."""

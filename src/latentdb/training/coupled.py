@@ -1,11 +1,12 @@
 """What to fit to several tables, or to one of classes, when the options name no model."""
 
+import itertools
 from dataclasses import replace
-from typing import cast
+from typing import Any
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
-from latentdb.models import Linked
+from latentdb.models import CP, Linked, Rank
 from latentdb.solvers import LBFGS, SGD
 from latentdb.tables import Database
 from latentdb.training.defaults import recipe_for
@@ -15,7 +16,8 @@ from latentdb.training.trainer import Job
 
 RANKS, FIRST_RANK = (2, 6, 16, 32, 64), 16
 PENALTY, PENALTY_STEP = (1.5, 1.5), 3.0
-WORTHWHILE = 0.995
+WORTHWHILE = {True: 0.995, False: 0.985}
+"""The share of the loss that a trial must get below, by whether it is a cheap, warm one."""
 TOLERANCE = 0.003
 """The last steps of L-BFGS only polish what the hidden cells cannot tell apart."""
 
@@ -30,10 +32,19 @@ def _ranks(database: Database) -> list[int]:
     return [rank for rank in RANKS if rank <= max(most, RANKS[0])]
 
 
+def _first_rank(database: Database, options: Options) -> Any:
+    return options.rank[0] if options.rank else min(FIRST_RANK, _ranks(database)[-1])
+
+
+def _at_rank(recipe: Recipe, rank: Rank) -> Recipe:
+    """The scores of `linked` subtract, so a non-negative fit takes CP."""
+    return replace(recipe, model=CP(rank) if recipe.nonnegative else Linked(rank))
+
+
 def first_recipe(database: Database, options: Options) -> Recipe:
     """Where the search begins, and the choice for data too thin to search on."""
-    rank = options.rank[0] if options.rank else min(FIRST_RANK, _ranks(database)[-1])
-    recipe = recipe_for(database, Linked(rank), options, next(iter(options.penalty), None))
+    recipe = recipe_for(database, Linked(), options, next(iter(options.penalty), None))
+    recipe = _at_rank(recipe, _first_rank(database, options))
     if not (options.penalty or options.likelihood or recipe.nonnegative):
         recipe = replace(recipe, penalty=PENALTY)
     if options.solver or isinstance(Job(database, recipe, options).plan().solver, SGD):
@@ -44,11 +55,10 @@ def first_recipe(database: Database, options: Options) -> Recipe:
 def choose_coupled(search: Search) -> Trial:
     """The `linked` model, with the rank and the penalty that do best on the hidden cells."""
     options, database = search.options, search.holdouts[0].training
-    recipe = first_recipe(database, options)
+    recipe, rank = first_recipe(database, options), _first_rank(database, options)
     if len(options.rank) > 1 or len(options.penalty) > 1:
-        models = [Linked(rank) for rank in options.rank] or [recipe.model]
-        penalties = options.penalty or [recipe.penalty]
-        search.grid([replace(recipe, model=m, penalty=p) for m in models for p in penalties])
+        grid = itertools.product(options.rank or [rank], options.penalty or [recipe.penalty])
+        search.grid([replace(_at_rank(recipe, r), penalty=penalty) for r, penalty in grid])
         assert search.best is not None
         return search.best
     first = best = search.trial(recipe, share=0.5)
@@ -58,10 +68,10 @@ def choose_coupled(search: Search) -> Trial:
     if options.rank:
         return best
     # A higher rank costs most, so it is not tried where the data asked for more restraint.
-    ranks, rank = _ranks(database), cast(Linked, recipe.model).rank
+    ranks = _ranks(database)
     lower = best.recipe.penalty > recipe.penalty or rank == ranks[-1]
     others = [r for r in ranks[::-1] if r < rank] if lower else [r for r in ranks if r > rank]
-    return _follow(search, best, [replace(best.recipe, model=Linked(r)) for r in others], False)
+    return _follow(search, best, [_at_rank(best.recipe, r) for r in others], warm=False)
 
 
 def _penalties(recipe: Recipe, step: float) -> list[Recipe]:
@@ -78,7 +88,7 @@ def _follow(search: Search, best: Trial, recipes: list[Recipe], warm: bool) -> T
             trial = search.trial(recipe, best if warm else None)
         except Error:  # Too large for memory, or too weak a penalty to stay finite.
             break
-        if not trial.verdict.loss < WORTHWHILE * best.verdict.loss:
+        if not trial.verdict.loss < WORTHWHILE[warm] * best.verdict.loss:
             break
         best = trial
     return best
