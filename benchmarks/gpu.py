@@ -74,9 +74,9 @@ def agreement(name: str, ours: tuple[float, Any], theirs: tuple[float, Any]) -> 
 
 
 def gradient_race(
-    name: str, case: tuple[Any, ...], baseline: Any, blocks: list[int], target: float
+    name: str, case: tuple[Any, ...], baselines: list[Any], target: float
 ) -> Iterator[Row]:
-    """PyTorch gets the best of the block sizes, and must give our loss and gradient."""
+    """PyTorch gets the best of its variants, and must give our loss and gradient."""
     card = planned(*case)
     values = card.layout.views(start := random_start(card, 0))
     for block in values.values():
@@ -85,8 +85,8 @@ def gradient_race(
     factors = list(card.layout.views(vector).values())
     ours = seconds(lambda: card.objective(vector))
     with tf32():
-        theirs = min(seconds(partial(baseline, factors, rows=rows), 3) for rows in blocks)
-        loss, gradients = baseline(factors, rows=blocks[-1])
+        theirs = min(seconds(partial(baseline, factors), 3) for baseline in baselines)
+        loss, gradients = baselines[-1](factors)
     own, gradient = card.objective(vector)
     assert abs(loss / own - 1) < 1e-3, (loss, own)
     for block, other in zip(card.layout.views(gradient).values(), gradients, strict=True):
@@ -113,7 +113,8 @@ def bernoulli(folder: Path) -> Iterator[Row]:
     for rank, target in ((16, 5), (64, 3)):
         name = f"Exact Bernoulli loss and gradient, {table.size:.1e} cells, `cp({rank})`"
         case = database, f"cp({rank})", "bernoulli-logit", "lbfgs"
-        yield from gradient_race(name, case, baseline, [256, 512, 4096, 32768], target)
+        variants = [partial(baseline, rows=rows) for rows in (512, 4096, 32768)]
+        yield from gradient_race(name, case, variants, target)
 
 
 def listed(folder: Path) -> Iterator[Row]:
@@ -134,7 +135,8 @@ def listed(folder: Path) -> Iterator[Row]:
     )
     name = f"Loss and gradient of {LISTED_CELLS:,} listed cells, four keys, `cp(16)`"
     case = Database((table,)), "cp(16)", "gaussian", "lbfgs"
-    yield from gradient_race(name, case, baseline, [1 << 17, 1 << 20, 1 << 24], 8)
+    variants = [partial(baseline, rows=1 << n, axis=axis) for n in (17, 20, 24) for axis in (0, 1)]
+    yield from gradient_race(name, case, variants, 8)
 
 
 def epoch_of(card: Plan) -> tuple[Callable[[], None], Any]:

@@ -29,21 +29,25 @@ def bernoulli(factors: Sequence[Tensor], cells: Tensor, rows: int) -> tuple[floa
 
 
 def listed(
-    factors: Sequence[Tensor], cells: Tensor, x: Tensor, rows: int
+    factors: Sequence[Tensor], cells: Tensor, x: Tensor, rows: int, axis: int
 ) -> tuple[float, list[Tensor]]:
-    """Four-way CP's squared loss and its gradient, written out by hand, in blocks of cells."""
+    """Four-way CP's squared loss and its gradient, written out by hand, in blocks of cells.
+
+    Labels run along `axis` of the factors: gathers of short rows can be the slower way.
+    """
+    factors = [factor.movedim(0, axis).contiguous() for factor in factors]
     gradients, sums = [torch.zeros_like(factor) for factor in factors], []
     for at, values in zip(cells.split(rows, dim=1), x.split(rows), strict=True):
-        a, b, c, d = (f.index_select(0, labels) for f, labels in zip(factors, at, strict=True))
+        a, b, c, d = (f.index_select(axis, labels) for f, labels in zip(factors, at, strict=True))
         left, right = a * b, c * d
-        errors = (left * right).sum(1) - values
+        errors = (left * right).sum(1 - axis) - values
         sums.append(errors @ errors)
-        left *= errors[:, None]
-        right *= errors[:, None]
+        left *= errors.unsqueeze(1 - axis)
+        right *= errors.unsqueeze(1 - axis)
         terms = b.mul_(right), a.mul_(right), d.mul_(left), c.mul_(left)
         for gradient, labels, term in zip(gradients, at, terms, strict=True):
-            gradient.index_add_(0, labels, term, alpha=2)
-    return float(torch.stack(sums).double().sum()), gradients
+            gradient.index_add_(axis, labels, term, alpha=2)
+    return float(torch.stack(sums).double().sum()), [g.movedim(axis, 0) for g in gradients]
 
 
 def complex_epoch(

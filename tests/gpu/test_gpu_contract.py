@@ -18,7 +18,7 @@ from core.test_contract import (
 )
 from latentdb.kernels import Device, kernels, to_host
 from latentdb.models import batch
-from latentdb.objectives import DrawnFromModel, Sampled
+from latentdb.objectives import DrawnFromModel, Sampled, ranking
 from latentdb.solvers import Budget, advance, begin
 
 DEVICE = Device.named("cuda", "float64")
@@ -51,7 +51,8 @@ def test_each_likelihood(likelihood):
 
 @pytest.mark.parametrize("model", ["complex(2)", "rescal(2)+bias", "mlp(2)", "cp(2)+patterns"])
 @pytest.mark.parametrize("typed", [False, True])
-def test_softmax(model, typed):
+def test_softmax(model, typed, monkeypatch):
+    monkeypatch.setattr(ranking, "LONG_KEY", 4)
     database = graph(rough=True, typed=typed)
     agree(database, model, "softmax(relation_weight=0.5)", lambda plan: plan.objective.passes)
 

@@ -112,7 +112,7 @@ def pairs(u: Node, v: Node) -> Node:
         if v.wanted:
             v.receive(gradient.mT @ u.value)
 
-    return Node(lambda: kernels(u.value).pairs(u.value, v.value), [u, v], pull)
+    return Node(lambda: u.value @ v.value.mT, [u, v], pull)
 
 
 def dots(a: Node, b: Node) -> Node:
@@ -333,8 +333,7 @@ def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = No
 def softmax_loss(rivals: Node, own: Node, offsets: Array, hits: Array, w: Array) -> Node:
     """The kernel `softmax`. It overwrites the value of `rivals`, which nothing else may use."""
     return fused(
-        lambda: kernels(w).softmax(rivals.value, contiguous(own.value), offsets, hits, w),
-        [rivals, own],
+        lambda: kernels(w).softmax(*_values([rivals, own]), offsets, hits, w), [rivals, own]
     )
 
 

@@ -186,11 +186,6 @@ def complex_cubes(a: Array) -> tuple[Array, Array]:
     return slope.reshape(-1) @ a.reshape(-1) / 3, slope
 
 
-def pairs(u: Array, v: Array) -> Array:
-    """u @ v.T, laid out as `softmax` likes it."""
-    return u @ v.T
-
-
 @kernel
 def _softmax(rivals: Array, own: Array, offsets: Array, hits: Array, w: Array, out: Array) -> float:
     total = 0.0
@@ -218,7 +213,7 @@ def softmax(
 
     Column hits[e], unless it is -1, is row e's own label and is left out. Overwrites `rivals`.
     """
-    rivals, slopes = np.ascontiguousarray(rivals), np.empty_like(own)
+    slopes = np.empty_like(own)
     return np.float64(_softmax(rivals, own, offsets, hits, w, slopes)), rivals, slopes
 
 

@@ -11,7 +11,7 @@ from latentdb.kernels.gpu_rows import (
     products,
     sum_products,
 )
-from latentdb.kernels.gpu_softmax import pairs, softmax
+from latentdb.kernels.gpu_softmax import softmax
 from latentdb.kernels.gpu_tiles import tiles
 
 __all__ = [
@@ -27,7 +27,6 @@ __all__ = [
     "grouped_product",
     "listed",
     "losses",
-    "pairs",
     "products",
     "softmax",
     "sum_products",

@@ -18,20 +18,41 @@ BLOCK = 1024
 
 
 @triton.jit
+def _special(instruction: constexpr, a: tensor) -> Any:
+    """One of the card's float32 functions, good to 22 bits, without the steps for denormals."""
+    return tl.inline_asm_elementwise(instruction, "=f,f", [a], tl.float32, True, 1)
+
+
+@triton.jit
+def _exp(a: tensor) -> Any:
+    if COMPILED and a.dtype == tl.float32:
+        result = _special("ex2.approx.ftz.f32 $0, $1;", a * 1.4426950408889634)
+    else:
+        result = tl.exp(a)
+    return result
+
+
+@triton.jit
+def _divide(a: tensor, b: tensor) -> Any:
+    if COMPILED and b.dtype == tl.float32:
+        result = a * _special("rcp.approx.ftz.f32 $0, $1;", b)
+    else:
+        result = a / b
+    return result
+
+
+@triton.jit
 def _log1p(a: tensor) -> Any:
     """Near zero by its series, since 1 + a forgets a tiny a."""
-    terms: tl.constexpr = 17 if a.dtype == tl.float64 else 7
+    terms: constexpr = 11 if a.dtype == tl.float64 else 4
     series = tl.full(a.shape, 1 / terms, a.dtype)
     for n in tl.static_range(1, terms):
         series = 1 / (terms - n) - a * series
     if COMPILED and a.dtype == tl.float32:
-        # One instruction, whose error is small beside the result away from zero.
-        far = 0.6931471805599453 * tl.inline_asm_elementwise(
-            "lg2.approx.ftz.f32 $0, $1;", "=f,f", [1 + a], tl.float32, True, 1
-        )
+        far = 0.6931471805599453 * _special("lg2.approx.ftz.f32 $0, $1;", 1 + a)
     else:
         far = tl.log(1 + a)
-    return tl.where(tl.abs(a) < 0.125, a * series, far)
+    return tl.where(tl.abs(a) < 1 / 32, a * series, far)
 
 
 @triton.jit
@@ -40,19 +61,19 @@ def _expm1(a: tensor) -> Any:
     series = tl.full(a.shape, 1, a.dtype)
     for n in tl.static_range(1, terms):
         series = 1 + a * (1 / (terms + 1 - n)) * series
-    return tl.where(tl.abs(a) < 0.25, a * series, tl.exp(a) - 1)
+    return tl.where(tl.abs(a) < 0.25, a * series, _exp(a) - 1)
 
 
 _SPELLINGS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
     "multiply": "{} * {}",
-    "divide": "{} / {}",
+    "divide": "_divide({}, {})",
     "less": "{} < {}",
     "less_equal": "{} <= {}",
     "equal": "{} == {}",
     "where": "tl.where({}, {}, {})",
-    "exp": "tl.exp({})",
+    "exp": "_exp({})",
     "log": "tl.log({})",
     "sqrt": "tl.sqrt({})",
     "log1p": "_log1p({})",
@@ -87,7 +108,7 @@ def jitted(formula: Formula) -> Any:
     # Triton reads a function's source through `inspect`, which looks here.
     name, text = f"<formula {formula.digest}>", "".join(lines)
     linecache.cache[name] = (len(text), None, lines, name)
-    scope = {"__name__": __name__, "tl": tl, "_log1p": _log1p, "_expm1": _expm1}
+    scope = dict(globals())
     exec(compile(text, name, "exec"), scope)
     return triton.jit(scope["formula"])
 

@@ -11,7 +11,7 @@ from triton.language import constexpr, tensor
 
 from latentdb.kernels.devices import Array
 from latentdb.kernels.formula import Formula
-from latentdb.kernels.gpu_formulas import jitted, losses, weighted
+from latentdb.kernels.gpu_formulas import jitted, losses
 
 MANY_CELLS = 1 << 26
 """From here on, the products for unlisted zeros round their operands to TF32's 11 bits."""
@@ -23,6 +23,8 @@ SHAPES = {
     128: (128, 32, 8, 2, True),
 }
 """For each padded rank: a tile's height and width, its warps, and its stages of loading."""
+HALF_STEP = tl.constexpr(0x1000)
+"""Half of TF32's last place, in the bits of a float32."""
 PROGRAMS = 2048
 """About as many as keep a card busy."""
 
@@ -41,19 +43,27 @@ def tf32(on: bool = True) -> Iterator[None]:
 @triton.jit
 def _rounded(a: tensor) -> Any:
     """To the nearest TF32 number. Tensor cores would cut bits off, and shrink every score."""
-    return ((a.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    return ((a.to(tl.int32, bitcast=True) + HALF_STEP) & (-2 * HALF_STEP)).to(
+        tl.float32, bitcast=True
+    )
 
 
 @triton.jit
-def _pad(A: tensor, padded: tensor, rows: tensor, rank: tensor, M: constexpr, R: constexpr) -> None:
-    i, r = tl.program_id(0).to(tl.int64) * M + tl.arange(0, M)[:, None], tl.arange(0, R)[None, :]
-    tl.store(padded + i * R + r, _rounded(tl.load(A + i * rank + r, (i < rows) & (r < rank), 0)))
+def _rows(A: tensor, i: tensor, r: tensor, rows: tensor, rank: tensor) -> Any:
+    """Past the end the last row repeats, so that the loss meets only scores that really occur."""
+    return _rounded(tl.load(A + tl.minimum(i, rows - 1).to(tl.int64) * rank + r, r < rank, 0))
 
 
-def _padded(a: Array, width: int) -> Array:
-    padded = a.new_empty(triton.cdiv(len(a), 256) * 256, width)
-    _pad[(len(padded) // 32,)](a, padded, *a.shape, 32, width)
-    return padded
+@triton.jit
+def _prepare(
+    A: tensor, V: tensor, VT: tensor, rows: tensor, rank: tensor, R: constexpr, N: constexpr
+) -> None:
+    """Pad and round N rows. Tensor cores need them both ways; the transpose ends in zeros."""
+    j, r = tl.arange(0, N)[:, None], tl.arange(0, R)[None, :]
+    first = tl.program_id(0).to(tl.int64) * N
+    v = _rows(A, first + j, r, rows, rank)
+    tl.store(V + (first + j) * R + r, v)
+    tl.store(VT + first * R + r * N + j, tl.where(first + j < rows, v, 0))
 
 
 @triton.jit(do_not_specialize=["rows", "columns", "steps"])
@@ -67,76 +77,71 @@ def _zeros(
     sums: tensor,
     rows: tensor,
     columns: tensor,
-    stride: tensor,
+    rank: tensor,
     steps: tensor,
     R: constexpr,
     M: constexpr,
     N: constexpr,
+    FLIP: constexpr,
 ) -> None:
-    """M rows of scores, N columns at a time. The scores never leave the registers."""
-    i, r = tl.program_id(0).to(tl.int64) * M + tl.arange(0, M), tl.arange(0, R)
-    u = tl.load(U + i[:, None] * R + r[None, :])
-    du, row_sums = tl.zeros((M, R), tl.float32), tl.zeros((M,), tl.float32)
+    """M rows of scores, N columns at a time. The scores never reach memory."""
+    i, r = tl.program_id(0).to(tl.int64) * M + tl.arange(0, M)[:, None], tl.arange(0, R)[None, :]
+    u, j = _rows(U, i, r, rows, rank), tl.arange(0, N)[:, None]
+    real = tl.where(i < rows, u, 0)
+    du, values = tl.zeros((M, R), tl.float32), tl.zeros((M, N), tl.float32)
     first = tl.program_id(1) * steps
     for step in range(first, tl.minimum(first + steps, tl.cdiv(columns, N))):
-        j = step * N + tl.arange(0, N)
-        at = j.to(tl.int64)[:, None] * R + r[None, :]
-        v = tl.load(V + at)
-        inside = (i < rows)[:, None] & (j < columns)[None, :]
-        value, slope = weighted(formula, tl.dot(u, tl.trans(v)), None, None, 0, inside)
-        slope = (slope.to(tl.int32, bitcast=True) + 0x1000).to(tl.float32, bitcast=True)
+        tile = tl.cast(step, tl.int64) * (N * R)
+        m = tl.dot(u, tl.trans(tl.load(V + tile + (j * R + r))))
+        value, slope = formula(tl.zeros_like(m), m)
+        slope = (slope.to(tl.int32, bitcast=True) + HALF_STEP).to(tl.float32, bitcast=True)
         if sums is not None:
-            row_sums += tl.sum(value, 1)
+            values += value * (step * N + tl.arange(0, N)[None, :] < columns).to(tl.float32)
         if dU is not None:
-            if VT is not None:
-                v = tl.load(VT + r[None, :].to(tl.int64) * stride + j[:, None])
-            du = tl.dot(slope, v, du)
+            du = tl.dot(slope, tl.load(VT + tile + (r * N + j)), du)
         if dV is not None:
-            tl.atomic_add(dV + at, tl.dot(tl.trans(slope), u), sem="relaxed")
+            if FLIP:
+                tl.atomic_add(
+                    dV + tile + tl.trans(j * R + r), tl.dot(tl.trans(real), slope), sem="relaxed"
+                )
+            else:
+                tl.atomic_add(dV + tile + (j * R + r), tl.dot(tl.trans(slope), real), sem="relaxed")
     if dU is not None:
-        tl.atomic_add(dU + i[:, None] * R + r[None, :], du, sem="relaxed")
+        tl.atomic_add(dU + i * rank + r, du, (i < rows) & (r < rank), sem="relaxed")
     if sums is not None:
         program = tl.program_id(0) * tl.num_programs(1) + tl.program_id(1)
-        tl.store(sums + program, tl.sum(row_sums.to(tl.float64)))
+        tl.store(sums + program, tl.sum(tl.where(i < rows, values, 0)).to(tl.float64))
+
+
+def _sweep(
+    formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool], summed: bool = True
+) -> tuple[Array, ...]:
+    rank = u.shape[1]
+    width = _width(rank)
+    height, breadth, warps, stages, mode = SHAPES[width]
+    bands, tiles = triton.cdiv(len(u), height), triton.cdiv(len(v), breadth)
+    V, VT = v.new_empty(2, tiles * breadth, width)
+    _prepare[(tiles,)](v, V, VT, len(v), rank, width, breadth)
+    du, dV = (torch.zeros_like(a) if want else None for a, want in zip((u, V), wanted, strict=True))
+    steps = min(512, triton.cdiv(tiles, triton.cdiv(PROGRAMS, bands)))
+    grid = bands, triton.cdiv(tiles, steps)
+    sums = u.new_empty(grid, dtype=torch.float64) if summed else None
+    arguments = jitted(formula), u, V, VT, du, dV, sums, len(u), len(v), rank, steps
+    _zeros[grid](
+        *arguments, width, height, breadth, mode == "F", num_warps=warps, num_stages=stages
+    )
+    return None if sums is None else sums.sum(), du, None if dV is None else dV[: len(v), :rank]
+
+
+def _width(rank: int) -> int:
+    return max(16, triton.next_power_of_2(rank))
 
 
 def _fused(formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool]) -> tuple[Array, ...]:
-    rank = u.shape[1]
-    width = max(16, triton.next_power_of_2(rank))
-    height, breadth, warps, stages, twice = SHAPES[width]
-    U, V = _padded(u, width), _padded(v, width)
-    dU, dV = (torch.zeros_like(a) if want else None for a, want in zip((U, V), wanted, strict=True))
-
-    def sweep(A, B, dA, dB, rows, columns, summed):
-        bands, tiles = triton.cdiv(rows, height), triton.cdiv(columns, breadth)
-        steps = min(512, triton.cdiv(tiles, triton.cdiv(PROGRAMS, bands)))
-        grid = bands, triton.cdiv(tiles, steps)
-        sums = u.new_empty(grid, dtype=torch.float64) if summed else None
-        BT = B.T.contiguous() if twice else None
-        _zeros[grid](
-            jitted(formula),
-            A,
-            B,
-            BT,
-            dA,
-            dB,
-            sums,
-            rows,
-            columns,
-            len(B),
-            steps,
-            width,
-            height,
-            breadth,
-            num_warps=warps,
-            num_stages=stages,
-        )
-        return sums
-
-    sums = sweep(U, V, dU, None if twice is True else dV, len(u), len(v), True)
-    if twice is True and wanted[1]:
-        sweep(V, U, dV, None, len(v), len(u), False)
-    return sums.sum(), *(None if d is None else d[: len(a), :rank] for a, d in ((u, dU), (v, dV)))
+    if SHAPES[_width(u.shape[1])][-1] is not True or not wanted[1]:
+        return _sweep(formula, u, v, wanted)
+    total, du, _ = _sweep(formula, u, v, (wanted[0], False))
+    return total, du, _sweep(formula, v, u, (True, False), summed=False)[1]
 
 
 def tiles(

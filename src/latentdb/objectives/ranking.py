@@ -14,6 +14,7 @@ from latentdb.objectives.exact import Pass
 from latentdb.objectives.streams import Membership, Minibatch, Proposal, Stream
 
 LOG = trace(lambda _, m: np.log(m + XI))
+LONG_KEY = 1000
 
 
 class Candidates:
@@ -66,11 +67,21 @@ class SoftmaxStream(RivalStream):
             self.evidence.cell_cost + width * (40 + 2 * self.scorer.width) for width in widths
         )
 
+    @cached_property
+    def _everyone(self) -> list[tuple[Array, Array]]:
+        """Each key's labels and offsets. A GPU multiplies long keys faster if they are padded."""
+        device, found = self.evidence.device, []
+        for size in self.table.shape:
+            padded = np.arange(size + (-size % 16 if device.torch and size > LONG_KEY else 0))
+            labels = device.ints(padded % size) if len(padded) > size else None
+            found.append((labels, device.floats(np.where(padded < size, 0, -np.inf))))
+        return found
+
     def _rivals(self, batch: Batch, key: int, rng: Any) -> tuple[Array, Array, Array]:
         """Labels, the log of the number of candidates that each stands for, and the cells' own."""
         xp, own = namespace(self.w), batch.cells[key]
         if rng is None or key not in self.samplers:
-            return None, xp.zeros(self.table.shape[key], dtype=self.w.dtype, device=own.device), own
+            return *self._everyone[key], own
         sampler, count = self.samplers[key], self.settings.negatives
         labels = xp.sort(sampler.draw(count, rng), stable=False)
         # The first copy of a label stands for all its copies, so that one column can leave it out.
