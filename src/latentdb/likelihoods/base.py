@@ -58,6 +58,14 @@ class Likelihood(Named):
     def loss(self, x: Any, m: Any) -> Any:
         raise NotImplementedError
 
+    def ceiling(self, m: Any) -> Any:
+        """A rising function whose slope no value's loss exceeds, for multiplicative updates."""
+        return self.loss(0.0, m)
+
+    def estimated(self, table: Table, scores: Callable[[], Floats]) -> "Likelihood":
+        """With its open settings taken from a fit's scores of typical known cells."""
+        return self
+
     def mean(self, m: Floats) -> Floats:
         """The mean of x. It must not fall as m rises."""
         return m

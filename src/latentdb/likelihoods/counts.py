@@ -1,6 +1,7 @@
 """Likelihoods of counts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,24 +120,38 @@ class ZeroTruncatedPoisson(Count):
 
 @dataclass(frozen=True)
 class ZeroInflatedPoisson(Count):
-    """A share of the cells are zero whatever their rate m."""
+    """A share of the cells are zero whatever their rate m. Unless it is given, it is estimated."""
 
     name, nonnegative, zero_slope = "zero-inflated-poisson", True, 1.0
-    share: float = 0.5
+    share: float | None = None
 
     def __post_init__(self) -> None:
-        self.require(0 < self.share < 1, "the share must be between 0 and 1")
+        self.require(self.share is None or 0 < self.share < 1, "the share must be between 0 and 1")
+
+    @property
+    def _counted(self) -> float:
+        return 0.5 if self.share is None else 1 - self.share
 
     def loss(self, x: Any, m: Any) -> Any:
-        counted = m - x * np.log(m + XI) - math.log1p(-self.share)
-        return np.where(x > 0, counted, -np.log1p((1 - self.share) * np.expm1(-m)))
+        counted = m - x * np.log(m + XI) - math.log(self._counted)
+        return np.where(x > 0, counted, -np.log1p(self._counted * np.expm1(-m)))
+
+    def ceiling(self, m: Any) -> Any:
+        return m
+
+    def estimated(self, table: Table, scores: Callable[[], Floats]) -> Likelihood:
+        """The share at which as many cells are expected to be above zero as are."""
+        if self.share is not None:
+            return self
+        known = table.size - table.blanks.shape[1] if table.unlisted == "zero" else len(table)
+        counted = np.count_nonzero(table.values) / known / np.mean(XI - np.expm1(-scores()))
+        return ZeroInflatedPoisson(float(np.clip(round(1 - float(counted), 2), 0.001, 0.99)))
 
     def mean(self, m: Floats) -> Floats:
-        return (1 - self.share) * m
+        return self._counted * m
 
     def link(self, mean: float) -> float:
-        return mean / (1 - self.share)
+        return mean / self._counted
 
     def distribution(self, m: Floats, spread: float) -> Any:
-        zero = self.share + (1 - self.share) * np.exp(-m)
-        return ZeroAltered(stats().poisson(m + XI), zero)
+        return ZeroAltered(stats().poisson(m + XI), zero=1 + self._counted * np.expm1(-m))

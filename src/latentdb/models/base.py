@@ -27,6 +27,8 @@ class Model(Named):
 
     multilinear: ClassVar[bool] = True
     """Whether the score is linear in each entity's vector and in each other block."""
+    subtracts: ClassVar[bool] = False
+    """Whether non-negative parameters can still give a negative score."""
 
     def bind(self, table: Table, layout: Layout) -> "Scorer":
         """Add this model's blocks for one table to the layout."""

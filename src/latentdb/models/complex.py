@@ -16,7 +16,7 @@ from latentdb.tables import Table
 class Complex(Factorization):
     """The rank counts complex numbers."""
 
-    name = "complex"
+    name, subtracts = "complex", True
 
     def bind(self, table: Table, layout: Layout) -> Scorer:
         return ComplexScorer(self.rank, table, layout)
@@ -29,9 +29,10 @@ class ComplexScorer(Factored):
         self.cell_floats = 4 * len(table.keys) * self.width
         ends = table.pair or (table.entity_keys or self.sided)[-2:]
         self.object, spread = ends[-1], (4 * rank) ** (-1 / 6)
+        others = [table.domains[key] for key in table.entity_keys if key not in ends]
         for key in self.sided:
-            # A further key starts near 1, as if it were not there.
-            further = key not in ends and key != table.relation
+            # A further key starts near 1, as if it were not there; so do any that share its labels.
+            further = table.domains[key] in others
             block = (
                 Block((), "entity", 0.1, 0, center=1) if further else Block((), "entity", spread, 3)
             )

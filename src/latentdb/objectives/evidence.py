@@ -53,6 +53,7 @@ class Evidence:
         self.features = np.stack(columns, axis=1) if columns else None
         self.loss = trace(likelihood.loss)
         self.at_zero = trace(lambda _, m: likelihood.loss(0.0, m))
+        self.ceiling = trace(lambda _, m: likelihood.ceiling(m))
         self.excess = trace(lambda x, m: likelihood.loss(x, m) - likelihood.loss(0.0, m))
         self.everywhere: tuple[float, float] | None = None
         """The weight and value of a prior's virtual observation of every cell."""
@@ -195,4 +196,4 @@ class Evidence:
     def rising_corrections(self) -> list[Term]:
         """The corrections that add to the positive part of the gradient."""
         cells, difference = self.corrections
-        return self.terms_at(self.at_zero, cells[:, difference > 0], w=difference[difference > 0])
+        return self.terms_at(self.ceiling, cells[:, difference > 0], w=difference[difference > 0])

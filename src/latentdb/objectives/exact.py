@@ -38,7 +38,7 @@ class Pass:
     @cached_property
     def upper(self) -> list[Term]:
         """Terms whose gradient, at non-negative parameters, is positive and at least the loss's."""
-        return self.evidence.listed_terms(self.evidence.at_zero)
+        return self.evidence.listed_terms(self.evidence.ceiling)
 
     def prior(self, upper: bool = False) -> list[Term]:
         return self._priors[upper]
@@ -140,9 +140,14 @@ class Tiles(Pass):
     def upper(self) -> list[Term]:
         evidence, slope = self.evidence, self.evidence.likelihood.zero_slope
         if not evidence.zero_weight:
-            return evidence.listed_terms(evidence.at_zero)
-        closed = slope is not None and 1 in self.scorer.closed_forms
-        zeros = self.moment(1, slope * evidence.zero_weight) if slope and closed else self.zeros
+            return evidence.listed_terms(evidence.ceiling)
+        weight, ceiling = evidence.zero_weight, evidence.likelihood.ceiling
+        if slope and 1 in self.scorer.closed_forms:
+            zeros = self.moment(1, slope * weight)
+        elif evidence.ceiling is evidence.at_zero:
+            zeros = self.zeros
+        else:
+            zeros = self.all_cells(trace(lambda _, m: weight * ceiling(m)))
         return zeros + evidence.rising_corrections()
 
 

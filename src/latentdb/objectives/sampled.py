@@ -31,7 +31,7 @@ class Sampled(Pass):
 
     @cached_property
     def _listed(self) -> list[list[Term]]:
-        return [self.evidence.listed_terms(f) for f in (self.evidence.loss, self.evidence.at_zero)]
+        return [self.evidence.listed_terms(f) for f in (self.evidence.loss, self.evidence.ceiling)]
 
     def redraw(self, values: Mapping[str, Array], seed: int) -> None:
         evidence, zeros = self.evidence, []

@@ -141,6 +141,11 @@ def check_likelihood(table: Table, likelihood: Likelihood, recipe: Recipe) -> No
 def objection(recipe: Recipe, solver: Solver) -> str | None:
     """Why this solver cannot fit this recipe, and what can."""
     losses, model = recipe.likelihoods, recipe.model
+    if recipe.nonnegative and any(part.subtracts for part in model.parts):
+        return (
+            f"{model} cannot keep its scores non-negative. Use cp or rescal, or a fit with "
+            "signs: bernoulli-logit, poisson-log or gaussian, with --solver lbfgs."
+        )
     pairwise = [loss for loss in losses if isinstance(loss, Pairwise)]
     if pairwise and not isinstance(solver, SGD):
         return f"{pairwise[0]} draws fresh corruptions in every step. Use --solver sgd."

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from latentdb.autodiff import Parameters
 from latentdb.errors import Error
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import Array, Device, threads, to_host
+from latentdb.models import Batch, Scorer
 from latentdb.objectives import Normalized
 from latentdb.solvers import SGD, Budget, Run, advance, begin
 from latentdb.solvers.driver import restore, snapshot
@@ -23,6 +26,8 @@ from latentdb.training.start import start
 FLOAT32_RANGE = (1e-6, 1e9)
 """Values outside it have squares, or sums of squares, that float32 cannot hold."""
 FLOAT64_RANGE = (1e-100, 1e100)
+ESTIMATIONS, TYPICAL_CELLS = 6, 1 << 16
+"""A likelihood's open settings and the parameters are fitted in turn, at most this often."""
 
 
 @dataclass(frozen=True)
@@ -217,8 +222,37 @@ def train(
     judge: Callable[[Member], float] | None = None,
 ) -> Trained:
     """`judge` scores a member on hidden cells, lower being better; `sgd` stops early by it."""
-    job = Job(database, recipe, options, judge)
-    if options.cluster and options.starts > 1 and options.cluster.can_copy(database):
+    trained = _best_start(Job(database, recipe, options, judge), budget)
+    for _ in range(ESTIMATIONS):
+        member = trained.member
+        likelihoods = tuple(
+            loss.estimated(scorer.table, partial(_typical_scores, scorer, member))
+            for loss, scorer in zip(recipe.likelihoods, member.scorers, strict=True)
+        )
+        if likelihoods == member.recipe.likelihoods:
+            break
+        again = replace(recipe, likelihoods=likelihoods), replace(options, init=member, starts=1)
+        trained = _best_start(Job(database, *again, judge), budget)
+    return trained
+
+
+def _typical_scores(scorer: Scorer, member: Member) -> Floats:
+    """Those of a sample of the known cells."""
+    table, rng = scorer.table, np.random.default_rng(0)
+    if table.unlisted == "zero":
+        batch = Batch(table.sample(TYPICAL_CELLS, rng), table.shape)
+    else:
+        rows = rng.integers(len(table), size=TYPICAL_CELLS)
+        features = [table.column(name)[rows] for name in scorer.features]
+        dtype = next(iter(member.values.values())).dtype
+        columns = np.stack(features, axis=1).astype(dtype) if features else None
+        batch = Batch(table.cells[:, rows], table.shape, columns)
+    return scorer.scores(Parameters(member.values), batch).value
+
+
+def _best_start(job: Job, budget: Budget) -> Trained:
+    options = job.options
+    if options.cluster and options.starts > 1 and options.cluster.can_copy(job.database):
         return _on_workers([job], budget)[0]
     planned = job.plan()
     planned = spread(planned, options.cluster, budget) if options.cluster else planned
