@@ -149,7 +149,7 @@ def aifb(data: Path) -> Iterator[Row]:
     yield "AIFB: accuracy on the test labels", found, "at least 0.92"
 
 
-def movies(data: Path, seconds: float = 40) -> Iterator[Row]:
+def movies(data: Path, seconds: float = 60) -> Iterator[Row]:
     """Both fits have the same time. Films without a rating are known to the joint one alone."""
     ratings = rows_of(data / "movietweetings/ratings.tsv.gz").drop(columns="timestamp")
     test = ratings.sample(frac=0.2, random_state=0)

@@ -84,6 +84,17 @@ def test_newcomers_are_predictable_and_old_answers_stay(model, likelihood, penal
     assert (fitted.predict(theirs)["note"] == "unseen subject").all()
 
 
+def test_the_default_fit_is_extended_with_all_its_members(tmp_path):
+    old, new = split(friends(), NEW)
+    fitted = ldb.fit(old, max_seconds=3, threads=1)
+    ldb.extend(fitted, new).save(tmp_path / "new.ldb")
+    extended = ldb.load(tmp_path / "new.ldb")
+    assert len(extended.members) == len(fitted.members)
+    theirs = unlisted(extended, every(NEW, OLD))
+    truth = (theirs["subject"].map(group) == theirs["object"].map(group)).to_numpy()
+    assert auc(answers(extended, theirs), truth) > 0.9
+
+
 @pytest.fixture(scope="module")
 def calibrated():
     return ldb.fit(split(friends(90), ["p87", "p88", "p89"])[0], model="rescal(4)+bias", threads=1)

@@ -11,12 +11,14 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.member import Link, Member
 from latentdb.kernels import Device
 from latentdb.kernels.threads import limit as thread_limit
+from latentdb.models.offsets import Offsets
 from latentdb.objectives import Evidence, Normalized
 from latentdb.readers import combine, read_more
 from latentdb.solvers import budget_of
 from latentdb.tables import Database
 from latentdb.training.folding import Change, fold_in
 from latentdb.training.options import parse_options
+from latentdb.training.stacking import refresh
 
 log = logging.getLogger("latentdb")
 
@@ -34,9 +36,6 @@ def extend(
     Only the parameters of new labels, and of old ones that gain many observations, are fitted.
     The given model is not changed. docs/extend.md has the details.
     """
-    from latentdb.models.offsets import Offsets
-    from latentdb.training.stacking import refresh
-
     if not isinstance(model, FittedModel):
         raise Error("extend takes a fitted model first. Open a saved one with latentdb.load.")
     options, _ = parse_options({"max_seconds": max_seconds, "threads": threads, "seed": seed})
