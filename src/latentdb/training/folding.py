@@ -120,7 +120,8 @@ def _local(planned: Plan, change: Change, whole: bool, seed: int) -> tuple[Objec
         elif not (whole or loss.normalized):
             part.table = _cells_of(table, free)
         if len(part.table):
-            loss = replace(loss, negatives=NEGATIVES) if isinstance(loss, Softmax) else loss
+            if isinstance(loss, Softmax):
+                loss = replace(loss, negatives=min(loss.negatives, NEGATIVES))
             streams.append(stream_for(Evidence(part, loss, full.device, recipe.prior), recipe))
             importances.append(weight)
     solver: Any = fastest(recipe, planned.layout, streams)
