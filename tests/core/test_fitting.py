@@ -138,6 +138,14 @@ def test_no_penalty_and_many_iterations_stay_finite():
     assert np.isfinite(scores(model)).all()
 
 
+def test_a_fit_that_collapses_to_zero_is_run_again(monkeypatch):
+    monkeypatch.setattr("latentdb.training.start.FIRST_LOGARITHMS", 1e-3)
+    groups = np.arange(30) % 3
+    facts = (groups[:, None] == groups)[:, None] ^ np.array([False, True])[:, None]
+    model = fit(facts, rank=3, penalty=3, keys="subject,relation,object", model="rescal+bias")
+    assert ((scores(model) > 0) == facts).all()
+
+
 def test_a_huge_rate_fails_with_advice():
     counts = np.random.default_rng(0).poisson(3, (10, 10, 10))
     with pytest.raises(ldb.Error, match="lower the rate"):

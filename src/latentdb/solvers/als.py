@@ -63,8 +63,9 @@ class ALS(Sweeping):
                 )
                 return at_zero + 0.5 * float(inner(listed, state.vector[span]))
             return objective(state.vector, ())[0] if loss else 0.0
-        before, slope = half_gradient(predictable)
-        before += objective.penalty(state.vector) if predictable else 0
+        checked = form.uses > 1 and not uniform
+        before, slope = half_gradient(predictable or checked)
+        before += objective.penalty(state.vector) if predictable or checked else 0
         if uniform:
             move = -solve(slope)
         else:
@@ -73,12 +74,27 @@ class ALS(Sweeping):
             move = _conjugate_gradients(
                 block, slope, lambda: half_gradient()[1], solve, steps, by_row, form.uses > 1
             )
+        if checked:
+            return _descend(objective, state.vector, block, move, before)
         block += move
         fall = -float(inner(slope.reshape(-1), move.reshape(-1))) if predictable else 0
         # Rounding would swamp what is left after a fall of nearly everything.
         if predictable and fall < 0.99 * before:
             return before - fall
         return objective(state.vector, ())[0] if loss else 0.0
+
+
+def _descend(
+    objective: Objective, vector: Array, block: Array, move: Array, before: float
+) -> float:
+    """Take as much of a move as lowers F, where F is not quadratic. Returns F."""
+    start = copy(block)
+    for shortening in range(8):
+        block[...] = start + move / 4**shortening
+        if (after := objective(vector, ())[0]) <= before:
+            return after
+    block[...] = start
+    return before
 
 
 def _inverse(

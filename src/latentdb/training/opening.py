@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from latentdb.fitted.member import Recipe
-from latentdb.kernels import to_host
+from latentdb.kernels import Array, to_host
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, RESCAL
 from latentdb.models.factored import Factored
@@ -24,6 +24,7 @@ WIDE_SOLVES, WIDE_SWEEPS, NARROW_SWEEPS = 3, 16, 8
 MOST_ROUNDS, WORK = 5, 3e9
 """The round is repeated, from the best so far, while all rounds cost fewer operations than this."""
 MOST_SPARE = 16
+VANISHED, GENTLE_STEPS = 0.05, 30
 
 
 def opening(planned: Plan, seed: int, budget: Budget) -> Any:
@@ -46,6 +47,27 @@ def opening(planned: Plan, seed: int, budget: Budget) -> Any:
         wide = _plan_at(planned, planned.recipe, model.rank + min(model.rank, MOST_SPARE))
         return pruned(_sweep(wide, start(wide, seed), WIDE_SOLVES, budget)[1], model.rank)
     return _merging(planned, seed, budget) if evidence.likelihood.zero_slope else None
+
+
+def collapsed(planned: Plan, vector: Array) -> bool:
+    """Whether a penalized product has shrunk to zero, which is always a local minimum."""
+    objective, values = planned.objective, planned.layout.views(vector)
+    return not objective.nonnegative and any(
+        abs(values[name]).max() < VANISHED * block.spread * objective.units[name]
+        for name, block in planned.layout.blocks.items()
+        if block.role == "entity" and block.degree > 2 and objective.penalties[name]
+    )
+
+
+def gentle_start(planned: Plan, seed: int, budget: Budget) -> Array:
+    """Parameters that have found their structure under a tenth of the penalty."""
+    objective, penalties = planned.objective, planned.objective.penalties
+    objective.penalties = {name: rate / 10 for name, rate in penalties.items()}
+    try:
+        run = begin(objective, planned.solver, objective.device.vector(start(planned, seed)), seed)
+        return advance(objective, planned.solver, run, budget, GENTLE_STEPS).best
+    finally:
+        objective.penalties = penalties
 
 
 def _spectral(planned: Plan, seed: int) -> dict[str, Floats]:

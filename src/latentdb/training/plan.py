@@ -243,7 +243,12 @@ def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
         return SGD(method="adagrad")
     exact = [_exact_pass(stream) for stream in streams]
     huge = any(_worth_sampling(stream, len(stream) * stream.cost) for stream in streams)
-    if not objection(recipe, ALS()) and not huge:
+    # A factor that occurs twice in a score has a good step only where Gram matrices give it.
+    gram = all(
+        s.evidence.uniform and any(2 in p.closed_forms for p in s.scorer.parts) for s in streams
+    )
+    linear = all(block.uses == 1 for block in layout.blocks.values())
+    if not objection(recipe, ALS()) and not huge and (linear or gram):
         return ALS()
     sparse = all(not isinstance(one, DenseTiles | SoftmaxPass) for one in exact)
     if not objection(recipe, Multiplicative()) and sparse:

@@ -18,7 +18,7 @@ from latentdb.solvers.driver import restore, snapshot
 from latentdb.tables import Database, Floats
 from latentdb.training.checkpoint import Record, deciding
 from latentdb.training.cluster import alone, as_tasks, spread
-from latentdb.training.opening import opening
+from latentdb.training.opening import collapsed, gentle_start, opening
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan, plan
 from latentdb.training.start import start
@@ -157,6 +157,10 @@ def _run(planned: Plan, job: Job, budget: Budget) -> Outcome:
 
     monitor = judged if job.judge and isinstance(solver, SGD) else None
     advance(objective, solver, run, budget, options.iterations, monitor, stepped)
+    if run.stopped_because == "converged" and collapsed(planned, run.best):
+        again = begin(objective, solver, gentle_start(planned, options.seed, budget), options.seed)
+        advance(objective, solver, again, budget, options.iterations, monitor)
+        run = min(run, again, key=lambda one: one.records[-1])
     objective.redraw(run.best, 0)
     values = planned.layout.views(run.best)
     outcome = Outcome(
