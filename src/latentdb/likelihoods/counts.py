@@ -3,18 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from latentdb.likelihoods.base import XI, Likelihood, stats
 from latentdb.likelihoods.distributions import Transformed, ZeroAltered
 from latentdb.metrics import rmse
-from latentdb.tables import Floats, Table
+from latentdb.tables import Floats, Kind, Table
 
 
 class Count(Likelihood):
-    kinds, prefers, support = ("counts", "measurements", "facts"), "counts", "at least 0"
+    kinds: ClassVar[tuple[Kind, ...]] = ("counts", "measurements", "facts")
+    prefers, support = "counts", "at least 0"
     homogeneity, has_spread = 1, False
 
     def valid(self, x: Floats) -> Any:

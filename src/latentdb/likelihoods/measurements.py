@@ -57,7 +57,7 @@ class Huber(Likelihood):
         return np.where(distance < threshold, distance**2, 2 * threshold * distance - threshold**2)
 
     def spread(self, x: Floats, m: Floats, weights: Floats | None) -> float:
-        """The deviation of a Gaussian with the same 90% interval, so that outliers do not widen it."""
+        """That of a Gaussian with the same 90% interval, which outliers do not widen."""
         return (
             float(np.quantile(np.abs(x - m), 0.9, weights=weights, method="inverted_cdf")) / 1.645
         )
@@ -99,8 +99,10 @@ class GammaLog(Likelihood):
     kinds = ("measurements",)
     scale: float = 1.0
 
-    __post_init__ = Gaussian.__post_init__
     valid = Gamma.valid
+
+    def __post_init__(self) -> None:
+        self.require(self.scale > 0, "the scale must be above 0")
 
     def loss(self, x: Any, m: Any) -> Any:
         return x * np.exp(-m) + m
@@ -127,6 +129,10 @@ class Rayleigh(Positive):
 
     def loss(self, x: Any, m: Any) -> Any:
         return 2 * np.log(m + XI) + math.pi / 4 * (x / (m + XI)) ** 2
+
+    def ceiling(self, m: Any) -> Any:
+        """Twice what is needed: full steps would scale m by (x/m)², and overshoot."""
+        return 2 * self.loss(0.0, m)
 
     valid = Gamma.valid
 
