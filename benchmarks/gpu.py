@@ -24,6 +24,7 @@ from latentdb.kernels import Device, threads, to_host
 from latentdb.kernels.gpu_tiles import tf32
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import parse_model
+from latentdb.models.stack import Stack
 from latentdb.objectives import SoftmaxPass
 from latentdb.solvers import begin
 from latentdb.tables import Database, Domain, Table
@@ -37,8 +38,21 @@ RELATIONS = 32
 """The exact loss is over this many of FB15k-237's relations, so that a CPU can check it."""
 LISTED_SHAPE, LISTED_CELLS = (50_000, 20_000, 1000, 100), 1 << 24
 BATCH = 2048
-LINKS: dict[str, tuple[float, dict[str, Any]]] = {}
-"""Each graph's target, and the settings that did best on its validation facts."""
+PATTERNS = (
+    "patterns+bias | softmax(reciprocals=False, negatives=128) | 0.05"
+    " | sgd(method=adagrad, rate=0.5, tolerance=0.05)"
+)
+COMPLEX = (
+    "complex(1000) | softmax(relation_weight={}, negatives=4096) | {}"
+    " | sgd(method=adagrad, batch={})"
+)
+LINKS = {
+    "fb15k-237": (0.39, Stack((PATTERNS, COMPLEX.format(4, 0.05, 1024)))),
+    "wn18rr": (0.5, Stack((PATTERNS, COMPLEX.format(0.05, 0.1, 512)))),
+}
+"""Each graph's target and model. Ranks, weights and penalties are the published ones of ComplEx
+with relation prediction; the patterns are those of `auto`."""
+FIT_SECONDS = 120
 
 
 def seconds(call: Callable[[], Any], repeats: int = 5) -> float:
@@ -176,14 +190,20 @@ def epochs(folder: Path) -> Iterator[Row]:
 
 def links(name: str, folder: Path) -> Iterator[Row]:
     """The time is that of the whole call: reading, compiling, fitting and ranking."""
-    target, options = LINKS[name]
+    target, model = LINKS[name]
     train, valid, test = (folder / name / f"{part}.tsv.gz" for part in ("train", "valid", "test"))
     start = time.perf_counter()
     found = latentdb.evaluate(
-        train, valid=valid, test=test, device="cuda", threads=threads.available(), **options
+        train,
+        valid=valid,
+        test=test,
+        device="cuda",
+        threads=threads.available(),
+        model=model,
+        max_seconds=FIT_SECONDS,
     )
     took, mrr = time.perf_counter() - start, found["mrr"]
-    what = f"Filtered test MRR on {name}, `{found['model']}`"
+    what = f"Filtered test MRR on {name}"
     yield (
         what,
         f"{took:.0f} s",

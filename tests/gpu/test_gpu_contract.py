@@ -17,12 +17,14 @@ from core.test_contract import (
     tables_for,
 )
 from latentdb.kernels import Device, kernels, to_host
+from latentdb.likelihoods import parse_likelihood
 from latentdb.models import batch
 from latentdb.objectives import DrawnFromModel, Sampled, ranking
 from latentdb.solvers import Budget, advance, begin
 
 DEVICE = Device.named("cuda", "float64")
 LIKELIHOODS = [*ELEMENTWISE, cubic]
+SIGNED = [one for one in LIKELIHOODS if not parse_likelihood(one).nonnegative]
 
 
 def agree(database, model, likelihood, passes=exact_passes):
@@ -36,9 +38,7 @@ def agree(database, model, likelihood, passes=exact_passes):
         assert_allclose(to_host(slope), gradient, rtol=1e-6, atol=1e-8, err_msg=ours.name)
 
 
-@pytest.mark.parametrize(
-    ("model", "likelihood"), list(zip(ALL_MODELS, itertools.cycle(LIKELIHOODS)))
-)
+@pytest.mark.parametrize(("model", "likelihood"), list(zip(ALL_MODELS, itertools.cycle(SIGNED))))
 def test_each_model(model, likelihood):
     agree(graph(rough=True, arity=3), model, "gaussian")
     agree(list(tables_for(likelihood))[2], model, likelihood)

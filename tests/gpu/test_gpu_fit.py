@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import latentdb
 from latentdb.errors import Error
 from latentdb.fitted import scoring
+from latentdb.models.stack import Stack
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +47,16 @@ def test_ranks_and_top_k_on_the_device_are_the_hosts(facts, model, monkeypatch):
     assert not isinstance(vars(sides)["_resident_v"], np.ndarray)
     assert_array_equal(results[0][0], results[1][0])
     assert_allclose(results[0][1], results[1][1], rtol=1e-5)
+
+
+def test_a_stack_is_judged_on_the_device(facts, monkeypatch):
+    monkeypatch.setattr(scoring, "WORTH_A_CARD", 0)
+    fit = "softmax | 0.01 | sgd(method=adagrad, rate=0.5, batch=500)"
+    model, test = Stack((f"patterns+bias | {fit}", f"complex(6) | {fit}")), facts[::4]
+    found = latentdb.evaluate(
+        facts.drop(test.index), valid=test, test=test, model=model, device="cuda", iterations=3
+    )
+    assert found["mrr"] > 2 * found["baseline_mrr"]
 
 
 def test_a_missing_extra_or_card_is_one_clear_error(facts, monkeypatch):

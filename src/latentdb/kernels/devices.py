@@ -75,7 +75,7 @@ class Device:
 
     @property
     def shard_floats(self) -> int:
-        """How many numbers one term may hold: a CPU wants them in cache, a GPU wants few launches."""
+        """The numbers that one term may hold: a CPU wants them in cache, a GPU few launches."""
         return 1 << (28 if self.torch else 22)
 
     def free_memory(self) -> int:
@@ -110,7 +110,7 @@ class Device:
         return vector
 
     def random(self, seed: int) -> Any:
-        """A generator with NumPy's `integers`, `random` and `permutation`, drawing on the device."""
+        """A generator on the device, with NumPy's `integers`, `random` and `permutation`."""
         if self.torch:
             return _module("latentdb.kernels.gpu").Random(self.torch, seed)
         return np.random.default_rng(seed)

@@ -17,12 +17,13 @@ MANY_CELLS = 1 << 26
 """From here on, the products for unlisted zeros round their operands to TF32's 11 bits."""
 TILE_CELLS = 1 << 27
 SHAPES = {
-    16: (128, 32, 4, 3, False),
-    32: (128, 32, 4, 3, False),
-    64: (128, 32, 4, 3, False),
-    128: (128, 32, 8, 2, True),
+    16: (64, 32, 4, 3, "rows"),
+    32: (64, 32, 4, 3, "rows"),
+    64: (64, 32, 4, 3, "rows"),
+    128: (128, 32, 8, 3, "apart"),
 }
-"""For each padded rank: a tile's height and width, its warps, and its stages of loading."""
+"""For each padded rank: a tile's height and width, its warps, its stages of loading, and how v's
+gradient is made: as rows, as columns, or in a sweep apart."""
 HALF_STEP = tl.constexpr(0x1000)
 """Half of TF32's last place, in the bits of a float32."""
 PROGRAMS = 2048
@@ -82,7 +83,7 @@ def _zeros(
     R: constexpr,
     M: constexpr,
     N: constexpr,
-    FLIP: constexpr,
+    BY_COLUMNS: constexpr,
 ) -> None:
     """M rows of scores, N columns at a time. The scores never reach memory."""
     i, r = tl.program_id(0).to(tl.int64) * M + tl.arange(0, M)[:, None], tl.arange(0, R)[None, :]
@@ -100,7 +101,7 @@ def _zeros(
         if dU is not None:
             du = tl.dot(slope, tl.load(VT + tile + (r * N + j)), du)
         if dV is not None:
-            if FLIP:
+            if BY_COLUMNS:
                 tl.atomic_add(
                     dV + tile + tl.trans(j * R + r), tl.dot(tl.trans(real), slope), sem="relaxed"
                 )
@@ -118,7 +119,7 @@ def _sweep(
 ) -> tuple[Array, ...]:
     rank = u.shape[1]
     width = _width(rank)
-    height, breadth, warps, stages, mode = SHAPES[width]
+    height, breadth, warps, stages, way = SHAPES[width]
     bands, tiles = triton.cdiv(len(u), height), triton.cdiv(len(v), breadth)
     V, VT = v.new_empty(2, tiles * breadth, width)
     _prepare[(tiles,)](v, V, VT, len(v), rank, width, breadth)
@@ -128,7 +129,7 @@ def _sweep(
     sums = u.new_empty(grid, dtype=torch.float64) if summed else None
     arguments = jitted(formula), u, V, VT, du, dV, sums, len(u), len(v), rank, steps
     _zeros[grid](
-        *arguments, width, height, breadth, mode == "F", num_warps=warps, num_stages=stages
+        *arguments, width, height, breadth, way == "columns", num_warps=warps, num_stages=stages
     )
     return None if sums is None else sums.sum(), du, None if dV is None else dV[: len(v), :rank]
 
@@ -138,7 +139,7 @@ def _width(rank: int) -> int:
 
 
 def _fused(formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool]) -> tuple[Array, ...]:
-    if SHAPES[_width(u.shape[1])][-1] is not True or not wanted[1]:
+    if SHAPES[_width(u.shape[1])][-1] != "apart" or not wanted[1]:
         return _sweep(formula, u, v, wanted)
     total, du, _ = _sweep(formula, u, v, (wanted[0], False))
     return total, du, _sweep(formula, v, u, (True, False), summed=False)[1]
