@@ -152,7 +152,7 @@ def _by_relation(test: Table, ranks: Floats) -> dict[str, dict[str, float]]:
 def _classification(
     answerer: Answerer, test: Table, parts: Mapping[str, Table]
 ) -> dict[str, float]:
-    """True facts against labelled false ones. Each relation's threshold is its best on validation."""
+    """True facts against false ones. Each relation's threshold is its best on validation."""
     table = answerer.table
 
     def cases(true: Table, false: Table) -> tuple[Floats, Floats, Any]:

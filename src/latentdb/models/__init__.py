@@ -16,6 +16,7 @@ from latentdb.models.ntn import NTN
 from latentdb.models.offsets import Offsets
 from latentdb.models.patterns import Patterns
 from latentdb.models.rescal import RESCAL
+from latentdb.models.roles import Roles
 from latentdb.models.stack import Stack
 from latentdb.models.sum import Sum, SumScorer, bind
 from latentdb.models.suns import SUNS, SUNSO, SUNSP
@@ -28,6 +29,7 @@ MODELS: dict[str, type[Model]] = {
         RESCAL,
         Tucker,
         Complex,
+        Roles,
         FM,
         NTN,
         MLP,
@@ -73,6 +75,7 @@ __all__ = [
     "Model",
     "Patterns",
     "Rank",
+    "Roles",
     "Scorer",
     "Sum",
     "SumScorer",

@@ -7,7 +7,8 @@ import numpy as np
 
 from latentdb.kernels import threads
 from latentdb.likelihoods import Gaussian, Likelihood, Softmax
-from latentdb.models import CP, FM, RESCAL, Bias, Complex, Model, Patterns, Tucker
+from latentdb.models import CP, FM, RESCAL, Bias, Complex, Model, Patterns, Roles, Tucker
+from latentdb.solvers import SGD
 from latentdb.tables import Database, Table
 from latentdb.training.options import Options, Penalty
 from latentdb.training.search import ladder
@@ -85,30 +86,31 @@ def _for_facts(table: Table, work: float) -> list[Candidate]:
     found = [_softmax(table, 0.6 * work)]
     if table.pair and work > 1e7 * len(table):
         loss = Softmax(reciprocals=False, negatives=128)
-        solver = "sgd(tolerance=0.05, method='adagrad', rate=0.5)"
+        solver = str(SGD(0.05, "adagrad", 0.5))
         found.append(
             Candidate(Patterns() + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
         )
-    if work > 1e7 * (len(table) + 10 * sum(table.shape)):
-        found.append(Candidate(family, 64, "gaussian", (5, 5), share=0.08, moves=3))
+    # Least squares needs dense rows to say anything of.
+    dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2
+    if dense and work > 1e7 * (len(table) + 10 * sum(table.shape)):
+        found.append(Candidate(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
     return found
 
 
 def _softmax(table: Table, work: float) -> Candidate:
+    """At the highest rank that the work allows, and that the labels and memory can use."""
     keys, small = table.ranked_keys, table.size <= SMALL
-    relations = table.relations if 1 < table.relations <= 2 * NEGATIVES and _is_graph(table) else 0
-    rivals = sum(
-        min(table.shape[key], NEGATIVES) + relations + 100 * len(table.keys) for key in keys
-    )
+    relations = table.relations if _is_graph(table) and 1 < table.relations <= NEGATIVES else 0
+    rivals = sum(min(table.shape[k], NEGATIVES) + relations + 70 * len(table.keys) for k in keys)
     affordable = work / (EPOCHS * 12 * len(table) * rivals) - 15
-    labels = sorted([max(table.shape), *(table.shape[key] for key in keys)])[-min(len(keys) + 1, 3)]
+    labels = sorted([max(table.shape)] + [table.shape[key] for key in keys])[-3:][0]
     most = min(affordable, max(0.6 * labels, 32), 5e7 / sum(table.shape), 512)
-    rank = 16 * max(1, int(most // 16))
-    loss = Softmax(relation_weight=(1.0 if small else 0.25) * bool(relations), negatives=NEGATIVES)
-    batch = int(np.clip(len(table) // 16, 64, 1000))
-    solver = f"sgd(tolerance=0.02, method='adagrad', rate=0.15, batch={batch})"
+    rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
+    model = Complex() if len(keys) <= 2 else Roles()
+    loss = Softmax(len(keys) <= 2, relation_weight, NEGATIVES)
+    solver = SGD(0.02, "adagrad", 0.15, int(np.clip(len(table) // 16, 64, 1000)))
     return Candidate(
-        Complex(), rank, loss, (0.01, 0.01), solver, moves=2 * small, ranks=(rank,), pilot=not small
+        model, rank, loss, (0.01, 0.01), str(solver), moves=2, ranks=(rank,), pilot=not small
     )
 
 

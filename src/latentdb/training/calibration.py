@@ -5,15 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.answerer import Answerer, unlisted_probability
 from latentdb.fitted.member import Link
 from latentdb.tables import Floats
-from latentdb.training.probes import Probe
+from latentdb.training.holdout import Hidden
+from latentdb.training.probes import Probe, probe
 from latentdb.training.regression import Contests, regress
 
 FEWEST_CASES = 10
 """Probabilities need at least this many hidden cells that are true, and as many that are false."""
 CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
+MOST_LEVELLING = 2.5
 
 
 def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
@@ -53,9 +55,9 @@ def _temperature(pairs: Sequence[tuple[Answerer, Probe]]) -> float:
     from scipy.special import log_softmax
 
     parts = []
-    for answerer, probe in pairs:
-        some = probe.take(
-            np.arange(len(probe.values))[: max(50, 2_000_000 // answerer.table.shape[-1])]
+    for answerer, cases in pairs:
+        some = cases.take(
+            np.arange(len(cases.values))[: max(50, 2_000_000 // answerer.table.shape[-1])]
         )
         parts.append((answerer.class_logs(some.cells, some.columns), some.cells[-1], some.weights))
     logs, classes, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -83,3 +85,20 @@ def calibrated(pairs: Sequence[tuple[Answerer, Probe]]) -> Link:
     if answerer.table.kind == "facts":
         return replace(link, knots=knots(answerer._linear(z), values, weights))
     return replace(link, spread=answerer.likelihood.spread(values, z, weights))
+
+
+def levelled(answerer: Answerer, missing: float, seed: int, work: float) -> Link:
+    """The link, moved so that the unlisted cells add up to the number of facts that are missing.
+
+    Hiding cells left more gaps than the data have, so each real gap is likelier than it was
+    taught to be. The odds move by a bounded factor: data without gaps must not be given any.
+    """
+    table, link = answerer.table, answerer.link
+    if link.knots is None or not (answerer.uses_missing and missing) or table.blanks.size:
+        return link
+    zeros = probe(Hidden(table.take(np.arange(0)), table, 1, True), answerer, seed, work=work)
+    log_odds = answerer.log_odds(answerer.scores(zeros.cells))
+    shifts = np.linspace(-1, 1, 15) * np.log(MOST_LEVELLING)
+    totals = [zeros.weights @ unlisted_probability(log_odds + s, missing) for s in shifts]
+    shift = np.interp(table.values.sum() * missing / (1 - missing), totals, shifts)
+    return replace(link, knots=link.knots + np.array([[0], [shift]]))

@@ -23,10 +23,12 @@ from latentdb.training.stability import stability
 from latentdb.training.start import factor_matrices
 from latentdb.training.trainer import Job, train
 
-PILOT_RANK, PILOT_PASSES, PILOT_SHARE = 32, 3, 0.25
+PILOT_RANK, PILOT_PASSES, PILOT_SHARE = 32, 2, 0.2
 FEW_HOLDOUTS = 5
 """With more, each trial is so many fits that fewer are made."""
-PILOT_PENALTIES = (0.02, 0.05, 0.1, 0.007, 0.002)
+PILOT_PENALTIES = (0.02, 0.05, 0.1, 0.006)
+SETTLING_SHARE = 0.25
+"""A long fit ends with shorter steps for this share of its time."""
 
 
 def following_init(options: Options) -> Options:
@@ -138,20 +140,23 @@ def _tune(search: Search, candidate: Candidate) -> Trial:
     if len(ranks) > 1 or len(options.penalty) > 1:
         grid = itertools.product(ranks or [candidate.rank], options.penalty or [recipe.penalty])
         recipes = [replace(recipe, model=family.with_rank(r), penalty=p) for r, p in grid]
-        return min(_compare(search, recipes), key=lambda trial: trial.verdict.loss)
-    if candidate.pilot and not options.penalty:
+        return min(_compare(search, recipes), key=lambda trial: trial.loss)
+    if not ranks and family.needs_rank:
+        ranks = list(candidate.ranks or ladder(max(database.tables, key=len).shape))
+    first = min(candidate.rank, 1.5 * max(map(len, database.tables)) ** 0.5)
+    at = int(np.argmin(np.abs(np.log(np.array(ranks) / first)))) if len(ranks) > 1 else 0
+    moves = candidate.moves * min(len(search.holdouts), FEW_HOLDOUTS) // len(search.holdouts)
+    route = family, ranks or [candidate.rank], at, not options.penalty, moves, candidate.apart
+    if not candidate.pilot:
+        return search.climb(recipe, *route)
+    if not options.penalty:
         small = family.with_rank(min(candidate.rank, PILOT_RANK))
         with search.within(PILOT_SHARE):
             pilots = [replace(recipe, model=small, penalty=(p, p)) for p in PILOT_PENALTIES]
             recipe = replace(recipe, penalty=search.halve(pilots, PILOT_PASSES).penalty)
-    at = 0
-    if not ranks and family.needs_rank:
-        rungs = candidate.ranks or ladder(max(database.tables, key=len).shape)
-        first = min(candidate.rank, max(len(table) for table in database.tables) ** 0.5 * 1.5)
-        ranks, at = list(rungs), int(np.argmin(np.abs(np.log(np.array(rungs) / first))))
-    tuned, apart = not options.penalty, candidate.apart
-    moves = candidate.moves * min(len(search.holdouts), FEW_HOLDOUTS) // len(search.holdouts)
-    return search.climb(recipe, family, ranks or [candidate.rank], at, tuned, moves, apart)
+    with search.within(1 - SETTLING_SHARE):
+        trial = search.climb(recipe, *route)
+    return search.trial(trial.recipe, warm=trial) if search.has_time(trial.seconds / 10) else trial
 
 
 def _compare(search: Search, recipes: list[Recipe]) -> list[Trial]:

@@ -16,6 +16,8 @@ from latentdb.training.stacking import stack
 
 FEWEST_STACKED = 20
 """The hidden facts without which a second stage would learn mostly noise."""
+STACKING_SECONDS = 4e-5
+"""A time limit below this, for each label of each row, leaves no room for a second stage."""
 BLEND_STEPS, BLEND_GAIN = (0.5, 0.3, 0.15, 0.05, 0.01), 0.997
 """The shares that a further member may take of a blend, and the loss that it must bring."""
 MOST_BLENDED = 4
@@ -39,16 +41,19 @@ def is_blended(database: Database) -> bool:
 
 def combine(search: Search, trials: Sequence[Trial]) -> Choice:
     """The first member, whose factors users see, is the best that has any."""
-    trials = sorted(trials, key=lambda one: (rank_of(one.recipe) is None, one.verdict.loss))
-    best = min(trials, key=lambda one: one.verdict.loss)
-    if search.budget.interrupt.is_set() or not np.isfinite(best.verdict.loss):
+    trials = sorted(trials, key=lambda one: (rank_of(one.recipe) is None, one.loss))
+    best = min(trials, key=lambda one: one.loss)
+    if search.budget.interrupt.is_set() or not np.isfinite(best.loss):
         return Choice.alone(best)
     if is_blended(search.holdouts[0].training):
         return _blend(search, [best, *trials])
     hidden = (one.listed for holdout in search.holdouts for one in holdout.hidden)
     facts = sum(np.count_nonzero(table.values) for table in hidden if table.kind == "facts")
     plain = any(one.recipe.nonnegative or one.trained.links[0].scales is not None for one in trials)
-    if plain or facts < FEWEST_STACKED or not search.options.calibrate:
+    hurried = search.seconds < STACKING_SECONDS * sum(
+        t.cells.size for t in search.holdouts[0].training.tables
+    )
+    if plain or hurried or facts < FEWEST_STACKED or not search.options.calibrate:
         return Choice.alone(best)
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]
     members, links = stack(fits, trials[0].trained.links, search.options.seed, search.work)

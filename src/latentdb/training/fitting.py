@@ -14,7 +14,7 @@ from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import threads
 from latentdb.solvers import Budget, budget_of
 from latentdb.tables import Database
-from latentdb.training.calibration import FEWEST_CASES, calibrated
+from latentdb.training.calibration import FEWEST_CASES, calibrated, levelled
 from latentdb.training.checkpoint import checkpointed
 from latentdb.training.choice import choose, first_guess, fixed_recipe, following_init
 from latentdb.training.cluster import connected
@@ -22,7 +22,7 @@ from latentdb.training.combining import Choice
 from latentdb.training.holdout import Holdout, hide
 from latentdb.training.options import Options, parse_options, read_for
 from latentdb.training.probes import Probe
-from latentdb.training.search import Search, resume
+from latentdb.training.search import Search, Trial, resume
 from latentdb.training.stacking import refresh
 from latentdb.training.summary import summarize
 from latentdb.training.trainer import Job, Trained, train
@@ -101,6 +101,9 @@ def learn(
         fits = [train(database, recipe or first_guess(database, options), options, budget)]
         members = [fits[0].member]
     links = _links(database, members, fits[0], choice, options.calibrate)
+    if choice and len(members) > len(fits) and not (given or outer):
+        own = answerers(database, members, links)
+        links = [levelled(one, options.missing, options.seed, search.work) for one in own]
     for table, link in zip(database.tables, links, strict=True):
         if options.calibrate and table.kind == "facts" and link.knots is None:
             log.info(
@@ -133,19 +136,30 @@ def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[H
 
 def _refit(database: Database, choice: Choice, options: Options, budget: Budget) -> list[Trained]:
     """Each member's fit on everything, with time in proportion to its trial's."""
+    stacked, fits = len(choice.members) > len(choice.trials), []
     # Offsets take a moment after it.
-    budget, fits = budget.share(1 if len(choice.members) == len(choice.trials) else 0.8), []
+    budget = budget.share(0.8 if stacked else 1)
+    costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
     for n, trial in enumerate(choice.trials):
-        share = trial.seconds / sum(one.seconds for one in choice.trials[n:])
-        stage, hidden, own = budget.share(share, "Fitting on everything"), trial.trained, options
-        if hidden.solver.startswith("sgd"):
-            # A calibration holds for a fit that has gone about as far as the one it was made on.
-            own = replace(options, iterations=max(hidden.best_iteration // 3, 4))
-        elif options.iterations and stage.seconds > hidden.history[-1][1]:
-            fits.append(train(database, trial.recipe, options, stage))
+        stage, own = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything"), options
+        stopped_early = stacked or options.iterations or trial.trained.solver.startswith("sgd")
+        if stopped_early and stage.seconds > 1.3 * costs[n]:
+            fits.append(_replay(database, trial, options, stage))
             continue
-        fits += resume([Job(database, trial.recipe, own)], [hidden], stage)
+        if stopped_early:
+            steps = sum(step.trained.best_iteration for step in trial.lineage)
+            own = replace(options, iterations=max(steps // 4, 3))
+        fits += resume([Job(database, trial.recipe, own)], [trial.trained], stage)
     return fits
+
+
+def _replay(database: Database, trial: Trial, options: Options, budget: Budget) -> Trained:
+    """A calibration holds for a fit that has gone just as far as the one it was made on."""
+    before = trial.warm and _replay(database, trial.warm, options, budget)
+    options = replace(options, iterations=trial.trained.best_iteration)
+    if before:
+        return resume([Job(database, trial.recipe, options)], [before], budget)[0]
+    return train(database, trial.recipe, options, budget)
 
 
 def _links(

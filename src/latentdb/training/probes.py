@@ -19,7 +19,8 @@ SECOND_STRATUM_RATE = 1 / 16
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
 MOST_ENUMERATED = 30_000_000
-MOST_CONTESTS, RIVALS, TEMPER = 8000, 24, 0.8
+MOST_CONTESTS, RIVALS = 8000, 24
+TEMPER = 0.8
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,10 @@ def _stratified(
     table: Table, guide: Answerer, rng: np.random.Generator, work: float
 ) -> tuple[Cells, Floats]:
     """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
-    key = max(table.entity_keys or (0,), key=lambda n: (table.shape[n], n))
+    unpadded = [
+        (d.labels != "")[own].all() for d, own in zip(table.domains, table.cells, strict=True)
+    ]
+    key = max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
     count = int(np.clip(work / sides.cost(1, len(labels)), 500, 100_000))
     contexts, weights = _contexts(table, key, count, rng)
@@ -146,7 +150,7 @@ def rivals(
     """
     rng, table, listed = np.random.default_rng([seed, key]), hidden.training, hidden.listed
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
-    most = MOST_CONTESTS * 2 // max(len(table.ranked_keys), 2)
+    most = max(MOST_CONTESTS * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
     most = int(np.clip(work / sides.cost(1, len(labels)), 200, most))
     usable = (listed.values > 0) & (table.domains[key].labels[listed.cells[key]] != "")
     facts = listed.cells.take(np.sort(rng.permutation(np.flatnonzero(usable))[:most]), axis=1)

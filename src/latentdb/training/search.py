@@ -28,6 +28,17 @@ class Trial:
     """One for each holdout."""
     verdict: Verdict
     seconds: float
+    warm: "Trial | None" = None
+    """The trial that this one went on from."""
+
+    @property
+    def lineage(self) -> list["Trial"]:
+        return [*self.warm.lineage, self] if self.warm else [self]
+
+    @property
+    def loss(self) -> float:
+        """Infinite where there is none, so that trials can be sorted."""
+        return math.inf if math.isnan(self.verdict.loss) else self.verdict.loss
 
     @property
     def trained(self) -> Trained:
@@ -83,18 +94,18 @@ class Search:
         before, jobs = self.budget.clock(), self._jobs(recipe)
         budget = self.budget.share(share, f"Trying {recipe.model}")
         fits = resume(jobs, warm.fits, budget) if warm else train_each(jobs, budget)
-        return self._judged(fits, before)
+        return self._judged(fits, before, warm)
 
     def _jobs(self, recipe: Recipe) -> list[Job]:
         return [Job(one.training, recipe, self.options, quick_judge(one)) for one in self.holdouts]
 
-    def _judged(self, fits: Sequence[Trained], before: float) -> Trial:
+    def _judged(self, fits: Sequence[Trained], before: float, warm: Trial | None = None) -> Trial:
         recipe = fits[0].member.recipe
         judged = [
             (one, [fit.member], fit.links) for one, fit in zip(self.holdouts, fits, strict=True)
         ]
         verdict = judge(judged, self.options.seed, self.work)
-        trial = Trial(tuple(fits), verdict, self.budget.clock() - before)
+        trial = Trial(tuple(fits), verdict, self.budget.clock() - before, warm)
         self.log.append(
             {
                 "model": str(recipe.model),
@@ -103,7 +114,7 @@ class Search:
                 "hidden_loss": verdict.loss,
             }
         )
-        self.leaders = sorted([*self.leaders, trial], key=lambda one: one.verdict.loss)[:KEPT]
+        self.leaders = sorted([*self.leaders, trial], key=lambda one: one.loss)[:KEPT]
         return trial
 
     def has_time(self, seconds: float) -> bool:
@@ -182,7 +193,7 @@ class Search:
         axes += [(0, 0, 1)] * (tune_penalty and apart)
         moves = [tuple(sign * step for step in axis) for axis in axes for sign in (1, -1)]
         pending = list(moves)
-        while pending and len(seen) <= most_moves and not math.isnan(best.verdict.loss):
+        while pending and len(seen) <= most_moves and best.loss < math.inf:
             move = pending.pop(0)
             target = tuple(map(sum, zip(place, move, strict=True)))
             if target in seen or not 0 <= target[0] < len(ranks):
@@ -196,7 +207,7 @@ class Search:
                 # Too large for memory, or too weak a penalty to stay finite.
                 continue
             # A lower rank is simpler, and need only be as good.
-            if trial.verdict.loss < best.verdict.loss * (1 if move[0] < 0 else WORTHWHILE):
+            if trial.loss < best.loss * (1 if move[0] < 0 else WORTHWHILE):
                 best, place, pending = trial, target, [move, *moves]
         return best
 

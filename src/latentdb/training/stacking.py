@@ -23,8 +23,8 @@ from latentdb.training.regression import Contests, regress
 
 SCORE_RIDGE, TALLY_RIDGE = 0.3, 3.0
 """The precision of the prior on a feature of unit spread."""
-RANK_WEIGHT = 1.0
-GAMMA = 0.0
+HEAVIEST = 1e8
+"""The most that a case outweighs another: a few zeros must not stand for a table of six keys."""
 
 Effects = Mapping[tuple[Keys, int], Floats]
 """For a margin and a source, the coefficient of each statistic."""
@@ -67,33 +67,33 @@ def _contests(
 ) -> list[Contests]:
     """Whether hidden cells are true; and, of unlisted facts, that each should beat its rivals."""
     cases = probe(hidden, guide, seed, work=work)
-    parts = [Contests.of_truths(features.of(cases.cells, chosen), cases.values, cases.weights)]
+    weights = np.minimum(
+        cases.weights, HEAVIEST * np.min(cases.weights, initial=np.inf, where=cases.weights > 0)
+    )
+    parts = [Contests.of_truths(features.of(cases.cells, chosen), cases.values, weights)]
     for key in features.table.ranked_keys if hidden.zeroed else ():
         cells, counts = rivals(hidden, guide, key, seed, work)
         if len(counts):
             rows = features.of(cells, chosen).reshape(len(counts), counts.shape[1] + 1, -1)
-            weights = np.full(len(counts), RANK_WEIGHT * len(hidden.listed) / len(counts))
+            weights = np.full(len(counts), len(hidden.listed) / len(counts))
             parts.append(Contests(rows[:, 1:] - rows[:, :1], counts, weights))
     return parts
 
 
 def _fit(parts: Sequence[Contests], scores: int) -> Floats:
     """The intercept, the scores' weights, which are never negative, and the tallies'."""
-    leads = parts[0].leads[:, 0]
+    truths = parts[0]
+    leads = truths.leads[:, 0]
     spreads = (leads * leads[:, :1]).std(axis=0, dtype=float)
     # A tally that hardly varies must not get a huge weight: new data may make it vary.
     units = np.maximum(spreads, 0.3).astype(np.float32)
     ridge, floor = np.full(len(units), TALLY_RIDGE), np.full(len(units), -np.inf)
     ridge[0], ridge[1 : 1 + scores], floor[1 : 1 + scores] = 1e-6, SCORE_RIDGE, 0
     parts = [replace(part, leads=part.leads / units) for part in parts]
-    theta = regress(parts, np.diag(ridge), floor)
-    for _ in range(2 if GAMMA else 0):
-        again = [parts[0]]
-        for part in parts[1:]:
-            w = (1 + part.odds(theta).sum(axis=1)) ** -GAMMA
-            again.append(replace(part, weights=part.weights * w / w.mean()))
-        theta = regress(again, np.diag(ridge), floor, theta)
-    return theta / units
+    # From the base rate, since Newton's method would take a step for each unit of its log-odds.
+    yes, no = (truths.weights @ (leads[:, 0] == sign) + 1 for sign in (-1, 1))
+    start = np.r_[units[0] * np.log(yes / no), np.zeros(len(units) - 1)]
+    return regress(parts, np.diag(ridge), floor, start) / units
 
 
 def _offsets(database: Database, found: Mapping[int, tuple[Features, Effects]]) -> Member:
