@@ -1,4 +1,4 @@
-"""The two kinds of distribution that SciPy lacks, with the methods of its frozen ones that we use."""
+"""The two kinds of distribution that SciPy lacks, with the methods that we use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from latentdb.tables import Floats
 
 @dataclass(frozen=True)
 class Transformed:
-    """That of `forward(y)`, a count, where y follows `base` and `forward` rises from a floor of 0."""
+    """That of `forward(y)`, a count, where y follows `base` and `forward` rises from 0."""
 
     base: Any
     forward: Callable[[Floats], Floats]

@@ -118,7 +118,8 @@ class Binomial(Likelihood):
         if (table.values > trials).any():
             raise Error(
                 f"{table.describe_row(int(np.argmax(table.values > trials)))} is more than its "
-                'number of trials. Give that as in --likelihood "binomial(trials=10)", or name its column there.'
+                'number of trials. Give that as in --likelihood "binomial(trials=10)", '
+                "or name its column there."
             )
         weights = trials if table.weights is None else trials * table.weights
         return table.values / np.maximum(trials, XI), weights, self._fixed
