@@ -36,7 +36,7 @@ def command(tmp_path, monkeypatch):
     def answers(frame, *options, asked=None):
         frame.to_csv("data.csv", index=False)
         (frame if asked is None else asked).to_csv("asked.csv", index=False)
-        run("fit", "data.csv", "-o", "model.ldb", *options)
+        run("fit", "data.csv", "-o", "model.ldb", "--iterations", "100", *options)
         run("predict", "model.ldb", "asked.csv", "-o", "answers.csv")
         return pd.read_csv("answers.csv")
 
