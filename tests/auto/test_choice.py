@@ -31,7 +31,7 @@ def random_facts(sizes, count, seed=0):
 def test_a_planted_rank_is_recovered_and_the_choice_reported():
     truth, rng = planted((15, 14, 13), 3), np.random.default_rng(1)
     blank = rng.random(truth.shape) < 0.2
-    model = fit(np.where(blank, np.nan, truth + 0.1 * rng.normal(size=truth.shape)))
+    model = fit(np.where(blank, np.nan, truth + 0.1 * rng.normal(size=truth.shape)), iterations=12)
     assert np.sqrt(np.mean((model.predict()["expected"] - truth[blank]) ** 2)) < 0.08
     assert model.summary["rank"] >= 3
     assert str(model.members[0].recipe.model) in model.summary["repeat_with"]
@@ -40,13 +40,15 @@ def test_a_planted_rank_is_recovered_and_the_choice_reported():
 def test_units_change_nothing():
     values = planted((9, 8, 7), 2) + np.random.default_rng(1).normal(size=(9, 8, 7)) / 3
     values[0, :, 0] = np.nan
-    plain, moved = (fit(x).predict()["expected"] for x in (values, 3e12 * values + 1e14))
+    plain, moved = (
+        fit(x, iterations=3).predict()["expected"] for x in (values, 3e12 * values + 1e14)
+    )
     assert_allclose((moved - 1e14) / 3e12, plain, atol=0.02)
 
 
 def test_counts_beat_their_frequencies():
     counts = np.random.default_rng(0).poisson(planted((12, 10, 8), 2) ** 2)
-    found = latentdb.evaluate(counts, kind="counts", folds=2, max_seconds=600, threads=1)
+    found = latentdb.evaluate(counts, kind="counts", folds=2, iterations=15, threads=1)
     assert found["deviance"] < 0.6 * found["baseline_deviance"]
 
 
@@ -76,7 +78,9 @@ def test_thin_data_gets_scores_and_a_reason(caplog):
     ],
 )
 def test_odd_shapes_get_probabilities(sizes, count):
-    chances = fit(random_facts(sizes, count), keys=list(sizes)).suggest()["probability"]
+    chances = fit(random_facts(sizes, count), keys=list(sizes), iterations=8).suggest()[
+        "probability"
+    ]
     assert len(chances) == 20
     assert chances.between(0, 0.7).all()
 
@@ -100,7 +104,7 @@ def test_the_path_for_large_graphs_finds_the_structure(clans, removed, monkeypat
 
 def test_one_seed_gives_one_result():
     frame = random_facts({"user": 30, "item": 30}, 400)
-    first, second = (fit(frame).suggest() for _ in range(2))
+    first, second = (fit(frame, iterations=5).suggest() for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
 
 

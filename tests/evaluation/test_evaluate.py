@@ -105,7 +105,7 @@ def test_no_entity_is_stranded(graph):
 
 def test_hidden_facts_do_not_leak_into_the_fit(graph):
     """Nothing can predict a random graph."""
-    found = latentdb.evaluate(graph, folds=2, max_seconds=600, threads=1)
+    found = latentdb.evaluate(graph, folds=2, iterations=10, max_seconds=600, threads=1)
     assert found["roc_auc"] == pytest.approx(0.5, abs=0.06)
     assert found["calibration_error"] < 0.1
     assert {"auprc_sd", "baseline_auprc", "log_loss"} <= found.keys()

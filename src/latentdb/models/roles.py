@@ -21,7 +21,7 @@ from latentdb.tables import Table
 class Roles(Factorization):
     """The rank counts complex numbers."""
 
-    name = "roles"
+    name, subtracts = "roles", True
 
     def bind(self, table: Table, layout: Layout) -> Scorer:
         if len(table.entity_keys) < 2:

@@ -116,11 +116,11 @@ def _softmax(table: Table, work: float) -> Candidate:
 
 def _for_counts(table: Table) -> list[Candidate]:
     if len(table.keys) == 1:
-        return [Candidate(CP(), 1, "poisson", moves=0, tolerance=None)]
+        return [Candidate(CP(), 1, "poisson", (0, 0), moves=0, tolerance=None)]
     # One component is the product of the keys' frequencies: a floor under any blend.
     found = [
         Candidate(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),
-        Candidate(CP(), 1, "poisson", share=0.1, moves=0),
+        Candidate(CP(), 1, "poisson", (1e-3, 1e-3), share=0.1, moves=0),
     ]
     return [*found, Candidate(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2)]
 
@@ -133,7 +133,7 @@ def _for_measurements(table: Table) -> list[Candidate]:
     scale = peak * math.sqrt(np.average((deviations / peak) ** 2, weights=table.weights)) or 1.0
     loss = Gaussian(center=float(center), scale=float(scale))
     if len(table.keys) == 1:
-        return [Candidate(Bias(), 1, loss, (1, 1))]
+        return [Candidate(Bias(), 1, loss, (0.1, 0.1))]
     # A generous rank, held back by its penalty, finds the way more surely than a low one.
     if table.unlisted == "unknown" and len(table) < 0.1 * table.size:
         found = [Candidate(CP() + Bias(), 10, loss, (9, 3), tolerance=1e-3, apart=True)]

@@ -21,8 +21,8 @@ from latentdb.training.margins import Directed, Tally, sources, tally
 from latentdb.training.probes import probe, rivals
 from latentdb.training.regression import Contests, regress
 
-SCORE_RIDGE, TALLY_RIDGE = 0.3, 3.0
-"""The precision of the prior on a feature of unit spread."""
+RIDGES = (1.0, 1000.0)
+"""The least and the most precision of the prior on a feature of unit spread."""
 HEAVIEST = 1e8
 """The most that a case outweighs another: a few zeros must not stand for a table of six keys."""
 
@@ -80,20 +80,29 @@ def _contests(
     return parts
 
 
-def _fit(parts: Sequence[Contests], scores: int) -> Floats:
+def _fit(parts: Sequence[Contests], scores: int, repeats: float) -> Floats:
     """The intercept, the scores' weights, which are never negative, and the tallies'."""
     truths = parts[0]
     leads = truths.leads[:, 0]
     spreads = (leads * leads[:, :1]).std(axis=0, dtype=float)
     # A tally that hardly varies must not get a huge weight: new data may make it vary.
     units = np.maximum(spreads, 0.3).astype(np.float32)
-    ridge, floor = np.full(len(units), TALLY_RIDGE), np.full(len(units), -np.inf)
-    ridge[0], ridge[1 : 1 + scores], floor[1 : 1 + scores] = 1e-6, SCORE_RIDGE, 0
+    groups = np.r_[0, np.full(scores, 1), np.full(len(units) - 1 - scores, 2)]
+    floor, precisions = np.where(groups == 1, 0, -np.inf), np.array([1e-6, 1, 3])
     parts = [replace(part, leads=part.leads / units) for part in parts]
     # From the base rate, since Newton's method would take a step for each unit of its log-odds.
     yes, no = (truths.weights @ (leads[:, 0] == sign) + 1 for sign in (-1, 1))
-    start = np.r_[units[0] * np.log(yes / no), np.zeros(len(units) - 1)]
-    return regress(parts, np.diag(ridge), floor, start) / units
+    theta = np.r_[units[0] * np.log(yes / no), np.zeros(len(units) - 1)]
+    for _ in range(3):
+        # MacKay's rule: a group's precision is how many of its weights the data decide, over their
+        # squares. A case is in several parts, so it says less than they add up to.
+        ridge = np.diag(precisions[groups])
+        theta = regress(parts, ridge, floor, theta)
+        hessian = np.sum([part.slopes(theta)[1:] for part in parts], axis=0, dtype=float)
+        decided = repeats * np.linalg.lstsq(hessian + ridge, hessian)[0].diagonal()
+        found = np.bincount(groups, decided, 3) / (np.bincount(groups, theta**2, 3) + 1e-9)
+        precisions[1:] = np.clip(found[1:], *RIDGES)
+    return regress(parts, np.diag(precisions[groups]), floor, theta) / units
 
 
 def _offsets(database: Database, found: Mapping[int, tuple[Features, Effects]]) -> Member:
@@ -167,7 +176,7 @@ def stack(
             guide = answerers(holdout.training, members, even)[at]
             parts += _contests(own, chosen, holdout.hidden[at], guide, seed, work)
         scores = len(features[0].terms)
-        theta = _fit(parts, scores)
+        theta = _fit(parts, scores, len(parts) / len(fits))
         sizes = [scores, *(features[0].tally(*one).statistics.shape[1] for one in chosen)]
         weights, *coefficients, _ = np.split(theta[1:], np.cumsum(sizes))
         for found, own in zip(stacked, features, strict=True):
