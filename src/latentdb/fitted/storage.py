@@ -225,8 +225,13 @@ def _member(
 ) -> Member:
     entities, weights = map(_number, entry["penalty"])
     _words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
+    try:
+        model = parse_model(entry["model"])
+    except Error as error:
+        advice = "If it is a model of your own, register it before loading."
+        raise _Refusal(f"needs the model {entry['model'][:80]!r}. {error} {advice}") from None
     recipe = Recipe(
-        parse_model(entry["model"]),
+        model,
         tuple(_likelihood(loss, own) for loss in entry["likelihoods"]),
         (entities, weights),
         bool(entry["nonnegative"]),
