@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -20,7 +21,7 @@ from latentdb.fitted.archive import (
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
-from latentdb.models import parse_model
+from latentdb.models import MODELS, parse_model
 from latentdb.models.suns import SUNSScorer
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
@@ -225,13 +226,13 @@ def _member(
 ) -> Member:
     entities, weights = map(_number, entry["penalty"])
     _words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
-    try:
-        model = parse_model(entry["model"])
-    except Error as error:
-        advice = "If it is a model of your own, register it before loading."
-        raise _Refusal(f"needs the model {entry['model'][:80]!r}. {error} {advice}") from None
+    if unknown := [n for n in re.findall(r"(?:^|\+)([\w-]+)", entry["model"]) if n not in MODELS]:
+        raise _Refusal(
+            f"holds the model {unknown[0][:80]!r}, which is not registered. "
+            "Register your own model before loading, or upgrade latentdb."
+        )
     recipe = Recipe(
-        model,
+        parse_model(entry["model"]),
         tuple(_likelihood(loss, own) for loss in entry["likelihoods"]),
         (entities, weights),
         bool(entry["nonnegative"]),
