@@ -136,6 +136,10 @@ def _stratified(
         return at, np.append(rates[chosen], np.full(len(rest), rest_rate))
 
     at, rates = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
+    # The pilot may have missed contexts in which most labels score high.
+    share = min((5 * STRATUM + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1)
+    kept = rng.random(len(at)) < share
+    at, rates = at[kept], rates[kept] * share
     cells = contexts.take(at // len(labels), axis=1)
     cells[key] = at % len(labels)
     return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)
