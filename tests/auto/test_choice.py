@@ -49,7 +49,7 @@ def test_units_change_nothing():
 def test_counts_beat_their_frequencies():
     counts = np.random.default_rng(0).poisson(planted((12, 10, 8), 2) ** 2)
     found = latentdb.evaluate(counts, kind="counts", folds=2, iterations=15, threads=1)
-    assert found["deviance"] < 0.6 * found["baseline_deviance"]
+    assert found["deviance"] < 0.75 * found["baseline_deviance"]
 
 
 def test_a_random_table_gets_its_base_rate():

@@ -21,7 +21,7 @@ from latentdb.fitted.archive import (
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
-from latentdb.models import MODELS, parse_model
+from latentdb.models import ASSEMBLED, MODELS, parse_model
 from latentdb.models.suns import SUNSScorer
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
@@ -226,7 +226,8 @@ def _member(
 ) -> Member:
     entities, weights = map(_number, entry["penalty"])
     _words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
-    if unknown := [n for n in re.findall(r"(?:^|\+)([\w-]+)", entry["model"]) if n not in MODELS]:
+    names = re.findall(r"(?:^|\+)([\w-]+)", entry["model"])
+    if unknown := [name for name in names if name not in MODELS | ASSEMBLED]:
         raise _Refusal(
             f"holds the model {unknown[0][:80]!r}, which is not registered. "
             "Register your own model before loading, or upgrade latentdb."

@@ -81,7 +81,7 @@ def _for_facts(table: Table, work: float) -> list[Candidate]:
     ranks = tuple(ladder([int(1.5 * table.shape[table.pair[0]])] * 2)) if table.pair else ()
     squares = Candidate(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
     if table.size <= SMALL:
-        logistic = Candidate(summed, 32, None, (5, 5), moves=3)
+        logistic = Candidate(summed, 32, None, (5, 5), moves=2)
         return [logistic, squares, _softmax(table, work / 3)]
     found = [_softmax(table, 0.6 * work)]
     if table.pair and work > 1e7 * len(table):

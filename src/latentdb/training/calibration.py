@@ -91,14 +91,14 @@ def levelled(answerer: Answerer, missing: float, seed: int, work: float) -> Link
     """The link, moved so that the unlisted cells add up to the number of facts that are missing.
 
     Hiding cells left more gaps than the data have, so each real gap is likelier than it was
-    taught to be. The odds move by a bounded factor: data without gaps must not be given any.
+    taught to be. The odds rise by a bounded factor: data without gaps must not be given any.
     """
     table, link = answerer.table, answerer.link
     if link.knots is None or not (answerer.uses_missing and missing) or table.blanks.size:
         return link
     zeros = probe(Hidden(table.take(np.arange(0)), table, 1, True), answerer, seed, work=work)
     log_odds = answerer.log_odds(answerer.scores(zeros.cells))
-    shifts = np.linspace(-1, 1, 15) * np.log(MOST_LEVELLING)
+    shifts = np.linspace(-6, 1, 36) * np.log(MOST_LEVELLING)
     totals = [zeros.weights @ unlisted_probability(log_odds + s, missing) for s in shifts]
     shift = np.interp(table.values.sum() * missing / (1 - missing), totals, shifts)
     return replace(link, knots=link.knots + np.array([[0], [shift]]))

@@ -12,7 +12,7 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.answerer import answerers
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import threads
-from latentdb.solvers import Budget, budget_of
+from latentdb.solvers import Budget, budget_of, parse_solver
 from latentdb.tables import Database
 from latentdb.training.calibration import FEWEST_CASES, calibrated, levelled
 from latentdb.training.checkpoint import checkpointed
@@ -25,7 +25,7 @@ from latentdb.training.probes import Probe
 from latentdb.training.search import Search, Trial, resume
 from latentdb.training.stacking import refresh
 from latentdb.training.summary import summarize
-from latentdb.training.trainer import Job, Trained, train
+from latentdb.training.trainer import Job, Trained, train, train_each
 
 log = logging.getLogger("latentdb")
 
@@ -157,9 +157,16 @@ def _replay(database: Database, trial: Trial, options: Options, budget: Budget) 
     """A calibration holds for a fit that has gone just as far as the one it was made on."""
     before = trial.warm and _replay(database, trial.warm, options, budget)
     options = replace(options, iterations=trial.trained.best_iteration)
-    if before:
-        return resume([Job(database, trial.recipe, options)], [before], budget)[0]
-    return train(database, trial.recipe, options, budget)
+    solver = replace(parse_solver(trial.trained.solver), tolerance=0.0)
+    job = Job(database, replace(trial.recipe, solver=str(solver)), options)
+    (fit,) = resume([job], [before], budget) if before else train_each([job], budget)
+    member = replace(fit.member, recipe=trial.recipe)
+    stopped = (
+        trial.trained.stopped_because
+        if fit.stopped_because == "iterations"
+        else fit.stopped_because
+    )
+    return replace(fit, member=member, solver=trial.trained.solver, stopped_because=stopped)
 
 
 def _links(

@@ -55,4 +55,4 @@ def summarize(
     stacked = choice is not None and len(choice.members) > 1
     if len(tried) > 1 or stacked:
         summary |= {"tried": tried, "repeat_with": repeating_options(recipes, stacked)}
-    return plain(summary)  # type: ignore[no-any-return]
+    return plain(summary)
