@@ -25,7 +25,9 @@ def splits(count: int) -> list[tuple[Rows, Rows]]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(FOLDS)]
 
 
-def cross_validate(values: Floats, fit: Callable[..., Callable[[Rows], Floats]]) -> dict[str, Any]:
+def cross_validate(
+    values: Floats, fit: Callable[..., Callable[[Rows], Floats]], grid: list[dict] = GRID
+) -> dict[str, Any]:
     """Mean test RMSE and total fitting time of `fit(rows, **settings) -> predict(rows)`.
 
     The settings are chosen, untimed, inside the first fold's training rows.
@@ -38,6 +40,6 @@ def cross_validate(values: Floats, fit: Callable[..., Callable[[Rows], Floats]])
     folds = splits(len(values))
     known = folds[0][0]
     inner = [known[rows] for rows in splits(len(known))[0]]
-    best = min(GRID, key=lambda settings: trial(*inner, settings)[0])
+    best = min(grid, key=lambda settings: trial(*inner, settings)[0])
     errors, times = zip(*(trial(*fold, best) for fold in folds), strict=True)
     return {"rmse": statistics.mean(errors), "seconds": sum(times), "settings": best}

@@ -107,9 +107,10 @@ class Case:
         model, final = self.finished(seed)
         last = model.history[-1][0]
         guess = next((n for n, _, loss in model.history if loss <= target), last)
-        if guess == last and final > target:
+        if self.penalty:  # The history's loss includes it, and the loss alone need not fall.
+            guess = 1
+        elif guess == last and final > target:
             return math.inf
-        guess = 1 if self.penalty else guess  # The history's loss includes the penalty.
         needed = fewest_iterations(
             lambda n: self.loss(self.fit(seed, n)) <= target, max(guess, 1), last
         )
@@ -146,6 +147,8 @@ class Bench:
     reusable: dict[str, Any]
     versions: set[str] = field(default_factory=set)
     reused: bool = False
+    _done: dict[str, Any] = field(default_factory=dict)
+    runs: list[dict[str, Any]] = field(default_factory=list)
 
     def path(self, name: str) -> Path:
         return self.data / f"{name}.tsv.gz"
@@ -158,10 +161,14 @@ class Bench:
         arguments = json.dumps(settings, sort_keys=True)
         key = f"{runner} {name} {arguments}"
         self.reused |= key in self.reusable
-        figures = self.reusable.get(key) or self._run(runner, problem, arguments)
+        figures = (
+            self.reusable.get(key) or self._done.get(key) or self._run(runner, problem, arguments)
+        )
+        self._done[key] = figures
         kept = json.loads(self.results.read_text()) if self.results.exists() else {}
         self.results.write_text(json.dumps(kept | {key: figures}, indent=1))
         self.versions.add(figures["version"])
+        self.runs.append(figures)
         return figures
 
     def _run(self, runner: str, problem: Problem, arguments: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import latentdb
-from folds import cross_validate, splits
+from folds import GRID, cross_validate, splits
 from harness import SEEDS, Bench, Case, Row, own_row, problem_of, speed_row, verdict
 from latentdb.metrics import average_precision
 from timing import THREADS, fewest_iterations, timed
@@ -44,7 +44,10 @@ def kinship_logistic(bench: Bench) -> Iterator[Row]:
 
 
 def ratings(bench: Bench) -> Iterator[Row]:
-    """Five folds. Each side picks its rank and penalties from one grid, on training rows alone."""
+    """Five folds. cmfrec picks its rank and penalties from a grid, on training rows alone.
+
+    We take its rank and its ten iterations, and pick our penalties in the same way.
+    """
     database = bench.read("movietweetings/ratings", keys="user,movie")
     table, problem = database.table(), problem_of(database)
     table = replace(table, cells=problem.cells.astype(np.int32), values=problem.values.astype("f4"))
@@ -52,7 +55,9 @@ def ratings(bench: Bench) -> Iterator[Row]:
 
     def fit(rows: np.ndarray, penalty: float, bias_penalty: float, **options):
         known = latentdb.Database((table.take(rows),))
-        return latentdb.fit(known, penalty=(penalty, bias_penalty), threads=THREADS, **options)
+        return latentdb.fit(
+            known, penalty=(penalty, bias_penalty), threads=THREADS, iterations=10, **options
+        )
 
     def scorer(rows: np.ndarray, **options):
         model = fit(rows, calibrate=False, **options)
@@ -67,7 +72,8 @@ def ratings(bench: Bench) -> Iterator[Row]:
         return np.mean((answers["lower"] <= held.values) & (held.values <= answers["upper"]))
 
     for model in ("fm", "cp+bias"):
-        ours = cross_validate(problem.values, partial(scorer, model=model))
+        grid = [settings for settings in GRID if settings["rank"] == peer["settings"]["rank"]]
+        ours = cross_validate(problem.values, partial(scorer, model=model), grid)
         work, notes = f"movietweetings, `{model}`", f"{ours['settings']}; theirs {peer['settings']}"
         yield speed_row(f"{work}: five fits", "cmfrec", peer["seconds"], ours["seconds"], 1, notes)
         errors = f"{peer['rmse']:.4f}", f"{ours['rmse']:.4f}"

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 import latentdb
-from harness import SEEDS, Bench, Case, Row, own_row, speed_row
+from harness import SEEDS, Bench, Case, Row, median, own_row, speed_row, verdict
+from timing import timed
 
 
 def cp_case(bench: Bench, file: str, rank: int, likelihood: str) -> Case:
@@ -76,6 +77,13 @@ def kinship_rescal(bench: Bench) -> Iterator[Row]:
     for dtype in ("float64", "float32"):
         settings = {"penalty": case.penalty, "iterations": 10, "dtype": dtype}
         yield bench.race(case, "rescal", f"rescal.py, {dtype}", 5, **settings)
+        # The residual rises again as the penalty falls, so their sum is the stricter goal.
+        runs = bench.runs[-len(SEEDS) :]
+        goal, history = median(runs, "objective"), case.finished(SEEDS[0])[0].history
+        needed = next(n for n, _, objective in history if objective <= goal)
+        ours = timed(lambda n=needed: case.fit(SEEDS[0], n))[0]
+        work, theirs = "The same, to its loss with the penalty", median(runs, "seconds")
+        yield speed_row(work, f"rescal.py, {dtype}", theirs, ours, 5, f"to {goal:,.1f}")
 
 
 def fb15k_rescal(bench: Bench) -> Iterator[Row]:
@@ -102,6 +110,21 @@ def college_logit(bench: Bench) -> Iterator[Row]:
 def icews_poisson(bench: Bench) -> Iterator[Row]:
     case = cp_case(bench, "icews14/train", 16, "poisson")
     yield bench.race(case, "pyttb", "pyttb, 15 s of CP-APR", 50, solver="apr", max_seconds=15)
+
+
+def count_minima(bench: Bench) -> Iterator[Row]:
+    """No single start of ours may end above CP-APR's median."""
+    tables = ("collegemsg/counts", 10, {}), ("icews14/train", 16, {})
+    for file, rank, more in (*tables, ("nyc-taxi/counts", 10, {"dense": True})):
+        case = cp_case(bench, file, rank, "poisson")
+        settings = {"solver": "apr", "max_seconds": 15, "rank": rank, "likelihood": "poisson"}
+        runs = [
+            bench.peer("pyttb", case.name, case.problem, seed=s, **settings, **more) for s in SEEDS
+        ]
+        theirs, ours = median(runs, "loss"), max(case.finished(seed)[1] for seed in range(1, 6))
+        work = f"{case.name}, `poisson` rank {rank}: the worst loss of five single starts"
+        figures = (f"{loss:,.0f}" for loss in (theirs, ours))
+        yield Row(work, "pyttb, 15 s of CP-APR", *figures, "", verdict("no higher", ours <= theirs))
 
 
 def icews_gaussian(bench: Bench) -> Iterator[Row]:

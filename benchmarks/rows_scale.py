@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import latentdb
 from harness import Bench, Case, Row, duration, in_new_process, own_row, peak_memory, speed_row
 from planted import labelled, planted_facts, write_parquet
 from rows_peers import cp_case, rescal_case
-from timing import THREADS
+from timing import THREADS, timed
 
 RELATIONS, RANK, HIDDEN, RIVALS = 100, 32, 2000, 200
 
@@ -102,13 +103,48 @@ def tenfold(bench: Bench, facts: int = 1_000_000) -> Iterator[Row]:
             yield own_row("The same: memory", f"{larger:.1f}×", "11×", larger <= 11, notes)
 
 
+def planted(facts: int) -> latentdb.Database:
+    return latentdb.read(labelled(planted_facts(facts // 10, RELATIONS, facts)))
+
+
 def threads(bench: Bench) -> Iterator[Row]:
+    """Large tables first. On small ones an iteration is mostly Python, which one thread runs."""
+    large, name = planted(5_000_000), "5 million planted facts"
     for case in (
+        Case(name, large, "rescal", RANK, "gaussian", 1),
+        Case(name, large, "cp", RANK, "poisson"),
+        rescal_case(bench, "fb15k-237/train"),
         cp_case(bench, "nyc-taxi/counts", 10, "poisson"),
         cp_case(bench, "icews14/train", 16, "poisson"),
         cp_case(bench, "collegemsg/counts", 10, "bernoulli-logit"),
-        rescal_case(bench, "fb15k-237/train"),
     ):
-        one, two = (case.seconds_per_iteration(20, count) for count in (1, 2))
+        steps = 5 if case.database is large else 20
+        one, two = (case.seconds_per_iteration(steps, count) for count in (1, 2))
         work = f"{case.name}, `{case.model}`, `{case.likelihood}`: an iteration on two threads"
         yield speed_row(work, "one thread", one, two, 1.7)
+
+
+def limits(bench: Bench) -> Iterator[Row]:
+    """The work of an iteration, against what this machine does in a plain product and a copy."""
+
+    def row(work: str, limit: str, best: float, ours: float, unit: str) -> Row:
+        figures = (f"{rate / 1e9:,.0f} {unit}" for rate in (best, ours))
+        return Row(work, limit, *figures, f"{ours / best:.0%}", "")
+
+    square = np.random.default_rng(0).random((3000, 3000), np.float32)
+    peak = 2 * 3000**3 / timed(lambda: square @ square)[0]
+    case = cp_case(bench, "collegemsg/counts", 64, "bernoulli-logit")
+    case.solver, cells = "lbfgs", case.database.table().size
+    ours = 6 * 64 * cells / case.seconds_per_iteration(4)
+    yield row("collegemsg, exact logit tiles, rank 64", "a float32 product", peak, ours, "GFLOP/s")
+
+    halves = np.ones((THREADS, 2, 1 << 26), np.float32)
+    with ThreadPoolExecutor(THREADS) as pool:
+        bandwidth = (
+            halves.nbytes / timed(lambda: list(pool.map(lambda h: np.copyto(*h), halves)))[0]
+        )
+    case = Case("", planted(5_000_000), "cp", RANK, "poisson")
+    # For each of three keys: three rows read for a score, then two read and one read and written.
+    moved = 3 * 7 * 4 * RANK * len(case.database.table())
+    work = f"5 million planted facts, `poisson` rank {RANK}: rows gathered and scattered"
+    yield row(work, "a copy in memory", bandwidth, moved / case.seconds_per_iteration(5), "GB/s")

@@ -17,7 +17,7 @@ from timing import THREADS
 def settle_environment() -> None:
     """Give both sides the same threads, and let OpenBLAS pick its best kernels. NumPy reads
     these once, so this comes before it is imported."""
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE"):
         os.environ.pop(name, None)
     for name in ("OMP", "OPENBLAS", "MKL", "NUMBA"):
         os.environ[f"{name}_NUM_THREADS"] = str(THREADS)
@@ -34,7 +34,14 @@ def benchmarks() -> dict[str, Callable]:
         *(peers.kinship_odds, peers.kinship_logit, peers.taxi_poisson, peers.amino),
         *(peers.kinship_rescal, models.kinship_logistic, commands.startup, commands.umls_evaluate),
         *(peers.college_odds, peers.college_logit, peers.icews_poisson, peers.icews_gaussian),
-        *(peers.fb15k_rescal, scale.threads, scale.tenfold, scale.yago),
+        *(
+            peers.count_minima,
+            peers.fb15k_rescal,
+            scale.threads,
+            scale.limits,
+            scale.tenfold,
+            scale.yago,
+        ),
         *(models.ratings, models.training_step),
         *(links.codex_links, links.fb15k_links, links.wn18rr_links),
     ]

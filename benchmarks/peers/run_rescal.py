@@ -24,10 +24,12 @@ def run(
     seconds, (entities, cores, _, _, times) = timed(
         lambda: als(slices, rank, compute_fit=False, dtype=np.dtype(dtype), **settings)
     )
+    loss = rescal_loss(problem, entities, cores)
     return {
         "seconds": seconds,
         "seconds_per_iteration": float(np.median(times)),
-        "loss": rescal_loss(problem, entities, cores),
+        "loss": loss,
+        "objective": loss + penalty * float(np.sum(entities**2) + np.sum(np.square(cores))),
     }
 
 

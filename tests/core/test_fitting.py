@@ -91,6 +91,12 @@ def test_higher_arity(shape):
     assert error(fit(truth, rank=1), truth) < 1e-4
 
 
+@pytest.mark.parametrize("shape", [(6, 30, 20), (15, 3, 12, 4)])
+def test_a_dense_table_of_low_rank_is_solved_by_its_opening(shape):
+    truth = planted(shape, 3)[0]
+    assert error(fit(truth, rank=3, iterations=0), truth) < 0.01
+
+
 def test_blanks_are_unknown_and_the_loss_is_that_of_the_known_cells():
     truth = planted((12, 10, 8), 1, draw="exponential")[0]
     blank = np.random.default_rng(0).random(truth.shape) < 0.2

@@ -22,6 +22,8 @@ kernel: Any = numba.njit(
 TILE_CELLS = 1 << 16
 """A tile of scores stays in the second-level cache between its three products."""
 TILE_WIDTH = 512
+SMALL_PRODUCT = 1_000_000
+"""Up to this many multiplications, OpenBLAS does not pack a product, which helps a low rank."""
 
 
 @kernel
@@ -53,7 +55,12 @@ def products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
 @kernel
 def _add_products(out: Array, rows: Array, factors: Any, indices: Any, scale: Array) -> None:
     for at in range(len(rows)):
-        add_product(factors, indices, at, scale[at] if len(scale) else 1, out, rows[at])
+        factor = scale[at] if len(scale) else out.dtype.type(1)
+        # A masked store stalls the next load of its neighbours, which biases would meet each time.
+        if out.shape[1] == 1:
+            out[rows[at], 0] += factor * sum_product(factors, indices, at)
+        else:
+            add_product(factors, indices, at, factor, out, rows[at])
 
 
 def add_products(
@@ -141,7 +148,8 @@ def elementwise(formula: Formula, m: Array) -> tuple[Array, Array]:
 def _tiles(loop: int, u: Array, v: Array, x: Array, w: Array, du: Array, dv: Array) -> float:
     rank, total = u.shape[1], 0.0
     width = -(-len(v) // -(-len(v) // TILE_WIDTH))
-    height = -(-len(u) // -(-len(u) // (TILE_CELLS // width)))
+    cells = min(TILE_CELLS, SMALL_PRODUCT // rank) if rank <= 48 else TILE_CELLS
+    height = -(-len(u) // -(-len(u) // (cells // width)))
     scores, terms = np.empty(height * width, u.dtype), np.empty((max(height, width), rank), u.dtype)
     for top in range(0, len(u), height):
         for left in range(0, len(v), width):

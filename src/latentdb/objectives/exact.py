@@ -9,7 +9,7 @@ from latentdb.autodiff import ops
 from latentdb.kernels import Array, Formula, threads, trace
 from latentdb.models import Labels
 from latentdb.objectives.evidence import Evidence, Term
-from latentdb.tables import Box
+from latentdb.tables import Box, Cells, Floats, Ints, pack
 
 
 class Pass:
@@ -159,19 +159,35 @@ class DenseTiles(Tiles):
         return self.tile_cost + 15 * self.table.size
 
     @cached_property
-    def terms(self) -> list[Term]:
+    def grids(self) -> tuple[Floats, Floats | None]:
+        """x and w on the host, in the table's shape; w is None where every cell weighs 1."""
         evidence, shape = self.evidence, self.table.shape
-        order = sorted(range(len(shape)), key=lambda n: (n == self.key, n != self.table.relation))
 
-        def spread(default: float, listed: Array) -> Array:
-            grid = np.full([shape[n] for n in order], default, evidence.device.dtype)
-            grid[tuple(evidence.blanks[order])] = 0
-            grid[tuple(evidence.cells[order])] = listed
-            return grid.reshape(-1, shape[self.key])
+        def places(cells: Cells) -> Ints:
+            return pack(cells[self._order], [shape[n] for n in self._order])
 
+        def spread(default: float, values: Floats) -> Floats:
+            grid = np.full(self.table.size, default, evidence.device.dtype)
+            grid[blanks], grid[listed] = 0, values.astype(grid.dtype, copy=False)
+            return grid.reshape([shape[n] for n in self._order]).transpose(np.argsort(self._order))
+
+        listed, blanks = places(evidence.cells), places(evidence.blanks)
         plain = evidence.w is None and evidence.zero_weight == 1 and not evidence.blanks.size
-        w = None if plain else spread(evidence.zero_weight, evidence.weights)
-        return self.tiles(evidence.loss, self.table.boxes[0], spread(0, evidence.x), w)
+        return spread(0, evidence.x), None if plain else spread(
+            evidence.zero_weight, evidence.weights
+        )
+
+    @cached_property
+    def _order(self) -> list[int]:
+        """The keys as tiles run through them."""
+        keys = range(len(self.table.keys))
+        return sorted(keys, key=lambda n: (n == self.key, n != self.table.relation))
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        width = self.table.shape[self.key]
+        x, w = (g if g is None else g.transpose(self._order).reshape(-1, width) for g in self.grids)
+        return self.tiles(self.evidence.loss, self.table.boxes[0], x, w)
 
 
 class ClosedForm(Tiles):

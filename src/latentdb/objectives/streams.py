@@ -34,6 +34,14 @@ class Membership:
             self.grid[self._codes(cells)] = True
         else:
             self.codes = xp.sort(self._codes(cells), stable=False)
+            # On the host, a table of hashes spares most cells the search.
+            self.bits, self.hashes = min(len(self.codes).bit_length() + 4, 28), None
+            if xp is np:
+                self.hashes = np.zeros(1 << self.bits, bool)
+                self.hashes[self._hash(self.codes)] = True
+
+    def _hash(self, codes: Array) -> Array:
+        return (codes * 0x1E3779B97F4A7C15) >> (64 - self.bits)
 
     def _codes(self, cells: Array) -> Array:
         # Past 2⁶³ cells the codes wrap round. Odd radices keep them as good as distinct.
@@ -44,10 +52,17 @@ class Membership:
         return codes
 
     def __call__(self, cells: Array) -> Array:
-        xp, codes = namespace(cells), self._codes(cells)
+        codes = self._codes(cells)
         if self.grid is not None:
             return self.grid[codes]
-        return self.codes[xp.searchsorted(self.codes[:-1], codes)] == codes
+        if self.hashes is None:
+            return self._search(codes)
+        found = self.hashes.take(self._hash(codes))
+        found[found] = self._search(codes[found])
+        return found
+
+    def _search(self, codes: Array) -> Array:
+        return self.codes[namespace(codes).searchsorted(self.codes[:-1], codes)] == codes
 
 
 class Proposal:

@@ -66,7 +66,8 @@ class ALS(Sweeping):
         checked = form.uses > 1 and not uniform
         before, slope = half_gradient(predictable or checked)
         before += objective.penalty(state.vector) if predictable or checked else 0
-        if uniform:
+        # A bias is one number in each row, whose curvature its coverage gives exactly.
+        if uniform or (form.degree == 1 and form.size == len(block) and all(curvatures)):
             move = -solve(slope)
         else:
             by_row = form.domain is not None and form.uses == 1

@@ -188,7 +188,7 @@ def _links(
         ):
             weights = np.ones(len(table)) if table.weights is None else table.weights
             seen = Probe(table.cells, table.values, weights, table.columns)
-            some = seen.take(np.arange(0, len(table), math.ceil(len(table) / 10_007)))
+            some = seen.take(np.arange(0, len(table), math.ceil(len(table) / 2003)))
             link = calibrated([(answerers(database, members, [link] * len(final.links))[at], some)])
         links.append(link)
     return links

@@ -9,7 +9,7 @@ import numpy as np
 from latentdb import metrics
 from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.fitted.member import Link, Member
-from latentdb.tables import Floats, Kind
+from latentdb.tables import Floats, Kind, Table
 from latentdb.training.calibration import calibrated
 from latentdb.training.holdout import Hidden, Holdout
 from latentdb.training.probes import SCANNING_WORK, Probe, probe
@@ -21,7 +21,7 @@ LOSSES: dict[Kind, str] = {
     "measurements": "rmse",
 }
 """The figure by which fits of each kind of table are compared."""
-MOST_RANKED = 2000
+MOST_RANKED, MOST_RELATIONS = 2000, 50
 
 
 def answers_for(answerer: Answerer, hidden: Hidden, cells: Probe) -> Floats:
@@ -70,6 +70,23 @@ class Verdict:
     """Precision against recall and frequency against probability, for tables of facts."""
     loss: float
     """That of all tables together: lower is better."""
+    cases: tuple[Probe, ...]
+    answers: tuple[Floats, ...]
+    """For each table, what its figures come from."""
+
+    def by_relation(self, at: int, table: Table) -> dict[str, dict[str, float]]:
+        """The main figures of the relations with the most hidden cells, and how many those are."""
+        if table.relation is None:
+            return {}
+        cases, found = self.cases[at], {}
+        relations = cases.cells[table.relation]
+        listed = np.bincount(relations[(cases.values != 0) | (table.unlisted == "unknown")])
+        for relation in np.argsort(-listed)[: min(np.count_nonzero(listed), MOST_RELATIONS)]:
+            own = relations == relation
+            parts = (array[own] for array in (cases.values, self.answers[at], cases.weights))
+            label = table.domains[table.relation].labels[relation]
+            found[label] = {"hidden": int(listed[relation]), **figures(table.kind, False, *parts)}
+        return found
 
 
 def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
@@ -102,20 +119,16 @@ def judge(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Verdic
         calibrated([(own[at], cells[at]) for own, cells in zip(raw, probes, strict=True)])
         for at in tables
     )
-    results, curves, losses = [], [], []
+    results, curves, losses, judged = [], [], [], []
     for at in tables:
         parts = []
         for fit, own, cells in zip(fits, raw, probes, strict=True):
-            answerer = copy(own[at])
+            answerer, some = copy(own[at]), cells[at]
             answerer.link = replace(links[at], scales=answerer.link.scales)
-            parts.append(
-                (
-                    cells[at].values,
-                    answers_for(answerer, fit[0].hidden[at], cells[at]),
-                    cells[at].weights,
-                )
-            )
-        values, answers, weights = map(np.concatenate, zip(*parts, strict=True))
+            answers = answers_for(answerer, fit[0].hidden[at], some)
+            parts.append((some.cells, some.values, some.weights, answers))
+        pooled, values, weights, answers = map(np.hstack, zip(*parts, strict=True))
+        judged.append((Probe(pooled, values, weights), answers))
         kind, has_knots = answerer.table.kind, links[at].knots is not None
         results.append(figures(kind, has_knots, values, answers, weights))
         if kind == "classes" and cells[at].weights.any():
@@ -125,7 +138,7 @@ def judge(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Verdic
             listed = weights @ (values != 0) if answerer.table.unlisted == "zero" else weights.sum()
             losses.append((kind, results[-1][LOSSES[kind]], weights.sum(), max(listed, 1)))
     loss = _overall(losses)
-    return Verdict(links, tuple(results), tuple(curves), loss)
+    return Verdict(links, tuple(results), tuple(curves), loss, *zip(*judged, strict=True))
 
 
 def quick_judge(holdout: Holdout) -> Callable[[Member], float] | None:

@@ -4,6 +4,7 @@ A random start of CP often ends with two components sharing one cluster while an
 So the opening fits too many components for a few sweeps, and then drops the least needed.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,16 +15,18 @@ from latentdb.kernels import Array, to_host
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, RESCAL
 from latentdb.models.factored import Factored
+from latentdb.objectives import DenseTiles
 from latentdb.solvers import ALS, Budget, advance, begin
 from latentdb.tables import Database, Floats
 from latentdb.training.plan import Plan, plan
 from latentdb.training.spectral import leading_vectors
 from latentdb.training.start import start
+from latentdb.training.trilinear import trilinear
 
 WIDE_SOLVES, WIDE_SWEEPS, NARROW_SWEEPS = 3, 16, 8
 MOST_ROUNDS, WORK = 5, 3e9
 """The round is repeated, from the best so far, while all rounds cost fewer operations than this."""
-MOST_SPARE = 16
+MOST_SPARE, MOST_DIRECT = 16, 32
 VANISHED, GENTLE_STEPS = 0.05, 30
 
 
@@ -36,12 +39,14 @@ def opening(planned: Plan, seed: int, budget: Budget) -> Any:
     if isinstance(model, RESCAL) and least_squares:
         informative = evidence.zero_weight or len(evidence) > 0.1 * first.table.size
         return _spectral(planned, seed) if informative else None
-    if not (
-        isinstance(model, CP)
-        and model == CP(model.rank)
-        and 1 < model.rank <= 256
-        and evidence.zero_weight
-    ):
+    if not (isinstance(model, CP) and model == CP(model.rank) and 1 < model.rank <= 256):
+        return None
+    if least_squares and isinstance(first, DenseTiles):
+        *short, second, _ = sorted(first.table.shape)
+        direct = math.prod(short) > 1 and model.rank <= min(second, MOST_DIRECT)
+        dense = evidence.zero_weight or len(evidence) > 0.3 * first.table.size
+        return trilinear(*first.grids, model.rank, seed) if direct and dense else None
+    if not evidence.zero_weight:
         return None
     if least_squares and first.closed:
         wide = _plan_at(planned, planned.recipe, model.rank + min(model.rank, MOST_SPARE))

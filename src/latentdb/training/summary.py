@@ -52,6 +52,8 @@ def summarize(
         summary["curves"] = {
             n: own for n, own in zip(names, choice.verdict.curves, strict=True) if own
         }
+        relations = (choice.verdict.by_relation(*pair) for pair in enumerate(database.tables))
+        summary["relations"] = {n: own for n, own in zip(names, relations, strict=True) if own}
     stacked = choice is not None and len(choice.members) > 1
     if len(tried) > 1 or stacked:
         summary |= {"tried": tried, "repeat_with": repeating_options(recipes, stacked)}
