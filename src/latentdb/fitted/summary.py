@@ -29,12 +29,15 @@ def _how(summary: Mapping[str, Any]) -> str:
 
 def sentences(model: "FittedModel") -> Iterator[str]:
     members, summary = model.members, model.summary
-    names = " and ".join(str(member.recipe.model) for member in members)
+    names = ", ".join(str(member.recipe.model) for member in members)
     # Several tables' settings would fill the screen; `summary` has them.
     spelled = (str(loss) for member in members for loss in member.recipe.likelihoods)
     several = len(model.answerers) > 1
     losses = ", ".join(dict.fromkeys(s.partition("(")[0] if several else s for s in spelled))
-    yield f"Fitted {names} with {losses}{_how(summary)}."
+    if len(members) == 1:
+        yield f"Fitted {names} with {losses}{_how(summary)}."
+    else:
+        yield f"Fitted and combined {names}{_how({'seconds': summary.get('seconds')})}."
     for answerer in model.answerers:
         table = answerer.table
         if figures := _figures(summary.get("hidden", {}).get(table.name, {})):

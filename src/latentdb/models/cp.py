@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import Array, like, to_host, trace
+from latentdb.kernels import Array, like, threads, to_host, trace
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
@@ -96,19 +96,24 @@ class CPScorer(Factored):
 
     def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
         """A component by its mass, then each key by its column. Even spacing cuts the noise."""
+        from latentdb.kernels.drawing import draw_rows
+
         p, rng = Parameters(values), np.random.default_rng(seed)
         factors = [self.candidates(p, key).value for key in self.sided]
         hosted = [to_host(factor) for factor in (*factors, *(values[name] for name in self.scale))]
-        sums = [np.cumsum(factor.T, axis=1, dtype=float) for factor in hosted]
-        mass = np.prod([column_sums[:, -1] for column_sums in sums], axis=0).cumsum()
+        totals = [factor.sum(axis=0, dtype=float) for factor in hosted]
+        mass = np.prod(totals, axis=0).cumsum()
         stops = (mass / mass[-1] * count + rng.random()).astype(int).clip(max=count)
-        cells = np.empty((len(factors), count), np.int32)
-        for component, (start, stop) in enumerate(pairwise([0, *stops])):
-            for key in self.sided if stop > start else ():
-                column = sums[key][component]
-                points = (np.arange(stop - start) + rng.random()) * (column[-1] / (stop - start))
-                labels = column[:-1].searchsorted(points)
-                cells[key, start:stop] = rng.permutation(labels) if key else labels
+        cells, generators = np.empty((len(factors), count), np.int32), rng.spawn(len(factors))
+
+        def draw_keys(keys: slice) -> None:
+            for key in self.sided[keys]:
+                own = generators[key]
+                draw_rows(hosted[key], totals[key], stops, own.random(len(stops)), cells[key])
+                for start, stop in pairwise([0, *stops]) if key else ():
+                    own.shuffle(cells[key, start:stop])
+
+        threads.each(draw_keys, threads.split(len(factors), 100 * count))
         return like(cells, factors[0], "int32")
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node:

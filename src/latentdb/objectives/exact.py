@@ -97,7 +97,9 @@ class Pass:
                 weights,
             )
 
-        floats = (scorer.width + scorer.cell_floats) * (1 if sided else max(1, box.shape[key] // 8))
+        floats = (scorer.width + scorer.cell_floats) * (
+            1 if sided else max(1, box.shape[key] // 16)
+        )
         work = self.tile_cost * box.size / self.table.size
         parts = threads.split(contexts.size, work, max(1, device.shard_floats // floats))
         return list(map(term, parts)) if box.size else []

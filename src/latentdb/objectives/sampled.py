@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from latentdb.autodiff import Parameters, ops
-from latentdb.kernels import Array, Formula, namespace, to_host, trace
+from latentdb.kernels import Array, Formula, namespace, threads, to_host, trace
 from latentdb.models import Batch
-from latentdb.objectives.evidence import Evidence, Term
+from latentdb.objectives.evidence import Evidence, Listed, Term
 from latentdb.objectives.exact import Pass, Tiles
 from latentdb.objectives.streams import Stream
 
@@ -66,12 +66,18 @@ class DrawnFromModel(Tiles):
         return self.evidence.excess_terms()
 
     def redraw(self, values: Mapping[str, Array], seed: int) -> None:
-        p, scorer, rest = Parameters(values), self.scorer, self.rest
-        batch = Batch(scorer.draw(values, self.draws, seed), self.table.shape)
-        mass = ops.total(scorer.sums(p, [None] * len(batch.shape))).value
-        m = scorer.scores(p, batch).value
-        w = float(mass) / self.draws / namespace(m).clip(m, min=1e-20)
-        self.terms = [*self._listed, lambda p: ops.loss(rest, scorer.scores(p, batch), w=w)]
+        p, scorer, evidence = Parameters(values), self.scorer, self.evidence
+        cells = scorer.draw(values, self.draws, seed)
+        mass = float(ops.total(scorer.sums(p, [None] * len(cells))).value)
+
+        def term(part: slice) -> Term:
+            batch = Batch(cells[:, part], self.table.shape)
+            m = scorer.scores(Parameters(values), batch).value
+            w = mass / self.draws / namespace(m).clip(m, 1e-20, None)
+            return Listed(self.rest, scorer.scores, batch, None, w)
+
+        parts = threads.split(self.draws, self.draws * evidence.cell_cost / 4)
+        self.terms = [*self._listed, *threads.each(term, parts)]
 
 
 class FixedSample(Pass):

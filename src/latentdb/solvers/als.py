@@ -30,9 +30,8 @@ class ALS(Sweeping):
     def start(self, objective: Objective, state: State) -> None:
         """Cores come first, since entity vectors fitted to random ones would learn nothing."""
         cores = [name for name, block in objective.layout.blocks.items() if len(block.shape) > 2]
-        for name in cores:
-            self.update(objective, state, name, loss=False)
-        super().start(objective, state)
+        losses = [self.update(objective, state, name, name == cores[-1]) for name in cores]
+        self.prepare(state, losses[-1] if losses else objective(state.vector, ())[0])
 
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         values, span = objective.layout.views(state.vector), objective.spans[name]

@@ -29,9 +29,12 @@ class Sweeping(Solver):
         raise NotImplementedError
 
     def start(self, objective: Objective, state: State) -> None:
+        self.prepare(state, objective(state.vector, ())[0])
+
+    def prepare(self, state: State, loss: float) -> None:
         # `plain` holds each block's latest update as it was before being carried on.
         state.plain, state.momentum, state.damping, state.rose = copy(state.vector), 0.0, 1.0, False
-        state.loss = objective(state.vector, ())[0]
+        state.loss = loss
 
     def _carry_on(self, objective: Objective, state: State, name: str, momentum: float) -> None:
         def carry(block: Array, plain: Array) -> None:

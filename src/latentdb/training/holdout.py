@@ -43,7 +43,7 @@ class Holdout:
 
 
 def fold_of(cells: Cells, folds: int, seed: int) -> Ints:
-    """By a hash, so that it costs nothing for unlisted cells, and repeats of a cell stay together."""
+    """By a hash, which costs nothing for unlisted cells and keeps a cell's repeats together."""
     mixed = np.full(cells.shape[1], hash((seed, folds)) % 2**64, np.uint64)
     for labels in cells:
         mixed += labels.astype(np.uint64)

@@ -8,7 +8,7 @@ from latentdb.models.cp import CPScorer
 
 
 def stability(first: Member, second: Member) -> float | None:
-    """For CP, the mean congruence of matched components. For others, the overlap of their spaces."""
+    """For CP, the mean congruence of matched components; else the overlap of their spaces."""
     from scipy.optimize import linear_sum_assignment
 
     scorer, pairs = first.scorers[0].parts[0], []

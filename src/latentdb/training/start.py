@@ -40,6 +40,10 @@ def random_start(plan: Plan, seed: int) -> Floats:
             rng.random(dtype=vector.dtype, out=values[name])
             values[name] += 0.1
             values[name] *= block.spread or 0.01
+        elif len(block.shape) > 2:  # Cores are large, and uniform numbers are far quicker to draw.
+            rng.random(dtype=vector.dtype, out=values[name])
+            values[name] -= 0.5
+            values[name] *= block.spread * 12**0.5
         else:
             rng.standard_normal(dtype=vector.dtype, out=values[name])
             values[name] *= block.spread
