@@ -45,8 +45,8 @@ def reliability(
     weights = (probabilities > CALIBRATION_FLOOR) * (1.0 if weights is None else weights)
     bins = np.minimum((probabilities * 10).astype(int), 9)
     stated, true, size = (np.bincount(bins, weights * v, 10) for v in (probabilities, truth, 1))
-    used, size = size > 0, size[size > 0] * 1.0
-    return stated[used] / size, true[used] / size, size
+    used = size > 0
+    return stated[used] / size[used], true[used] / size[used], size[used].astype(float)
 
 
 def calibration_error(truth: Floats, probabilities: Floats, weights: Floats | None = None) -> float:

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 
 from core.helpers import graph
 from latentdb.autodiff import Parameters
+from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import Device, threads, to_host
 from latentdb.likelihoods import LIKELIHOODS, XI, Ranking, parse_likelihood, parse_prior
@@ -118,8 +119,13 @@ def tables_for(likelihood):
 
 @pytest.mark.parametrize("model", ALL_MODELS)
 def test_every_likelihood_and_pass(model):
+    subtracts = any(part.subtracts for part in parse_model(model).parts)
     for likelihood in [*ELEMENTWISE, cubic]:
         for database in tables_for(likelihood):
+            if subtracts and parse_likelihood(likelihood).nonnegative:
+                with pytest.raises(Error, match="cannot keep its scores non-negative"):
+                    prepare(database, model, likelihood)
+                continue
             planned, vector = prepare(database, model, likelihood, solver="lbfgs")
             for one in exact_passes(planned):
                 planned.objective.passes = [one]

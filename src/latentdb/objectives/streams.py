@@ -134,8 +134,8 @@ class Stream:
         xp, device = namespace(self.x), self.evidence.device
         if self.table.types:
             seeded = np.random.default_rng(int(rng.integers(1 << 30, size=1)[0]))
-            weights = np.full(count, share * self.table.size / count)
-            return device.ints(self.table.sample(count, seeded)), device.floats(weights)
+            even = np.full(count, share * self.table.size / count)
+            return device.ints(self.table.sample(count, seeded)), device.floats(even)
         labels = [proposal.draw(count, rng) for proposal in self.proposals]
         weights: Array = share / count
         for proposal, drawn in zip(self.proposals, labels, strict=True):

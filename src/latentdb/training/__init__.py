@@ -1,6 +1,6 @@
 """From options to a plan to a fitted model."""
 
-from latentdb.training.extend import extend
+from latentdb.training.extending import extend
 from latentdb.training.fitting import fit
 from latentdb.training.unseen import refits
 

@@ -60,12 +60,12 @@ def number(
     name: str, value: Any, least: float, below: float = math.inf, whole: bool = False
 ) -> Any:
     kind = Integral if whole else Real
-    if isinstance(value, bool) or not isinstance(value, kind) or not least <= float(value) < below:  # type: ignore[arg-type]
+    if isinstance(value, bool) or not isinstance(value, kind) or not least <= float(value) < below:
         limit = "" if below == math.inf else f" and below {below:g}"
         raise Error(
             f"{name} must be a {'whole ' * whole}number, at least {least:g}{limit}; got {value!r}."
         )
-    return int(value) if whole else float(value)  # type: ignore[arg-type, call-overload]
+    return int(value) if whole else float(value)  # type: ignore[call-overload]
 
 
 def _ranks(given: Any) -> tuple[Rank, ...]:

@@ -66,7 +66,7 @@ def trilinear(x: Floats, weights: Floats | None, rank: int, seed: int) -> list[F
     known = None if weights is None else stacked(np.sign(weights))
     u, v, slices = _compressed(stacked(x) / unit, known, rank, rng)
     basis, rest, last = _diagonalized(slices, rng)
-    factors = [u @ basis, v @ last.T]
+    factors: list[Floats] = [u @ basis, v @ last.T]
     for size in reversed(short[1:]):
         rest, last = _rank_one(rest.reshape(rank, -1, size))
         factors.insert(0, last.T)
