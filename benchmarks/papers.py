@@ -164,22 +164,25 @@ def other_models(run: Run) -> str:
 
 
 def surprises(run: Run) -> str:
-    graph, model = run.graphs["UMLS"], "rescal(32)+bias"
+    graph = run.graphs["UMLS"]
 
-    def found(seed: int) -> int:
+    def found(model: str, seed: int) -> int:
         rng, values, table = np.random.default_rng(seed), graph.truth.copy(), graph.table
         false = rng.choice(np.flatnonzero(values == 0), 50, replace=False)
         values.flat[false] = 1
         places = zip(table.domains, np.unravel_index(false, table.shape), strict=True)
         planted = set(zip(*(domain.labels[at] for domain, at in places), strict=True))
         data = graph.database(values)
-        fitted = latentdb.fit(data, model=model, iterations=100, threads=graph.threads)
+        fitted = latentdb.fit(data, model=model, threads=graph.threads)
         top = fitted.surprises(100)[list(table.keys)].itertuples(index=False, name=None)
         return len(planted.intersection(top))
 
-    counts = run.once(f"surprises {model}", lambda: [found(seed) for seed in range(3)])
-    row = [f"`{model}`", ", ".join(map(str, counts)), verdict("45", min(counts) >= 45)]
-    return markdown(["Model", "False facts in the top 100, in three draws", "Target"], [row])
+    def row(model: str) -> list[str]:
+        counts = run.once(f"surprises {model}", lambda: [found(model, seed) for seed in range(3)])
+        return [f"`{model}`", ", ".join(map(str, counts)), verdict("45", min(counts) >= 45)]
+
+    rows = [row(model) for model in ("auto", "rescal(32)+bias")]
+    return markdown(["Model", "False facts in the top 100, in three draws", "Target"], rows)
 
 
 PARTS: dict[str, Callable[[Run], str]] = {

@@ -25,11 +25,14 @@ def refits(model: FittedModel, table: Table) -> Iterator[tuple[Ints, Answerer]]:
     """
     database, recipe = model.database, model.members[0].recipe
     at, fits = database.tables.index(table), []
+    # A fit that was cut short is refitted no further than it went.
+    cut = model.summary.get("stopped_because") in ("iterations", "max_seconds", "interrupted")
+    options = Options(iterations=model.summary["iterations"] if cut else None)
     with budget_of(None) as budget, threads.limit():
         for fold in range(FOLDS):
             holdout = hide(database, fold, FOLDS, seed=0, only=table)
             stage = budget.share(1, f"Refitting without fold {fold + 1} of {FOLDS}")
-            trained = train(holdout.training, recipe, Options(), stage, quick_judge(holdout))
+            trained = train(holdout.training, recipe, options, stage, quick_judge(holdout))
             if trained.stopped_because == "interrupted":
                 raise KeyboardInterrupt
             fits.append((holdout, [trained.member], trained.links))
