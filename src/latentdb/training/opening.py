@@ -24,7 +24,7 @@ from latentdb.training.start import start
 from latentdb.training.trilinear import trilinear
 
 WIDE_SOLVES, WIDE_SWEEPS, NARROW_SWEEPS = 3, 16, 8
-MOST_ROUNDS, WORK = 5, 3e9
+MOST_ROUNDS, WORK = 5, 6e9
 """The round is repeated, from the best so far, while all rounds cost fewer operations than this."""
 MOST_SPARE, MOST_DIRECT = 16, 32
 VANISHED, GENTLE_STEPS = 0.05, 30

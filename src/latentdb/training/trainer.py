@@ -26,6 +26,8 @@ from latentdb.training.start import start
 FLOAT32_RANGE = (1e-6, 1e9)
 """Values outside it have squares, or sums of squares, that float32 cannot hold."""
 FLOAT64_RANGE = (1e-100, 1e100)
+SHORT_PASS = 4e7
+"""Below this many operations, moving parameters between cores costs what the second saves."""
 ESTIMATIONS, TYPICAL_CELLS = 6, 1 << 16
 """A likelihood's open settings and the parameters are fitted in turn, at most this often."""
 
@@ -125,8 +127,11 @@ class Memory:
 
 
 def _minimize(planned: Plan, job: Job, budget: Budget) -> Outcome:
-    """One thread feeds a GPU: more would only split its kernels."""
-    with threads.limit(1 if planned.objective.device.torch else threads.count()):
+    """One thread feeds a GPU, and is also fastest where a pass is a few short scatters."""
+    objective = planned.objective
+    cores = any(len(block.shape) > 2 for block in planned.layout.blocks.values())
+    short = objective.cost < SHORT_PASS and all(one.closed for one in objective.passes)
+    with threads.limit(1 if objective.device.torch or (short and not cores) else threads.count()):
         return _run(planned, job, budget)
 
 
