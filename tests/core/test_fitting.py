@@ -259,11 +259,14 @@ def test_max_seconds_keeps_the_best_so_far():
     assert model.summary["stopped_because"] == "max_seconds"
 
 
-def test_the_first_ctrl_c_keeps_the_best_so_far():
+def test_the_first_ctrl_c_keeps_the_best_so_far(request):
+    # A process started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     fit(KINSHIP, **ENDLESS | {"iterations": 1})
     timer = threading.Timer(1.5, signal.raise_signal, [signal.SIGINT])
     timer.start()
-    model = fit(KINSHIP, **ENDLESS | {"calibrate": True})
+    model = fit(KINSHIP, **ENDLESS | {"calibrate": True, "max_seconds": 120})
     assert model.summary["stopped_because"] == "interrupted"
     assert "probability" in model.suggest()
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
