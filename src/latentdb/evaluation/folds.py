@@ -9,8 +9,9 @@ import numpy as np
 from latentdb import metrics
 from latentdb.errors import Error
 from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_figures, within
+from latentdb.evaluation.scoring import Limits, cell_figures
 from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.suggest import within
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Table
 from latentdb.training.cluster import side_by_side

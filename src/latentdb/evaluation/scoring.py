@@ -1,25 +1,17 @@
 """Figures for test cells."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from latentdb.fitted.answerer import Answerer
-from latentdb.tables import Cells, Floats, Ints
+from latentdb.tables import Floats, Ints
 from latentdb.training.holdout import Hidden
 from latentdb.training.judging import accuracy, answers_for, figures
 from latentdb.training.probes import Probe
 
 Limits = Mapping[int, Ints]
 """For some keys, the labels whose cells are scored."""
-
-
-def within(cells: Cells, limits: Limits) -> Any:
-    inside = np.ones(cells.shape[1], bool)
-    for key, labels in limits.items():
-        inside &= np.isin(cells[key], labels)
-    return inside
 
 
 def cell_figures(

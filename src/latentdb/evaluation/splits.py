@@ -10,8 +10,9 @@ import numpy as np
 from latentdb import metrics
 from latentdb.errors import Error
 from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_figures, rank_figures, within
+from latentdb.evaluation.scoring import Limits, cell_figures, rank_figures
 from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.suggest import within
 from latentdb.readers import read_more
 from latentdb.solvers import Budget
 from latentdb.tables import CellIndex, Cells, Database, Floats, Table

@@ -157,7 +157,7 @@ class Answerer:
         """The calibrated log-odds that an unseen fact is true."""
         assert self.link.knots is not None
         x, y = self.link.knots
-        position = self._linear(z)
+        position = self.linear(z)
         if len(x) == 1:
             return np.full(z.shape, y[0])
         slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
@@ -176,7 +176,7 @@ class Answerer:
         """Shape (tuples, classes): the log of each class's chance. The last key is ignored."""
         key, classes = len(tuples) - 1, np.arange(self.table.shape[-1], dtype=np.int32)
         z = self.scoring.sides(key).block(tuples, classes, columns).astype(np.float64)
-        logs = self.link.temperature * self._linear(z)
+        logs = self.link.temperature * self.linear(z)
         if self.table.types:
             logs[~self.listing.exists(crossed(tuples, key, classes)).reshape(logs.shape)] = -1e300
         logs -= logs.max(axis=1, keepdims=True)
@@ -185,7 +185,7 @@ class Answerer:
     def _bounded(self, z: Floats) -> Floats:
         return np.maximum(z, 0) if self.likelihood.nonnegative else z
 
-    def _linear(self, z: Floats) -> Floats:
+    def linear(self, z: Floats) -> Floats:
         """z on the scale where log-odds are about a straight line."""
         return np.log(self._bounded(z) + XI) if self.likelihood.nonnegative else z
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from latentdb.errors import Error
 from latentdb.fitted import frames
@@ -45,9 +46,9 @@ def suggest(
 
     found = [Search(answerer, top, key, admits).best(boxes, limit)]
     if blanks_apart:
-        found.append(_within(listing.blanks, limits))
+        found.append(listing.blanks[:, within(listing.blanks, limits)])
     if known_apart:
-        found.append(_within(table.cells, limits))
+        found.append(table.cells[:, within(table.cells, limits)])
     cells = distinct(np.concatenate(found, axis=1), table.shape)[0]
     evidence = answerer.evidence(cells)
     answers, known = answerer.judge(cells, evidence, missing)
@@ -97,10 +98,12 @@ def unseen_label(label: Any, what: str, domains: Sequence[Domain]) -> Error:
     return Error(f"The model has no {what} {str(label)!r}. {hint}")
 
 
-def _within(cells: Cells, limits: Mapping[int, Ints]) -> Cells:
+def within(cells: Cells, limits: Mapping[int, Ints]) -> NDArray[np.bool_]:
+    """Whether each cell's labels, for each key in `limits`, are among the given ones."""
+    inside = np.ones(cells.shape[1], bool)
     for key, labels in limits.items():
-        cells = cells[:, np.isin(cells[key], labels)]
-    return cells
+        inside &= np.isin(cells[key], labels)
+    return inside
 
 
 def _check_rows(boxes: Sequence[Box], top: int, per: int | None) -> None:

@@ -83,7 +83,7 @@ def calibrated(pairs: Sequence[tuple[Answerer, Probe]]) -> Link:
         return replace(link, temperature=_temperature(pairs))
     z = np.concatenate([one.scores(probe.cells, probe.columns) for one, probe in pairs])
     if answerer.table.kind == "facts":
-        return replace(link, knots=knots(answerer._linear(z), values, weights))
+        return replace(link, knots=knots(answerer.linear(z), values, weights))
     return replace(link, spread=answerer.likelihood.spread(values, z, weights))
 
 
