@@ -179,19 +179,36 @@ def tiles(
     return np.float64(total), du, dv
 
 
-def _complex(a: Array) -> Array:
-    return a.view(np.complex64 if a.dtype == np.float32 else np.complex128)
+@kernel
+def _complex_product(a: Array, b: Array, sign: float, out: Array) -> None:
+    for j in range(len(out) // 2):
+        real, imaginary = b[2 * j], sign * b[2 * j + 1]
+        out[2 * j] = a[2 * j] * real - a[2 * j + 1] * imaginary
+        out[2 * j + 1] = a[2 * j] * imaginary + a[2 * j + 1] * real
 
 
 def complex_product(a: Array, b: Array, conjugate: bool) -> Array:
     """a·b or a·conj(b), where each two neighbours in a row are one complex number."""
-    return (_complex(a) * (_complex(b).conj() if conjugate else _complex(b))).view(a.dtype)
+    out = np.empty_like(a)
+    _complex_product(*_flat(a, a, b), a.dtype.type(-1 if conjugate else 1), out.reshape(-1))
+    return out
+
+
+@kernel
+def _complex_cubes(a: Array, slope: Array) -> float:
+    total, three = 0.0, a.dtype.type(3)
+    for j in range(len(a) // 2):
+        square = a[2 * j] * a[2 * j] + a[2 * j + 1] * a[2 * j + 1]
+        size = np.sqrt(square)
+        total += square * size
+        slope[2 * j], slope[2 * j + 1] = three * size * a[2 * j], three * size * a[2 * j + 1]
+    return total
 
 
 def complex_cubes(a: Array) -> tuple[Array, Array]:
     """Σ |z|³ over those complex numbers, and its gradient."""
-    slope = (_complex(a) * (3 * abs(_complex(a)))).view(a.dtype)
-    return slope.reshape(-1) @ a.reshape(-1) / 3, slope
+    slope = np.empty_like(a)
+    return np.float64(_complex_cubes(*_flat(a, a, slope))), slope
 
 
 @kernel

@@ -34,6 +34,13 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, which clears it again for the next step's
+    temporaries. Once it has seen a block freed, of up to 32 MB, it keeps twice that much."""
+    np.empty(31 << 20, np.uint8)
+
+
 def _flush_denormals(on: bool) -> bool:
     """Set this thread's mode, and return the old one. Shrinking parameters breed denormals."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
@@ -60,6 +67,7 @@ def limit(threads: int | None = None) -> Iterator[None]:
     outer, nested = count(), getattr(_state, "limited", False)
     _state.count, _state.limited = threads or (outer if nested else available()), True
     flushed = _flush_denormals(True)
+    _keep_freed_memory()
     try:
         # Overflow is no surprise in a line search; the driver checks what comes of it.
         with _blas().limit(limits=1), np.errstate(all="ignore"):

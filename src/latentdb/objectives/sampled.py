@@ -89,17 +89,16 @@ class FixedSample(Pass):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream.evidence)
         self.stream = stream
+        self.rows = min(len(stream), max(len(stream) // 8, 4096), self.BATCH * self.MOST)
 
     @property
     def cost(self) -> float:
-        return min(len(self.stream), self.BATCH * self.MOST) * self.stream.cost
+        return self.rows * self.stream.cost
 
     @cached_property
     def terms(self) -> list[Term]:
         device, stream = self.evidence.device, self.stream
-        rows = np.random.default_rng(0).choice(
-            len(stream), min(len(stream), self.BATCH * self.MOST), False
-        )
+        rows = np.random.default_rng(0).choice(len(stream), self.rows, False)
         scale, rng = len(stream) / len(rows), device.random(0)
         # A GPU spends its time on launches, so it takes the same rows in fewer batches.
         batches = np.array_split(rows, -(-len(rows) // (self.BATCH * (8 if device.torch else 1))))

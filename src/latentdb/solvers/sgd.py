@@ -15,6 +15,8 @@ from latentdb.solvers.base import Solver, State
 METHODS = {"adagrad": (0.1, 0.0, 1.0), "adam": (0.02, 0.9, 0.999)}
 """The default rate, the momentum, and the memory of squared gradients."""
 FEWEST_STEPS, LARGEST_BATCH = 16, 2048
+GLIMPSES, RECENCY = 8, 6
+"""How often in a pass the point enters the mean, and the power of the time that weighs it there."""
 
 _graphs: WeakKeyDictionary[Objective, Any] = WeakKeyDictionary()
 """On a GPU, the recorded steps. They outlast a pass, but are no part of the state to save."""
@@ -22,9 +24,12 @@ _graphs: WeakKeyDictionary[Objective, Any] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class SGD(Solver):
-    """An iteration is one pass over the observations. Adam's rate halves when the loss stalls."""
+    """An iteration is one pass over the observations. Adam's rate halves when the loss stalls.
 
-    name, patience, iterations, vectors = "sgd", 8, 200, 4
+    The steps move `point`. The result is its mean over recent steps, which has less of their noise.
+    """
+
+    name, patience, iterations, vectors = "sgd", 8, 200, 5
     tolerance: float = 1e-3
     method: str = "adam"
     rate: float | None = None
@@ -38,6 +43,8 @@ class SGD(Solver):
 
     def start(self, objective: Objective, state: State) -> None:
         device, rate, momentum = objective.device, *METHODS[self.method][:2]
+        state.point, state.glimpses = device.zeros(len(state.vector)), 0
+        state.point[...] = state.vector
         state.squares = device.zeros(len(state.vector))
         state.means = device.zeros(len(state.vector) if momentum else 0)
         state.moved = device.ints([0] * sum(b.shape[0] for b in objective.layout.blocks.values()))
@@ -57,11 +64,24 @@ class SGD(Solver):
             now = (array[step : step + 1] for array in schedule)
             take([*now, descent.settings, *(order[step::steps] for order in orders)], rng)
             state.clock += 1
+            if (steps - 1 - step) % -(-steps // GLIMPSES) == 0:
+                _average(state)
         state.loss = objective(state.vector, ())[0]
         state.stalls = 0 if state.loss < state.lowest else state.stalls + 1
         if state.stalls == 2 and METHODS[self.method][1]:
             state.rate, state.stalls = state.rate / 2, 0
         state.lowest = min(state.lowest, state.loss)
+
+
+def _average(state: State) -> None:
+    """Polynomial-decay averaging, whose memory grows with the time spent."""
+    weight = (RECENCY + 1) / (state.glimpses + RECENCY + 1)
+
+    def blend(mean: Array, point: Array) -> None:
+        mean += weight * (point - mean)
+
+    threads.in_chunks(blend, state.vector, state.point)
+    state.glimpses += 1
 
 
 class _Descent:
@@ -70,7 +90,7 @@ class _Descent:
     def __init__(self, objective: Objective, state: State, method: str, steps: int) -> None:
         self.objective, self.state, self.steps = objective, state, steps
         _, self.momentum, self.memory = METHODS[method]
-        self.values = objective.layout.views(state.vector)
+        self.values = objective.layout.views(state.point)
         work = sum(len(stream) * stream.cost for stream in objective.streams) / steps
         self.buffers = objective.buffers(len(threads.split(threads.count(), work)))
         for flat, _ in self.buffers:
@@ -100,8 +120,8 @@ class _Descent:
         if not objective.device.torch:
             return self.step
         if objective not in _graphs:
-            _graphs[objective] = kernels(state.vector).Replayed(objective.device.torch)
-        arrays = [state.vector, state.means, state.squares, state.moved]
+            _graphs[objective] = kernels(state.point).Replayed(objective.device.torch)
+        arrays = [state.point, state.means, state.squares, state.moved]
         return _graphs[objective].bind(self.step, arrays)
 
     def _jobs(self, rows: list[Array], rng: Any) -> tuple[list[Any], dict[str, list[Array]]]:
@@ -128,12 +148,12 @@ class _Descent:
             )
 
         threads.each(accumulate, range(workers))
-        updates, first, xp = [], 0, namespace(state.vector)
+        updates, first, xp = [], 0, namespace(state.point)
         settings = xp.concat([rate * settings[:, :1], settings[:, 1:]], axis=1)
         for (name, block), own in zip(objective.layout.blocks.items(), settings, strict=True):
             count, labels = block.shape[0], touched.get(block.domain or "", [None])
             some = all(part is not None for part in labels) and sum(map(len, labels)) < 2 * count
-            chosen = xp.concat(labels) if some else ops.positions(state.vector, count)
+            chosen = xp.concat(labels) if some else ops.positions(state.point, count)
             if block.size:
                 updates.append((name, chosen, state.moved[first : first + count], own))
             first += count
@@ -152,7 +172,7 @@ class _Descent:
             return flat[span].reshape(count, -1) if len(flat) else flat.reshape(0, 1)
 
         kernels(rows).descend_rows(
-            matrix(state.vector),
+            matrix(state.point),
             tuple(matrix(flat) for flat, _ in self.buffers),
             (matrix(state.means), matrix(state.squares), moved),
             rows,
