@@ -11,13 +11,17 @@ import pickle
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 
 import latentdb as ldb
@@ -34,7 +38,7 @@ RANK = 16
 DENSE = {"model": "cp", "rank": 64, "likelihood": "bernoulli-logit", "iterations": 10}
 LISTED = {"model": "cp", "rank": RANK, "likelihood": "gaussian", "iterations": 3}
 COMMON = {"solver": "lbfgs", "calibrate": False, "threads": 1}
-WORKER_BYTES, WORKERS, FACTS = 700_000_000, 6, 46_000_000
+WORKER_BYTES, WORKERS, FACTS = 900_000_000, 8, 50_000_000
 LARGE_FACTS, LARGE_ENTITIES, LARGE_WORKERS = 10**9, 10**7, 64
 
 failed = []
@@ -89,7 +93,7 @@ def on_workers(data: Database, options: dict[str, Any], client: Client) -> tuple
     return objective, vector
 
 
-def fit(data: Database, options: dict[str, Any], client: Client | None) -> tuple[float, Any]:
+def fit(data: Any, options: dict[str, Any], client: Client | None) -> tuple[float, Any]:
     return once(lambda: ldb.fit(data, cluster=client, **options | COMMON))
 
 
@@ -132,25 +136,39 @@ def absent_scheduler() -> None:
     check("An absent scheduler is an error within 15 s", clear and seconds < 15, f"{seconds:.1f} s")
 
 
-def peak_bytes() -> int:
-    with open("/proc/self/status") as status:
-        return next(int(line.split()[1]) for line in status if "VmHWM" in line) * 1024
+def write_parts(folder: Path, count: int) -> None:
+    """Files of a million measurements each, whose cells lie all over the table."""
+    rng, entities = np.random.default_rng(0), 20_000
+    sizes = rng.random(entities, np.float32) + 1
+    for part in range(count // 1_000_000):
+        subject, relation, object_ = rng.integers([[entities], [40], [entities]], size=(3, 10**6))
+        columns = {"subject": subject, "relation": relation, "object": object_}
+        table = pa.table(columns | {"value": sizes[subject] * sizes[object_]})
+        pq.write_table(table, folder / f"part{part}.parquet")
 
 
-def larger_than_a_worker(scale: float) -> tuple[float, float]:
-    """Returns the bytes that a fact takes on the client, and on a worker."""
-    with workers(WORKERS, WORKER_BYTES) as client:
-        idle, before = client.run(peak_bytes), peak_bytes()
-        data = generated(20_000, count := int(FACTS * scale), "measurements")
-        size = data.table().cells.nbytes + data.table().values.nbytes
-        history, peaks = fit(data, LISTED, client)[1].history, client.run(peak_bytes)
+def larger_than_a_worker(scale: float) -> float:
+    """Returns the bytes that a fact takes on a worker."""
+
+    def peak() -> int:  # A function of this script, so that it travels to the workers by value.
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+    with workers(WORKERS, WORKER_BYTES) as client, tempfile.TemporaryDirectory() as folder:
+        write_parts(Path(folder), int(FACTS * scale))
+        Path("/proc/self/clear_refs").write_text("5")
+        idle, before = client.run(peak), peak()
+        seconds, model = fit(folder, LISTED, client)
+        peaks, grown = client.run(peak), peak() - before
+    table, history = model.database.table(), model.history
+    size = table.cells.nbytes + table.values.nbytes
     holds = size > WORKER_BYTES and peaks.keys() == idle.keys() and history[-1][2] < history[0][2]
     measured = (
-        f"{size / 1e6:,.0f} MB on {WORKERS} workers limited to {WORKER_BYTES / 1e6:,.0f} MB; "
-        f"the largest peaked at {max(peaks.values()) / 1e6:,.0f} MB"
+        f"{size / 1e6:,.0f} MB on {WORKERS} workers limited to {WORKER_BYTES / 1e6:,.0f} MB, in "
+        f"{seconds:.0f} s; the largest peaked at {max(peaks.values()) / 1e6:,.0f} MB"
     )
-    check("A table larger than a worker's memory fits", holds, measured)
-    return (peak_bytes() - before) / count, (sum(peaks.values()) - sum(idle.values())) / count
+    check("A table larger than a worker's memory is read and fitted", holds, measured)
+    check("The client never holds it", grown < size / 2, f"its peak rose by {grown / 1e6:,.0f} MB")
+    return (sum(peaks.values()) - sum(idle.values())) / len(table)
 
 
 def traffic(objective: Sharded, vector: Any) -> int:
@@ -160,7 +178,7 @@ def traffic(objective: Sharded, vector: Any) -> int:
     return 2 * sum(len(pickle.dumps(rows)) for rows in shards)
 
 
-def scaling(scale: float, client_bytes: float, worker_bytes: float) -> None:
+def scaling(scale: float, worker_bytes: float) -> None:
     """Three evaluations, bound in turn by latency, by the network and by arithmetic."""
     print("\n| Entities | Facts | One process, s | Two workers, s | Bytes moved |\n|" + "--:|" * 5)
     rows = []
@@ -184,12 +202,9 @@ def scaling(scale: float, client_bytes: float, worker_bytes: float) -> None:
     print(f"| Its round trip | {latency * 1e3:.0f} ms for two workers |")
     print(f"| Its rows, all sent by the client | {out / 1e9:.0f} GB |")
     print(f"| Sending them at the measured {speed / 1e6:,.0f} MB/s | {out / speed:.0f} s |")
-    worker, client = (
-        facts * worker_bytes + 2 * vector,
-        LARGE_FACTS * client_bytes + 27 * vector + out,
-    )
+    worker = facts * worker_bytes + 2 * vector
     print(f"| A worker's memory, at {worker_bytes:.0f} bytes a fact | {worker / 1e9:.1f} GB |")
-    print(f"| The client's, at {client_bytes:.0f} bytes a fact | {client / 1e9:.0f} GB |")
+    print(f"| The client's, under `lbfgs` | {(27 * vector + out) / 1e9:.0f} GB |")
 
 
 if __name__ == "__main__":
@@ -200,5 +215,5 @@ if __name__ == "__main__":
     with threads.limit(1):
         compute_bound(scale)
         absent_scheduler()
-        scaling(scale, *larger_than_a_worker(scale))
+        scaling(scale, larger_than_a_worker(scale))
     sys.exit(bool(failed))

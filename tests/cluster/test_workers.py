@@ -27,19 +27,12 @@ from latentdb.training.cluster import (
     Cluster,
     Sharded,
     as_tasks,
-    connected,
     connection,
+    packing,
     shard,
     sharded,
 )
-from latentdb.training.options import Options
 from latentdb.training.start import start
-
-
-@pytest.fixture(scope="module")
-def client():
-    with threads.limit(3), connected(Options(cluster="local")) as options:
-        yield options.cluster.client
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +40,7 @@ def small_terms(monkeypatch):
     """Even tiny tables are cut for three workers, whose tree has an inner node."""
     monkeypatch.setattr(threads, "WORTH_A_THREAD", 1)
     monkeypatch.setattr(sharded, "FAN_IN", 2)
-    monkeypatch.setattr(shard, "LARGE_BYTES", 4000)
+    monkeypatch.setattr(packing, "LARGE_BYTES", 4000)
 
 
 def objectives(client, database, model, likelihood, solver="lbfgs", prior=None):
@@ -133,11 +126,11 @@ def test_a_shard_of_listed_cells_gets_only_its_own_cells_and_rows(client):
     _, there, vector = objectives(client, sparse(), "cp(3)", "gaussian")
     there(vector)
     for n, own in enumerate(there.shards):
-        cells = np.hstack([term.batch.cells for term in own.terms])
+        cells = np.hstack([term.batch.cells for (term,) in own.groups])
         assert cells.shape[1] == 100
         np.testing.assert_array_equal(there.rows[n]["cp/subject"], np.unique(cells[0]))
-        arrived = shard.unpack(*map(np.array, shard.pack(own)))
-        assert not hasattr(arrived.terms[0].scores.__self__.table, "cells")
+        arrived = shard.arrive([], *map(np.array, packing.pack(own)))
+        assert not hasattr(arrived.groups[0][0].scores.__self__.table, "cells")
 
 
 @pytest.mark.parametrize(
@@ -186,6 +179,15 @@ def test_candidates_run_as_tasks(client, whole_fits):
     options |= {"likelihood": "gaussian", "max_seconds": 600}
     assert_same(ldb.fit(counts(), cluster=client, **options), ldb.fit(counts(), **options))
     assert whole_fits() >= 2
+
+
+def test_the_default_fit_s_candidates_are_tasks_and_it_chooses_alike(client, whole_fits):
+    options = {"iterations": 3, "threads": 1, "max_seconds": 600}
+    data = facts(entities=20, count=2500)
+    there, here = ldb.fit(data, cluster=client, **options), ldb.fit(data, **options)
+    assert whole_fits() >= len(there.summary["members"]) == 3
+    assert_same(there, here)
+    assert there.members[0].scorers[0].table is there.database.table()
 
 
 def test_a_task_s_error_reaches_the_user(client):

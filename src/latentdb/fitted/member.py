@@ -1,7 +1,7 @@
 """What a fit hands over: members with their parameters, and what their scores mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latentdb.kernels import Device
@@ -45,6 +45,13 @@ class Member:
     values: Mapping[str, Any]
     device: Device = field(default_factory=Device)
     """Where it was fitted, and takes its large products. A model file does not keep it."""
+
+    def over(self, database: Database) -> "Member":
+        """The same parameters, bound to a database of the same tables and labels."""
+        blocks = self.layout.blocks.items()
+        rows = {name: block.rows for name, block in blocks if block.rows is not None}
+        layout, scorers = self.recipe.bind(database, rows)
+        return replace(self, layout=layout, scorers=scorers)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,7 @@ from latentdb.tables import Database, Domain, Floats, Ints
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-PREVIEW_WORK = 5e10
+PREVIEW_WORK, PREVIEW_ROWS = 5e10, 10_000_000
 
 
 def check_missing(missing: Any) -> float:
@@ -101,6 +101,8 @@ class FittedModel:
         """A few suggestions for the first table, or None if there are none or they are slow."""
         from latentdb.fitted.suggest import suggest
 
+        if sum(map(len, self.database.tables)) > PREVIEW_ROWS:
+            return None
         try:
             known = self.answerers[0], self.label_counts, self.missing
             frame = suggest(*known, top=5, limit=PREVIEW_WORK)

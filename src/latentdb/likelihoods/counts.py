@@ -144,8 +144,10 @@ class ZeroInflatedPoisson(Count):
         """The share at which as many cells are expected to be above zero as are."""
         if self.share is not None:
             return self
-        known = table.size - table.blanks.shape[1] if table.unlisted == "zero" else len(table)
-        counted = np.count_nonzero(table.values) / known / np.mean(XI - np.expm1(-scores()))
+        blanks = table.total(lambda own: own.blanks.shape[1])
+        known = table.size - blanks if table.unlisted == "zero" else table.count
+        above_zero = table.total(lambda own: np.count_nonzero(own.values))
+        counted = above_zero / known / np.mean(XI - np.expm1(-scores()))
         return ZeroInflatedPoisson(float(np.clip(round(1 - float(counted), 2), 0.001, 0.99)))
 
     def mean(self, m: Floats) -> Floats:

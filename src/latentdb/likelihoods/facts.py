@@ -115,11 +115,10 @@ class Binomial(Likelihood):
         if self.columns and table.unlisted == "zero":
             raise Error("Unlisted cells have no number of trials. Use --unlisted unknown.")
         trials = table.column(self.trials)
-        if (table.values > trials).any():
+        if row := table.first_invalid(lambda own: own.values <= own.column(self.trials)):
             raise Error(
-                f"{table.describe_row(int(np.argmax(table.values > trials)))} is more than its "
-                'number of trials. Give that as in --likelihood "binomial(trials=10)", '
-                "or name its column there."
+                f"{row} is more than its number of trials. Give that as in "
+                '--likelihood "binomial(trials=10)", or name its column there.'
             )
         weights = trials if table.weights is None else trials * table.weights
         return table.values / np.maximum(trials, XI), weights, self._fixed

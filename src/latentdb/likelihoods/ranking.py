@@ -51,7 +51,7 @@ class Softmax(Ranking):
     """Each direction has its own relation parameters."""
     relation_weight: float = 0.0
     """The weight of the same loss over the relation key."""
-    negatives: int = 1024
+    negatives: int = 512
     """In a step of `sgd`, a key with more candidates than this draws this many."""
 
     def loss(self, x: Any, m: Any) -> Any:

@@ -29,6 +29,8 @@ class Model(Named):
     """Whether the score is linear in each entity's vector and in each other block."""
     subtracts: ClassVar[bool] = False
     """Whether non-negative parameters can still give a negative score."""
+    reads_cells: ClassVar[bool] = False
+    """Whether it derives anything from which cells are listed, beside their loss."""
 
     def bind(self, table: Table, layout: Layout) -> "Scorer":
         """Add this model's blocks for one table to the layout."""

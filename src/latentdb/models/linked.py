@@ -34,7 +34,7 @@ OFFSET_CURVATURE, VECTOR_CURVATURE = 1 / 4, 1 / 32
 class Linked(Factorization):
     """The rank counts complex numbers, as in `complex`."""
 
-    name, subtracts = "linked", True
+    name, subtracts, reads_cells = "linked", True, True
 
     def bind(self, table: Table, layout: Layout) -> Scorer:
         from latentdb.models.traits import informants

@@ -48,7 +48,7 @@ def phi(walks: Ints) -> Floats:
 
 @dataclass(frozen=True)
 class Patterns(Model):
-    name = "patterns"
+    name, reads_cells = "patterns", True
     rules: int = 32
     """The most rules that a relation keeps of each kind: same pair, reversed pair and path."""
 

@@ -19,7 +19,7 @@ from latentdb.tables import CellIndex, Table, distinct
 class SUNS(Factorization):
     """`suns-s`, whose own key is the first entity key. See also `SUNSO` and `SUNSP`."""
 
-    name = "suns-s"
+    name, reads_cells = "suns-s", True
 
     def own_key(self, table: Table) -> int | None:
         return table.entity_keys[0]

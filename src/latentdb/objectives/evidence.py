@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import cast
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,14 +39,32 @@ class Listed:
         return total + self.constant if self.constant else total
 
 
+@dataclass(frozen=True, eq=False)
+class Elsewhere:
+    """Stands for the terms over cells that workers hold. Each makes those of its own pieces."""
+
+    table: Table
+    terms: Callable[[Table], list[Term]]
+
+    def __call__(self, p: Parameters) -> Node:
+        raise NotImplementedError("Only the workers can add up the cells that they hold.")
+
+
 class Evidence:
     """F = Σ_observations w·f(x, m) + zero_weight·Σ_unlisted f(0, m) + Σ_all prior(m)."""
 
     def __init__(
-        self, scorer: Scorer, likelihood: Likelihood, device: Device, prior: Prior | None = None
+        self,
+        scorer: Scorer,
+        likelihood: Likelihood,
+        device: Device,
+        prior: Prior | None = None,
+        piece: Table | None = None,
     ) -> None:
+        """By default it is that of the scorer's whole table."""
         self.scorer, self.likelihood, self.device = scorer, likelihood, device
-        self.table: Table = scorer.table
+        self.table: Table = scorer.table if piece is None else piece
+        self._of_piece = partial(Evidence, scorer, likelihood, device, prior)
         self.x, self.w, zero_weight = likelihood.observations(self.table)
         self.cells, self.blanks = self.table.cells, self.table.blanks
         columns = [self.table.column(name) for name in scorer.features]
@@ -61,7 +79,8 @@ class Evidence:
             self._add(prior)
         # A table that lists every cell once may as well have unlisted zeros: it has none.
         full = len(self) == self.table.size and self.w is None and self.features is None
-        complete = self.table.unlisted == "zero" or (full and self.first.all())
+        whole = piece is None and not self.table.is_sample
+        complete = self.table.unlisted == "zero" or (whole and full and self.first.all())
         self.zero_weight = zero_weight if complete else 0.0
 
     def _add(self, prior: Prior) -> None:
@@ -76,6 +95,23 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def total(self, measure: Callable[["Evidence"], Any]) -> Any:
+        """A sum over all observations, wherever they are."""
+        if not self.table.is_sample:
+            return measure(self)
+        of_piece = self._of_piece
+        return self.table.total(lambda piece: measure(of_piece(piece)))
+
+    def _where_held(self, terms: Callable[["Evidence"], list[Term]]) -> list[Term]:
+        if not self.table.is_sample:
+            return terms(self)
+        of_piece = self._of_piece
+        return [Elsewhere(self.table, lambda piece: terms(of_piece(piece)))]
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.total(len))
 
     @property
     def weights(self) -> Floats:
@@ -107,24 +143,41 @@ class Evidence:
         """Whether nearly all cells weigh `zero_weight`, and none more."""
         if not self.zero_weight or self.table.types or self.everywhere:
             return False
-        return not (self.corrections[1] > 0).any() and self.gaps < 0.2 * self.table.size
+        return not self._outweighs and self.gaps < 0.2 * self.table.size
 
-    @property
+    @cached_property
+    def _outweighs(self) -> bool:
+        """Whether any cell weighs more than `zero_weight`."""
+        return bool(self.total(lambda own: (own.corrections[1] > 0).any()))
+
+    @cached_property
     def gaps(self) -> int:
         """How many cells weigh other than `zero_weight`."""
-        return len(self.corrections[1])
+        return int(self.total(lambda own: len(own.corrections[1])))
+
+    def _moment(self, power: int) -> float:
+        """Σ w·x to a power."""
+        return float(self.total(lambda own: np.sum(own.weights * own.x**power, dtype=float)))
 
     @cached_property
     def squares(self) -> float:
-        """Σ w·x²"""
-        return float(np.sum(self.weights * np.square(self.x), dtype=float))
+        return self._moment(2)
+
+    @cached_property
+    def mean(self) -> float:
+        """That of x over all known cells."""
+        unlisted = self.table.size - self.total(lambda own: len(own) + own.blanks.shape[1])
+        return self._moment(1) / (self._moment(0) + self.zero_weight * max(unlisted, 0))
+
+    def _extra_weight(self, key: int) -> Floats:
+        return np.bincount(self.cells[key], self.weights - self.zero_weight, self.table.shape[key])
 
     @cached_property
     def coverage(self) -> list[Floats]:
         """For each key, the mean weight of each label's cells, with none for those ruled out."""
         whole, shares = float(math.prod(self.table.shape)), list[Floats]()
         for key, size in enumerate(self.table.shape):
-            weight = np.bincount(self.cells[key], self.weights - self.zero_weight, size) + 1e-3
+            weight = self.total(partial(Evidence._extra_weight, key=key)) + 1e-3
             for box in self.table.boxes if self.zero_weight else ():
                 weight[box.labels[key]] += self.zero_weight * box.contexts(key).size
             shares.append(weight * size / whole + (self.everywhere or [0])[0])
@@ -135,7 +188,7 @@ class Evidence:
         """The size of a score that fits a typical listed value."""
         if self.likelihood.logarithmic or self.table.kind in ("facts", "classes"):
             return 1.0
-        return float(np.sqrt(np.average(np.square(self.x), weights=self.w))) or 1.0
+        return math.sqrt(self.squares / self._moment(0)) or 1.0
 
     @property
     def cell_cost(self) -> float:
@@ -181,19 +234,28 @@ class Evidence:
         return terms
 
     def listed_terms(self, formula: Formula) -> list[Term]:
-        return self.terms_at(formula, self.cells, self.x, self.w, self.features)
+        return self._where_held(
+            lambda own: own.terms_at(formula, own.cells, own.x, own.w, own.features)
+        )
 
     def excess_terms(self) -> list[Term]:
         """What the listed cells add to zero_weight·Σ_all f(0, m)."""
+        return self._where_held(Evidence._excess_terms)
+
+    def _excess_terms(self) -> list[Term]:
         cells, difference = self.corrections
         corrections = self.terms_at(self.at_zero, cells, w=difference)
         if self.likelihood.zero_power != 2:
             return self.listed_terms(self.excess) + corrections
         # x² − 2·x·m is linear, so its gradient needs no scores.
-        first, *rest = self.terms_at(None, self.cells, w=-2 * self.weights * self.x)
-        return [replace(cast(Listed, first), constant=self.squares), *rest, *corrections]
+        terms = self.terms_at(None, self.cells, w=-2 * self.weights * self.x)
+        terms[:1] = [replace(cast(Listed, first), constant=self.squares) for first in terms[:1]]
+        return terms + corrections
 
     def rising_corrections(self) -> list[Term]:
         """The corrections that add to the positive part of the gradient."""
+        return self._where_held(Evidence._rising_corrections) if self._outweighs else []
+
+    def _rising_corrections(self) -> list[Term]:
         cells, difference = self.corrections
         return self.terms_at(self.ceiling, cells[:, difference > 0], w=difference[difference > 0])

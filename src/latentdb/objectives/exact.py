@@ -16,6 +16,8 @@ class Pass:
     """A way to compute one table's loss. This one serves where unlisted cells are unknown."""
 
     name, exact, redraws = "listed cells", True, False
+    adds_up = True
+    """Whether it needs nothing of the listed cells but `Evidence`'s terms and totals."""
 
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.scorer, self.table = evidence, evidence.scorer, evidence.table
@@ -23,7 +25,7 @@ class Pass:
     @property
     def cost(self) -> float:
         """About how many arithmetic operations take as long as one gradient."""
-        return len(self.evidence) * self.evidence.cell_cost
+        return self.evidence.count * self.evidence.cell_cost
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -199,7 +201,7 @@ class ClosedForm(Tiles):
 
     @property
     def cost(self) -> float:
-        return len(self.evidence) * self.evidence.cell_cost
+        return self.evidence.count * self.evidence.cell_cost
 
     @cached_property
     def zeros(self) -> list[Term]:

@@ -15,7 +15,7 @@ from latentdb.tables import Cells, Floats
 class Normalized(Pass):
     """Σ_listed w·[f(x, m) − f(0, m)] + Σ_g N_g·log Σ_g f(0, m), over the known cells of group g."""
 
-    name = "normalized"
+    name, adds_up = "normalized", False
 
     @cached_property
     def has_closed_form(self) -> bool:

@@ -208,7 +208,7 @@ class PairwiseStream(RivalStream):
 class SoftmaxPass(Pass):
     """The softmax over every candidate."""
 
-    name = "softmax"
+    name, adds_up = "softmax", False
 
     def __init__(self, stream: SoftmaxStream) -> None:
         super().__init__(stream.evidence)

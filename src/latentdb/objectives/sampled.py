@@ -18,7 +18,7 @@ FEWEST_DRAWS = 4096
 class Sampled(Pass):
     """The listed cells, and a sample of the unlisted ones that is weighted back."""
 
-    name, exact, redraws = "sampled", False, True
+    name, exact, redraws, adds_up = "sampled", False, True, False
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream.evidence)
@@ -27,7 +27,7 @@ class Sampled(Pass):
 
     @property
     def cost(self) -> float:
-        return (len(self.evidence) + self.draws) * self.evidence.cell_cost
+        return (self.evidence.count + self.draws) * self.evidence.cell_cost
 
     @cached_property
     def _listed(self) -> list[list[Term]]:
@@ -59,7 +59,7 @@ class DrawnFromModel(Tiles):
 
     @property
     def cost(self) -> float:
-        return (len(self.evidence) + self.draws) * self.evidence.cell_cost
+        return (self.evidence.count + self.draws) * self.evidence.cell_cost
 
     @cached_property
     def _listed(self) -> list[Term]:

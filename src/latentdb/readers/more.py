@@ -10,7 +10,7 @@ from latentdb.errors import Error
 from latentdb.readers import boxes
 from latentdb.readers.domains import grow, label_numbers, numbers_in
 from latentdb.readers.forms import Form, form_of, forms, header_for
-from latentdb.readers.observations import arrange
+from latentdb.readers.observations import together
 from latentdb.readers.options import FACTS
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.sheet import Sheet, find
@@ -52,7 +52,7 @@ def read_more(source: Any, database: Database) -> Database:
             table = replace(
                 table, value=old.value, likelihood=old.likelihood, importance=old.importance
             )
-            found[old.name] = _together(found[old.name], table) if old.name in found else table
+            found[old.name] = together([found[old.name], table]) if old.name in found else table
             remarks += said
     new = (boxes.inherited(found[old.name], old) for old in database.tables if old.name in found)
     return Database(tuple(new), tuple(remarks), database.options)
@@ -164,21 +164,9 @@ def combine(old: Database, new: Database) -> Database:
     """The observations of both, merged as `read` merges them. `new` comes from `read_more`."""
     more = {table.name: table for table in new.tables}
     tables = [
-        boxes.inherited(_together(table, more[table.name]), before) if table.name in more else table
+        boxes.inherited(together([table, more[table.name]]), before)
+        if table.name in more
+        else table
         for table, before in zip(widen(old, new.domains).tables, old.tables, strict=True)
     ]
     return replace(old, tables=tuple(tables))
-
-
-def _together(first: Table, second: Table) -> Table:
-    pair = (first, second)
-    weights = [np.ones(len(t)) if t.weights is None else t.weights for t in pair]
-    table = replace(
-        first,
-        cells=np.concatenate([t.cells for t in pair], axis=1),
-        values=np.concatenate([t.values for t in pair]),
-        blanks=np.concatenate([t.blanks for t in pair], axis=1),
-        weights=np.concatenate(weights) if any(t.weights is not None for t in pair) else None,
-        columns={name: np.concatenate([t.columns[name] for t in pair]) for name in first.columns},
-    )
-    return arrange(table)[0]

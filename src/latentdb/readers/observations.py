@@ -1,5 +1,6 @@
 """Puts a table's rows in order: unknown values set aside, cells sorted and repeats merged."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,21 @@ def arrange(table: Table, drop_zeros: bool = False) -> tuple[Table, list[str]]:
         telling = table.values != 0
         table = table.take(telling if table.weights is None else telling | (table.weights != 1))
     return table, remarks
+
+
+def together(parts: Sequence[Table]) -> Table:
+    """The observations of tables over the same domains, merged as those of one are."""
+    first, weighted = parts[0], any(part.weights is not None for part in parts)
+    weights = (np.ones(len(part)) if part.weights is None else part.weights for part in parts)
+    table = replace(
+        first,
+        cells=np.concatenate([part.cells for part in parts], axis=1),
+        values=np.concatenate([part.values for part in parts]),
+        blanks=np.concatenate([part.blanks for part in parts], axis=1),
+        weights=np.concatenate(list(weights)) if weighted else None,
+        columns={name: np.concatenate([p.columns[name] for p in parts]) for name in first.columns},
+    )
+    return arrange(table)[0]
 
 
 def _merges(table: Table) -> bool:

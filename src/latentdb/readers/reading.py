@@ -14,7 +14,7 @@ from latentdb.readers.entity_types import with_types
 from latentdb.readers.options import Options, column_of, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
-from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.sheet import Sheet, find, qualified_columns
 from latentdb.readers.sources import load
 from latentdb.readers.sources.layout import Header, no_rows
 from latentdb.tables import Database, Kind, Unlisted
@@ -70,7 +70,7 @@ def read(
         return with_types(database, types, [])
     plan = Schema({}) if schema is None else read_schema(schema)
     sheets = load(source, _header(options, plan), apart=plan.tables)
-    known = [name for s in sheets for own in s.columns for name in (own, f"{s.name}.{own}")]
+    known = qualified_columns(sheets)
     options = Options.parse(given, known)
     if weights is not None:
         sheets = [_with_weights(sheets, weights, options)]

@@ -131,6 +131,11 @@ class Sheet:
         return replace(self, remarks=(*self.remarks, *sentences))
 
 
+def qualified_columns(sheets: Sequence[Sheet]) -> list[str]:
+    """Every column, as COLUMN and as TABLE.COLUMN."""
+    return [name for s in sheets for own in s.columns for name in (own, f"{s.name}.{own}")]
+
+
 def column_names(fields: Sequence[str], origin: str) -> list[str]:
     """A header's names; a column without one is named by its position."""
     names = [field.strip() or f"column{at + 1}" for at, field in enumerate(fields)]

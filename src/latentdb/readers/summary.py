@@ -35,15 +35,15 @@ def _unlisted(table: Table) -> str:
 
 
 def _contents(table: Table) -> str:
-    words = count(len(table), _NOUNS[table.kind])
+    words = count(table.count, _NOUNS[table.kind])
     if table.value and table.kind != "facts" and table.value.casefold() not in ("count", "value"):
         words += (
             f" with a class in {table.value}" if table.kind == "classes" else f" of {table.value}"
         )
     details = []
-    if table.kind == "facts" and (false := int(np.count_nonzero(table.values == 0))):
+    if table.kind == "facts" and (false := table.total(lambda own: np.sum(own.values == 0))):
         details.append(f"{false:,} false")
-    if blanks := table.blanks.shape[1]:
+    if blanks := table.total(lambda own: own.blanks.shape[1]):
         details.append(f"{blanks:,} more unknown")
     if table.weights is not None:
         details.append("weighted")

@@ -1,10 +1,10 @@
 """A database: tables of cells over shared domains."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,8 +67,27 @@ class Table:
     importance: float | None = None
     """A schema's factor on this table's loss; None balances the tables."""
 
+    is_sample: ClassVar[bool] = False
+    """Whether a cluster's workers hold the observations, and those here merely stand for them."""
+
     def __len__(self) -> int:
         return len(self.values)
+
+    def __sizeof__(self) -> int:
+        """Dask decides by it what to move, and what to spill to disk."""
+        return self.cells.nbytes + self.values.nbytes
+
+    def each(self, measure: Callable[["Table"], Any]) -> Iterable[Any]:
+        """The measure of each piece of the observations. They are one piece, unless elsewhere."""
+        return [measure(self)]
+
+    def total(self, measure: Callable[["Table"], Any]) -> Any:
+        return sum(self.each(measure))
+
+    @cached_property
+    def count(self) -> int:
+        """The number of observations, wherever they are."""
+        return int(self.total(len))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,7 +133,12 @@ class Table:
 
     def mentions(self, cells: Cells) -> NDArray[np.bool_]:
         """Whether each cell is listed, with a value or blank."""
-        return (self.index.find(cells) >= 0) | (CellIndex(self.blanks, self.shape).find(cells) >= 0)
+
+        def found(own: Table) -> NDArray[np.bool_]:
+            blanks = CellIndex(own.blanks, own.shape)
+            return (own.index.find(cells) >= 0) | (blanks.find(cells) >= 0)
+
+        return self.total(found) > 0  # type: ignore[no-any-return]
 
     def column(self, setting: float | str) -> Floats:
         """A number for each observation: the named one of `columns`, or the same for all."""
@@ -125,13 +149,14 @@ class Table:
                 return column
         raise Error(f"Table {self.name} has no numeric column {setting!r}.")
 
-    def describe_row(self, row: int) -> str:
-        """An observation, for a message."""
-        labels = (
-            domain.labels[at] for domain, at in zip(self.domains, self.cells[:, row], strict=True)
-        )
-        cell = ", ".join(f"{key}={label}" for key, label in zip(self.keys, labels, strict=True))
-        return f"In {self.name}, the value {self.values[row]:g} at {cell}"
+    def first_invalid(self, valid: Callable[["Table"], Any]) -> str | None:
+        """The first observation that fails a test, for a message."""
+        for bad in self.each(lambda own: own.take(np.flatnonzero(~valid(own))[:1])):
+            if len(bad):
+                labels = zip(self.keys, self.domains, bad.cells[:, 0], strict=True)
+                cell = ", ".join(f"{key}={domain.labels[at]}" for key, domain, at in labels)
+                return f"In {self.name}, the value {bad.values[0]:g} at {cell}"
+        return None
 
     def take(self, rows: Ints | NDArray[np.bool_]) -> "Table":
         """The same table with only these observations."""

@@ -56,7 +56,7 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif hasattr(value, "iloc"):
         value = str(list(value.index)), np.asarray(value, float)
     elif dataclasses.is_dataclass(value):
-        fields = dataclasses.fields(value)
+        fields = [field for field in dataclasses.fields(value) if field.compare]
         value = type(value).__name__, [getattr(value, field.name) for field in fields]
     if isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()

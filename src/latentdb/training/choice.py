@@ -2,17 +2,20 @@
 
 import itertools
 from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Member, Recipe
+from latentdb.kernels import threads
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, Model
 from latentdb.models.stack import Stack
-from latentdb.solvers import SGD
+from latentdb.solvers import SGD, Budget
 from latentdb.tables import Database
 from latentdb.training.auto import Candidate, candidates, is_constrained
+from latentdb.training.cluster import alone, as_tasks
 from latentdb.training.combining import Choice, combine, is_blended
 from latentdb.training.coupled import choose_coupled, first_recipe, is_coupled
 from latentdb.training.defaults import recipe_for
@@ -115,22 +118,57 @@ def choose(search: Search) -> Choice:
         found = [] if settled or any(t.kind != "facts" for t in database.tables) else found
         with search.within(0.4 if found else 1):
             trials.append(choose_coupled(search))
-    # The dearest goes last, and gets whatever time the others leave.
-    found.sort(key=lambda candidate: candidate.pilot)
-    for n, candidate in enumerate(found):
-        if trials and search.budget.spent():
-            break
-        with search.within(candidate.share / sum(one.share for one in found[n:])):
-            try:
-                trials.append(_tune(search, candidate))
-            except Error:
-                # One that is too large for memory, say, is no reason to give up the others.
-                if not trials and candidate is found[-1]:
-                    raise
+    cluster = options.cluster
+    side_by_side = cluster and len(found) > 1 and sum(cluster.workers().values()) > 1
+    tune = _tune_on_workers if side_by_side and cluster.can_copy(database) else _tune_in_turn
+    outcomes = tune(search, found)
+    # One that is too large for memory, say, is no reason to give up the others.
+    trials += [one for one in outcomes if isinstance(one, Trial)]
+    if not trials:
+        raise cast(Error, outcomes[-1])
     if options.model or is_constrained(database, options):
         return Choice.alone(trials[0])
     blends = is_blended(database) and not (options.rank or options.penalty)
     return combine(search, trials + search.leaders * blends)
+
+
+def _attempt(search: Search, candidate: Candidate) -> Trial | Error:
+    try:
+        return _tune(search, candidate)
+    except Error as error:
+        return error
+
+
+def _tune_in_turn(search: Search, found: list[Candidate]) -> list[Trial | Error]:
+    """The dearest goes last, and gets whatever time the others leave."""
+    found, outcomes = sorted(found, key=lambda candidate: candidate.pilot), []
+    for n, candidate in enumerate(found):
+        if search.best and search.budget.spent():
+            break
+        with search.within(candidate.share / sum(one.share for one in found[n:])):
+            outcomes.append(_attempt(search, candidate))
+    return outcomes
+
+
+def _tune_on_workers(search: Search, found: list[Candidate]) -> list[Trial | Error]:
+    """Each candidate's whole search is a task, with its part of the workers' threads."""
+    cluster, holdouts, seconds = search.options.cluster, search.holdouts, search.seconds
+    workers, options = cluster.workers().values(), alone(search.options)
+    each = int(np.clip(sum(workers) // len(found), 1, min(workers)))
+
+    def task(candidate: Candidate, budget: Budget) -> tuple[Trial | Error, list[Trial], Any]:
+        own = Search(holdouts, options, budget, seconds)
+        with threads.limit(each):
+            return _attempt(own, candidate), own.leaders, own.log
+
+    outcomes, shares = [], [candidate.share for candidate in found]
+    for outcome, leaders, log in as_tasks(cluster, task, found, search.budget, shares=shares):
+        search.log += log
+        adopted = {id(trial): search.adopt(trial) for trial in leaders}
+        if isinstance(outcome, Trial):
+            outcome = adopted.get(id(outcome)) or search.adopt(outcome)
+        outcomes.append(outcome)
+    return outcomes
 
 
 def _tune(search: Search, candidate: Candidate) -> Trial:

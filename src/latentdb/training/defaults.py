@@ -81,7 +81,7 @@ def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> 
     elif likelihood.logarithmic or table.kind == "facts":
         penalty = 1.0
     else:
-        sparse = table.unlisted == "unknown" and len(table) < 0.1 * table.size
+        sparse = table.unlisted == "unknown" and table.count < 0.1 * table.size
         penalty = (1.0 if sparse else 0.001) * _unit(table, likelihood)
     return penalty, penalty
 
@@ -94,8 +94,8 @@ def _unit(table: Table, likelihood: Likelihood) -> float:
     """The penalty that would act on these values as 1 does on values of size 1."""
     if table.kind in ("facts", "classes") or not len(table):
         return 1.0
-    values = likelihood.observations(table)[0]
-    size = float(np.sqrt(np.mean(np.square(values)))) or 1.0
+    squares = table.total(lambda own: np.square(likelihood.observations(own)[0], dtype=float).sum())
+    size = math.sqrt(squares / table.count) or 1.0
     return float(f"{size ** (likelihood.homogeneity - 2 / max(len(table.keys), 2)):.2g}")
 
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.answerer import answerers
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import threads
-from latentdb.solvers import Budget, budget_of, parse_solver
+from latentdb.readers import read
+from latentdb.solvers import SGD, Budget, budget_of, parse_solver
 from latentdb.tables import Database
 from latentdb.training.calibration import FEWEST_CASES, calibrated, levelled
 from latentdb.training.checkpoint import checkpointed
 from latentdb.training.choice import choose, first_guess, fixed_recipe, following_init
-from latentdb.training.cluster import connected
+from latentdb.training.cluster import Scattered, connected, read_on_workers
 from latentdb.training.combining import Choice
 from latentdb.training.holdout import Holdout, hide
 from latentdb.training.options import Options, parse_options, read_for
@@ -48,14 +50,38 @@ def fit(data: Any, **options: Any) -> FittedModel:
         threads.limit(settings.threads),
         connected(settings) as settings,
     ):
-        database = read_for(data, settings, reading)
+        # A search needs all the cells wherever it runs, so only a named model can do without.
+        on_workers = settings.cluster and settings.model
+        reader = partial(read_on_workers, settings.cluster) if on_workers else read
+        database = whole = read_for(data, settings, reading, reader)
+        if isinstance(table := database.tables[0], Scattered):
+            whole = replace(database, tables=(table.on_disk,))
+            database = database if _can_stay_scattered(database, settings) else whole
         with checkpointed(database, settings, budget) as settings:
-            return learn(database, settings, budget)
+            model = learn(database, settings, budget)
+        if database is whole:
+            return model
+        members = [member.over(whole) for member in model.members]
+        return FittedModel(whole, members, model.links, model.summary, model.history, model.missing)
+
+
+def _can_stay_scattered(database: Database, options: Options) -> bool:
+    """Whether the fit asks nothing of the cells but sums over them."""
+    recipe = fixed_recipe(database, following_init(options))
+    if recipe and not any(part.reads_cells for part in recipe.model.parts):
+        planned = Job(database, recipe, options).plan()
+        if not isinstance(planned.solver, SGD) and planned.objective.passes[0].adds_up:
+            return True
+    options.cluster.remark(
+        "This fit needs all the cells on this machine. They stay on the workers under one --rank, "
+        "an elementwise likelihood, and --solver lbfgs, als or multiplicative."
+    )
+    return False
 
 
 def default_seconds(database: Database) -> float:
     """The time limit of a search for which the user sets none."""
-    return float(f"{min(20 + sum(map(len, database.tables)) / 500, 1200):.1g}")
+    return float(f"{min(20 + sum(table.count for table in database.tables) / 500, 1200):.1g}")
 
 
 def learn(
@@ -123,7 +149,10 @@ def _has_calibration(database: Database, recipe: Recipe) -> bool:
 
 def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:
     """None where the data are too thin."""
-    folds = max(FOLDS, sum(map(len, database.tables)) // MOST_HIDDEN)
+    folds = max(FOLDS, sum(table.count for table in database.tables) // MOST_HIDDEN)
+    if isinstance(table := database.tables[0], Scattered):
+        hidden = table.hide(folds, seed + 1)
+        return [Holdout(replace(database, tables=(hidden.training,)), (hidden,))]
     least = 3 * FEWEST_CASES if len(database.tables) > 1 else 0
     holdouts: list[Holdout] = []
     cases = 0

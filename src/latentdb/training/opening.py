@@ -18,6 +18,7 @@ from latentdb.models.factored import Factored
 from latentdb.objectives import DenseTiles
 from latentdb.solvers import ALS, Budget, advance, begin
 from latentdb.tables import Database, Floats
+from latentdb.training.cluster import spread
 from latentdb.training.plan import Plan, plan
 from latentdb.training.spectral import leading_vectors
 from latentdb.training.start import start
@@ -37,7 +38,7 @@ def opening(planned: Plan, seed: int, budget: Budget) -> Any:
     if others or first.table.types or len(first.table.keys) < 2:
         return None
     if isinstance(model, RESCAL) and least_squares:
-        informative = evidence.zero_weight or len(evidence) > 0.1 * first.table.size
+        informative = evidence.zero_weight or evidence.count > 0.1 * first.table.size
         return _spectral(planned, seed) if informative else None
     if not (isinstance(model, CP) and model == CP(model.rank) and 1 < model.rank <= 256):
         return None
@@ -88,7 +89,8 @@ def _spectral(planned: Plan, seed: int) -> dict[str, Floats]:
 
 def _plan_at(planned: Plan, recipe: Recipe, rank: int) -> Plan:
     database = Database((planned.scorers[0].table,))
-    return plan(database, replace(recipe, model=CP(rank), prior=None), planned.objective.device)
+    other = plan(database, replace(recipe, model=CP(rank), prior=None), planned.objective.device)
+    return spread(other, None, Budget())
 
 
 def _sweep(

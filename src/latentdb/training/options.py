@@ -5,7 +5,7 @@ import difflib
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -146,7 +146,9 @@ def parse_options(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
     return options, reading
 
 
-def read_for(data: Any, options: Options, reading: Mapping[str, Any]) -> Database:
+def read_for(
+    data: Any, options: Options, reading: Mapping[str, Any], read: Callable[..., Database] = read
+) -> Database:
     """Read the data as the options need it, and say what was read."""
     if options.columns and not isinstance(data, Database):
         reading = {"columns": list(dict.fromkeys(options.columns)), **reading}

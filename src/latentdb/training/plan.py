@@ -117,13 +117,11 @@ def check_likelihood(table: Table, likelihood: Likelihood, recipe: Recipe) -> No
             f"{likelihood} cannot fit {table.name}, a table of {table.kind}. "
             f"Use {nearest.get(table.kind, 'gaussian')}, or read the table with another --kind."
         )
-    valid = likelihood.valid(table.values)
-    if not valid.all():
-        row = table.describe_row(int(np.argmin(valid)))
+    if row := table.first_invalid(lambda own: likelihood.valid(own.values)):
         raise Error(
             f"{row} is not {likelihood.support}, as {likelihood} needs. Mend it, or use gaussian."
         )
-    if table.unlisted == "zero" and len(table) < table.size and not likelihood.valid(np.zeros(1)):
+    if table.unlisted == "zero" and table.count < table.size and not likelihood.valid(np.zeros(1)):
         raise Error(
             f"{likelihood} needs values {likelihood.support}, and the unlisted cells of "
             f"{table.name} count as zero. Use --unlisted unknown."
@@ -191,7 +189,8 @@ def _exact_pass(stream: Stream) -> Pass:
     sparse = (ClosedForm if closed else Tiles)(evidence) if evidence.zero_weight else Pass(evidence)
     dense = DenseTiles(evidence)
     fits = table.size <= MOST_DENSE_CELLS and not table.types and evidence.features is None
-    return dense if fits and dense.cost < sparse.cost and evidence.first.all() else sparse
+    cheaper = fits and not table.is_sample and dense.cost < sparse.cost
+    return dense if cheaper and evidence.first.all() else sparse
 
 
 def _sampled_pass(stream: Stream, nonnegative: bool) -> Pass | None:
@@ -239,10 +238,14 @@ def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
 
 
 def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
+    if _uses_softmax(recipe):
+        # Its steps are dear enough to hide Python, and more of them learn more in a pass.
+        count = sum(map(len, streams))
+        return SGD(method="adagrad", batch=max(1, min(count // 16, int(3 * count**0.5), 2048)))
     if any(isinstance(loss, Ranking) for loss in recipe.likelihoods):
         return SGD(method="adagrad")
     exact = [_exact_pass(stream) for stream in streams]
-    huge = any(_worth_sampling(stream, len(stream) * stream.cost) for stream in streams)
+    huge = any(_worth_sampling(one, one.evidence.count * one.cost) for one in streams)
     # A factor that occurs twice in a score has a good step only where Gram matrices give it.
     gram = all(
         s.evidence.uniform and any(2 in p.closed_forms for p in s.scorer.parts) for s in streams

@@ -114,8 +114,17 @@ class Search:
                 "hidden_loss": verdict.loss,
             }
         )
+        return self._ranked(trial)
+
+    def _ranked(self, trial: Trial) -> Trial:
         self.leaders = sorted([*self.leaders, trial], key=lambda one: one.loss)[:KEPT]
         return trial
+
+    def adopt(self, trial: Trial) -> Trial:
+        """Take in a trial that was made on a copy of the holdouts."""
+        pairs = zip(trial.fits, self.holdouts, strict=True)
+        fits = (replace(fit, member=fit.member.over(one.training)) for fit, one in pairs)
+        return self._ranked(replace(trial, fits=tuple(fits)))
 
     def has_time(self, seconds: float) -> bool:
         return not self.budget.spent() and self.budget.seconds > seconds

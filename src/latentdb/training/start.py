@@ -74,10 +74,7 @@ def _mean_score(evidence: Evidence) -> float:
     """The constant score that fits the table best."""
     if evidence.table.kind == "classes":
         return 0.0 if evidence.likelihood.logarithmic else 1.0
-    weights = evidence.weights
-    unlisted = evidence.table.size - len(evidence) - evidence.blanks.shape[1]
-    known = float(weights.sum(dtype=float)) + evidence.zero_weight * max(unlisted, 0)
-    return evidence.likelihood.link(float(np.sum(weights * evidence.x, dtype=float)) / known)
+    return evidence.likelihood.link(evidence.mean)
 
 
 def _shortfall(evidence: Evidence, values: Mapping[str, Floats], rng: np.random.Generator) -> float:

@@ -11,11 +11,12 @@ from latentdb.autodiff import Parameters
 from latentdb.errors import Error
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import Array, Device, threads, to_host
+from latentdb.likelihoods import Likelihood
 from latentdb.models import Batch, Scorer
 from latentdb.objectives import Normalized
 from latentdb.solvers import SGD, Budget, Run, advance, begin
 from latentdb.solvers.driver import restore, snapshot
-from latentdb.tables import Database, Floats
+from latentdb.tables import Database, Floats, Table
 from latentdb.training.checkpoint import Record, deciding
 from latentdb.training.cluster import alone, as_tasks, spread
 from latentdb.training.opening import collapsed, gentle_start, opening
@@ -47,6 +48,10 @@ class Trained:
     start_losses: list[float]
 
 
+def _largest(likelihood: Likelihood, table: Table) -> float:
+    return float(np.abs(likelihood.observations(table)[0]).max(initial=0))
+
+
 def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
     dtype = "float32"
     for table, likelihood in zip(database.tables, recipe.likelihoods, strict=True):
@@ -55,7 +60,7 @@ def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
             and table.kind in likelihood.kinds
             and len(table)
         ):
-            size = float(np.abs(likelihood.observations(table)[0]).max()) or 1
+            size = max(table.each(partial(_largest, likelihood))) or 1
             if not FLOAT64_RANGE[0] < size < FLOAT64_RANGE[1]:
                 raise Error(
                     f"The values of {table.name} reach {size:.3g}. Rescale them nearer to 1."
@@ -263,8 +268,7 @@ def _best_start(job: Job, budget: Budget) -> Trained:
     options = job.options
     if options.cluster and options.starts > 1 and options.cluster.can_copy(job.database):
         return _on_workers([job], budget)[0]
-    planned = job.plan()
-    planned = spread(planned, options.cluster, budget) if options.cluster else planned
+    planned = spread(job.plan(), options.cluster, budget)
     outcomes = []
     for n, one in enumerate(job.starts()):
         outcomes.append(_minimize(planned, one, budget.share(1 / (options.starts - n))))

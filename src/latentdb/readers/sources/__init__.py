@@ -121,22 +121,48 @@ def _load_bytes(data: bytes, name: str, suffix: str, origin: str, header: Header
     return read_delimited(data, name, origin, header, spaces=suffix not in (".csv", ".tsv"))
 
 
+def _entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "_", "~$")))
+
+
+def _is_partitioned(folder: Path) -> bool:
+    return any(path.is_dir() and "=" in path.name for path in _entries(folder))
+
+
+def _data_files(folder: Path) -> list[Path]:
+    notes = re.compile("readme|licen[cs]e|notice|changelog", re.IGNORECASE)
+    known = (path for path in _entries(folder) if _parts(path)[1] in _KNOWN)
+    files = [path for path in known if not notes.fullmatch(_parts(path)[0])]
+    _refuse_splits(folder, files)
+    return files
+
+
 def _load_folder(folder: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
     name = _parts(folder.resolve())[0]
-    entries = sorted(
-        path for path in folder.iterdir() if not path.name.startswith((".", "_", "~$"))
-    )
-    if any(path.is_dir() and "=" in path.name for path in entries):
+    if _is_partitioned(folder):
         return [frames.read_parquet(folder, name)]
-    notes = re.compile("readme|licen[cs]e|notice|changelog", re.IGNORECASE)
-    files = [p for p in entries if _parts(p)[1] in _KNOWN and not notes.fullmatch(_parts(p)[0])]
-    _refuse_splits(folder, files)
+    files = _data_files(folder)
     sheets = _joined([s for path in files for s in _load_path(path, header, apart)], apart)
     if len(sheets) == 1 and len(files) > 1:
         sheets = [replace(sheets[0], name=name, paths=(str(folder),))]
-    if sheets and (others := [path.name for path in entries if path not in files]):
+    if sheets and (others := [path.name for path in _entries(folder) if path not in files]):
         sheets[0] = sheets[0].remark(f"Did not read {', '.join(others)} in {folder}.")
     return sheets
+
+
+def parquet_set(source: Any) -> tuple[str, Path | list[Path]] | None:
+    """For a source that is all Parquet: its table's name, and its partitioned folder or files."""
+    given = source if isinstance(source, list | tuple) else [source]
+    if not given or not all(is_path(one) and one and not databases.is_url(one) for one in given):
+        return None
+    first, *others = files = [Path(one).expanduser().absolute() for one in given]
+    if first.is_dir() and not others:
+        if _is_partitioned(first):
+            return _parts(first.resolve())[0], first
+        files = _data_files(first)
+        first = files[0] if len(files) == 1 else first.resolve()
+    alike = files and all(path.is_file() and path.suffix.lower() in _PARQUET for path in files)
+    return (_parts(first)[0], files) if alike else None
 
 
 def _refuse_splits(folder: Path, files: list[Path]) -> None:

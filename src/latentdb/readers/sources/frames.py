@@ -1,7 +1,8 @@
 """pandas, Polars and Arrow frames, Parquet files, and rows held in Python lists."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -76,16 +77,25 @@ def read_rows(rows: Sequence[Any], name: str) -> Sheet:
     return sheet_of(name, "The list", names, map(list, zip(*rows, strict=True)))
 
 
+@contextmanager
+def as_parquet(path: object) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise Error(f"Cannot read {path} as Parquet; write it again. ({error})") from None
+
+
+def parquet_fields(schema: pa.Schema) -> list[str]:
+    return [field for field in schema.names if not field.startswith("__index_level_")]
+
+
 def read_parquet(path: Path, name: str) -> Sheet:
     """From a file, or a folder partitioned as `column=label`. One column is unpacked at a time."""
     import pyarrow.parquet as pq
 
-    try:
+    with as_parquet(path):
         file = pq.ParquetDataset(path) if path.is_dir() else pq.ParquetFile(path)
-        schema = file.schema if path.is_dir() else file.schema_arrow
-        fields = [field for field in schema.names if not field.startswith("__index_level_")]
+        fields = parquet_fields(file.schema if path.is_dir() else file.schema_arrow)
         sheet = sheet_of(name, str(path), fields, (file.read([f]).column(0) for f in fields))
-    except pa.ArrowException as error:
-        raise Error(f"Cannot read {path} as Parquet; write it again. ({error})") from None
     pa.default_memory_pool().release_unused()
     return replace(sheet, paths=(str(path),))

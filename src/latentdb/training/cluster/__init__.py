@@ -4,7 +4,19 @@ Dask is imported only once a cluster is asked for.
 """
 
 from latentdb.training.cluster.connection import Cluster, connected
+from latentdb.training.cluster.reading import read_on_workers
+from latentdb.training.cluster.scattered import Scattered
 from latentdb.training.cluster.sharded import Sharded, spread
 from latentdb.training.cluster.tasks import alone, as_tasks, side_by_side
 
-__all__ = ["Cluster", "Sharded", "alone", "as_tasks", "connected", "side_by_side", "spread"]
+__all__ = [
+    "Cluster",
+    "Scattered",
+    "Sharded",
+    "alone",
+    "as_tasks",
+    "connected",
+    "read_on_workers",
+    "side_by_side",
+    "spread",
+]

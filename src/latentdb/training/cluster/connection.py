@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -51,7 +52,10 @@ class Cluster:
 
     def can_copy(self, *databases: Database) -> bool:
         """Whether every thread of every worker has the memory for a fit of all these cells."""
-        size = sum(t.cells.nbytes + t.values.nbytes for one in databases for t in one.tables)
+        tables = [table for database in databases for table in database.tables]
+        if any(table.is_sample for table in tables):
+            return False
+        size = sum(map(sys.getsizeof, tables))
         workers = self.client.run(
             lambda dask_worker: (
                 dask_worker.memory_manager.memory_limit,
@@ -60,6 +64,22 @@ class Cluster:
             on_error="ignore",
         )
         return all(not most or COPIES * size * count < most for most, count in workers.values())
+
+    def places(self, count: int) -> list[str]:
+        """A worker for each of this many items. Neighbours share one."""
+        workers = list(self.workers())
+        return [workers[n * len(workers) // count] for n in range(count)]
+
+    def submit(self, worker: str, function: Any, *arguments: Any) -> Any:
+        """The future of a call that runs on this worker, for as long as that lives."""
+        import dask
+
+        # Parameters are used once, so they travel in their task, which saves a round trip.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            # A task bound strictly to a worker that has died would wait for ever.
+            return self.client.submit(
+                function, *arguments, workers=[worker], allow_other_workers=True, pure=False
+            )
 
     def persistently(self, attempt: Callable[[], Result]) -> Result:
         """Try again whenever a worker is lost. `attempt` must resend what has gone with it."""

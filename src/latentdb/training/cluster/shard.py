@@ -1,9 +1,8 @@
-"""A worker's part of an objective: how it travels there, and what it sends back."""
+"""A worker's part of an objective, and what it sends back."""
 
-import io
-import pickle
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import numpy as np
 from latentdb.kernels import Array, Device, threads
 from latentdb.models import Layout
 from latentdb.objectives import Objective
-from latentdb.objectives.evidence import Listed, Term
-from latentdb.tables import Domain, Floats, Ints, Table
+from latentdb.objectives.evidence import Elsewhere, Listed, Term
+from latentdb.tables import Floats, Ints, Table
+from latentdb.training.cluster.packing import unpack
 
 Rows = Ints | slice
 """Some rows of a block, rising, or all of them."""
@@ -20,8 +20,6 @@ ALL = slice(None)
 
 MOST_SHARE = 0.8
 """A shard that touches more of a block's rows gets them all, which spares their numbers."""
-LARGE_BYTES = 1 << 20
-OBSERVATIONS = ("cells", "values", "blanks", "weights", "columns")
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Request:
     """One sum that the client wants of a shard."""
 
     terms: list[tuple[float, int]]
-    """Weights, and places in `Shard.terms`."""
+    """Weights, and places in `Shard.groups`."""
     values: dict[str, Floats]
     """Only the shard's rows."""
     names: list[str]
@@ -51,7 +49,8 @@ class Shard(Objective):
         self, layout: Layout, device: Device, terms: Sequence[Term], cost: float, threads: int
     ) -> None:
         super().__init__(layout, [], [], [], {}, device, False)
-        self.terms, self.cost, self.threads = terms, cost, threads
+        self.groups, self.cost, self.threads = [[term] for term in terms], cost, threads
+        """On the worker, a term that stands for others gives way to them."""
         self.rows: Mapping[str, Rows] = {}
         self.bytes = 0
 
@@ -68,9 +67,10 @@ class Shard(Objective):
 
         That asks nothing of a model. Random weights keep a linear part's slopes from cancelling.
         """
-        listed = [term for term in self.terms if isinstance(term, Listed)]
+        terms = [term for group in self.groups for term in group]
+        listed = [term for term in terms if isinstance(term, Listed)]
         self.rows = dict.fromkeys(self.spans, ALL)
-        if len(listed) < len(self.terms):
+        if len(listed) < len(terms):
             return self.rows
         rng, vector = np.random.default_rng(0), self.device.zeros(self.layout.size)
         vector[...] = np.nan
@@ -90,7 +90,7 @@ class Shard(Objective):
         vector = self.device.zeros(self.layout.size)
         for name, block in self.layout.views(vector).items():
             block[self.rows[name]] = request.values[name]
-        terms = [(weight, self.terms[at]) for weight, at in request.terms]
+        terms = [(weight, term) for weight, at in request.terms for term in self.groups[at]]
         with threads.limit(self.threads):
             loss, flat = self._sum(terms, [], vector, request.names, request.loss)
         blocks = self.layout.views(flat)
@@ -112,46 +112,17 @@ def add(sizes: Mapping[str, int], *parts: Partial) -> Partial:
     return Partial(sum(part.loss for part in parts), gradients)
 
 
-def _outline(value: Table | Domain) -> dict[str, Any]:
-    """A table without its observations, so that reading them fails; a domain without its text."""
-    if isinstance(value, Domain):
-        return vars(value) | {"labels": range(len(value))}
-    return {f.name: getattr(value, f.name) for f in fields(value) if f.name not in OBSERVATIONS}
-
-
-def pack(shard: Shard) -> list[Array]:
-    """A pickle, then its large arrays. Each term holds its own cells, so the tables stay behind."""
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            if isinstance(value, Table | Domain):
-                return object.__new__, (type(value),), _outline(value)
-            return super().reducer_override(value)
-
-    def in_band(buffer: pickle.PickleBuffer) -> bool:
-        if large := buffer.raw().nbytes >= LARGE_BYTES:
-            arrays.append(np.frombuffer(buffer.raw(), np.uint8))
-        return not large
-
-    file, arrays = io.BytesIO(), list[Array]()
-    Pickler(file, 5, in_band).dump(shard)
-    return [np.frombuffer(file.getbuffer(), np.uint8), *arrays]
-
-
-class Piece:
-    """One array of a packed shard. It is copied on arrival, to be aligned and writable."""
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.array, (self.array,)
-
-
-def unpack(first: Array, *arrays: Array) -> Shard:
-    shard: Shard = pickle.loads(first, buffers=arrays)
+def arrive(pieces: Sequence[Table], *arrays: Array) -> Shard:
+    """A shard from its packed arrays, and the pieces of a table that it is to add up."""
+    shard: Shard = unpack(*arrays)
+    with threads.limit(shard.threads):
+        shard.groups = [
+            [made for piece in pieces for made in term.terms(replace(piece))]
+            if isinstance(term, Elsewhere)
+            else [term]
+            for (term,) in shard.groups
+        ]
     with threads.limit(1):
         shard.find_rows()
-    shard.bytes = sum(map(len, (first, *arrays)))
+    shard.bytes = sum(map(len, arrays)) + sum(map(sys.getsizeof, pieces))
     return shard

@@ -9,17 +9,24 @@ from typing import Any
 
 from latentdb.kernels import Array, threads
 from latentdb.objectives import Normalized, Objective, Pass
-from latentdb.objectives.evidence import Listed, Term
+from latentdb.objectives.evidence import Elsewhere, Listed, Term
 from latentdb.objectives.objective import Weighted
 from latentdb.solvers import SGD, Budget
 from latentdb.training.cluster.connection import Cluster
-from latentdb.training.cluster.shard import Partial, Piece, Request, Rows, Shard, add, pack, unpack
+from latentdb.training.cluster.packing import Parcel, pack
+from latentdb.training.cluster.scattered import Scattered
+from latentdb.training.cluster.shard import Partial, Request, Rows, Shard, add, arrive
 from latentdb.training.plan import Plan
 
 ROUND_TRIP = 3e9
 """About how many arithmetic operations take as long as asking the workers for one sum."""
 FAN_IN = 4
 """How many partial sums a node of the tree adds up. The client is its root."""
+
+
+def _run(items: list[Any], n: int, count: int) -> list[Any]:
+    """The nth of this many runs of nearly equal length."""
+    return items[-(-len(items) * n // count) : -(-len(items) * (n + 1) // count)]
 
 
 class Sharded(Objective):
@@ -32,8 +39,8 @@ class Sharded(Objective):
     def __init__(self, whole: Objective, cluster: Cluster) -> None:
         vars(self).update(vars(whole))
         self.cluster, self.shards = cluster, list[Shard]()
-        self.places: dict[Term, tuple[int, int]] = {}
-        """For each term that workers hold, its shard and its place there."""
+        self.places: dict[Term, list[tuple[int, int]]] = defaultdict(list)
+        """For each term that workers hold, its shards and its place in each."""
         self.held: dict[int, tuple[str, Any]] = {}
         """For each shard that has been sent, its worker and its future."""
         self.rows: dict[int, Mapping[str, Rows]] = {}
@@ -56,7 +63,7 @@ class Sharded(Objective):
         return [
             [term for term in terms if isinstance(term, Listed)],
             [term for term in terms if not (isinstance(term, Listed) or closed)],
-            [term for term in upper if isinstance(term, Listed)],
+            [term for term in upper if isinstance(term, Listed | Elsewhere)],
             one.prior(),
             one.prior(upper=True) if self.nonnegative else [],
         ]
@@ -69,12 +76,19 @@ class Sharded(Objective):
             groups = [group for one in self.passes for group in self._lasting(one, vector)]
         dealt: list[list[Term]] = [[] for _ in workers]
         for group in groups:
-            for terms, run in zip(dealt, threads.slices(len(group), count), strict=False):
-                terms += [term for term in group[run] if term not in terms]
+            cut = [term for term in group if not isinstance(term, Elsewhere)]
+            for n, terms in enumerate(dealt):
+                own = [term for term in group if isinstance(term, Elsewhere)] + _run(cut, n, count)
+                terms += [term for term in own if term not in terms]
         self.shards = [Shard(self.layout, self.device, t, self.cost / count, each) for t in dealt]
-        self.places = {
-            term: (n, at) for n, terms in enumerate(dealt) for at, term in enumerate(terms)
-        }
+        for n, terms in enumerate(dealt):
+            for at, term in enumerate(terms):
+                self.places[term].append((n, at))
+
+    def _pieces(self, shard: int) -> list[Any]:
+        """A shard's run of the pieces of a table that the workers hold."""
+        table, count = self.passes[0].table, len(self.shards)
+        return _run(table.pieces, shard, count) if isinstance(table, Scattered) else []
 
     def _send(self, wanted: Collection[int]) -> None:
         """Give each of these shards that no worker holds to the worker with the fewest."""
@@ -84,23 +98,13 @@ class Sharded(Objective):
         client, workers, found = self.cluster.client, self.cluster.workers(), {}
         for n in missing:
             worker = min(workers, key=[address for address, _ in self.held.values()].count)
-            pieces = [
-                client.scatter(Piece(array), workers=[worker], hash=False)
+            arrays = [
+                client.scatter(Parcel(array), workers=[worker], hash=False)
                 for array in pack(self.shards[n])
             ]
-            self.held[n] = worker, self._submit(worker, unpack, *pieces)
-            found[n] = self._submit(worker, attrgetter("rows"), self.held[n][1])
+            self.held[n] = worker, self.cluster.submit(worker, arrive, self._pieces(n), *arrays)
+            found[n] = self.cluster.submit(worker, attrgetter("rows"), self.held[n][1])
         self.rows |= client.gather(found)
-
-    def _submit(self, worker: str, function: Any, *arguments: Any) -> Any:
-        import dask
-
-        # Parameters are used once, so they travel in their task, which saves a round trip.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-            # A task bound strictly to a worker that has died would wait for ever.
-            return self.cluster.client.submit(
-                function, *arguments, workers=[worker], allow_other_workers=True, pure=False
-            )
 
     def _ask(
         self, asked: Mapping[int, Any], vector: Array, names: list[str], loss: bool
@@ -112,12 +116,15 @@ class Sharded(Objective):
             own = {name: block[self.rows[n][name]] for name, block in values.items()}
             worker, shard = self.held[n]
             request = Request(terms, own, names, loss)
-            level.append((worker, self._submit(worker, Shard.answer, shard, request)))
+            level.append((worker, self.cluster.submit(worker, Shard.answer, shard, request)))
         sizes = {name: len(values[name]) for name in names}
         while len(level) > FAN_IN:
             nodes = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
             level = [
-                (node[0][0], self._submit(node[0][0], add, sizes, *(part for _, part in node)))
+                (
+                    node[0][0],
+                    self.cluster.submit(node[0][0], add, sizes, *(part for _, part in node)),
+                )
                 for node in nodes
             ]
         return [future for _, future in level]
@@ -127,9 +134,9 @@ class Sharded(Objective):
     ) -> tuple[float, Array]:
         asked, here = defaultdict(list), []
         for weight, term in shared:
-            if place := self.places.get(term):
-                asked[place[0]].append((weight, place[1]))
-            else:
+            for shard, place in self.places.get(term, ()):
+                asked[shard].append((weight, place))
+            if term not in self.places:
                 here.append((weight, term))
 
         def attempt() -> tuple[float, Array, list[Partial]]:
@@ -146,8 +153,12 @@ class Sharded(Objective):
         return total, flat
 
 
-def spread(planned: Plan, cluster: Cluster, budget: Budget) -> Plan:
-    """The plan with a sharded objective, where that can serve."""
+def spread(planned: Plan, cluster: Cluster | None, budget: Budget) -> Plan:
+    """The plan with a sharded objective, where that can serve, or the workers hold the cells."""
+    if isinstance(table := planned.scorers[0].table, Scattered):
+        return replace(planned, objective=Sharded(planned.objective, table.cluster))
+    if cluster is None:
+        return planned
     if isinstance(planned.solver, SGD):
         cluster.remark(
             "A single fit by sgd runs on this machine; the cluster serves its folds, starts and "

@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -35,12 +35,21 @@ def _task(work: bytes, at: int, seconds: float, batch: str) -> Any:
         return function(items[at], budget)
 
 
+def _longest_lane(shares: Iterable[float], count: int) -> float:
+    """How long the shares take on this many threads, if the largest go first."""
+    lanes = [0.0] * count
+    for share in sorted(shares, reverse=True):
+        lanes[lanes.index(min(lanes))] += share
+    return max(lanes)
+
+
 def as_tasks(
     cluster: Cluster,
     function: Callable[[Item, Budget], Result],
     items: Sequence[Item],
     budget: Budget,
     finished: Callable[[int, Result], None] = lambda at, result: None,
+    shares: Sequence[float] | None = None,
 ) -> list[Result]:
     """`function(item, its share of the time)` for each item, on one thread of a worker each."""
     import cloudpickle
@@ -50,12 +59,15 @@ def as_tasks(
     client, results = cluster.client, dict[int, Result]()
 
     def attempt() -> None:
-        left = [at for at in range(len(items)) if at not in results]
+        left = {at: shares[at] if shares else 1 for at in range(len(items)) if at not in results}
         if not left:
             return
-        seconds = budget.seconds / -(-len(left) // sum(cluster.workers().values()))
+        unit = budget.seconds / _longest_lane(left.values(), sum(cluster.workers().values()))
         [held] = client.scatter([work], hash=False, broadcast=True)
-        running = {client.submit(_task, held, at, seconds, batch, pure=False): at for at in left}
+        running = {
+            client.submit(_task, held, at, unit * left[at], batch, pure=False): at
+            for at in sorted(left, key=left.__getitem__, reverse=True)
+        }
         done = queue.SimpleQueue[Any]()
         for future in running:
             future.add_done_callback(done.put)
