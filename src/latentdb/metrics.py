@@ -34,7 +34,7 @@ def roc_auc(truth: Floats, scores: Floats, weights: Floats | None = None) -> flo
 
 
 def log_loss(truth: Floats, probabilities: Floats, weights: Floats | None = None) -> float:
-    p = np.clip(probabilities, 1e-15, 1 - 1e-15)
+    p = np.clip(probabilities, 1e-300, 1 - 1e-15)
     return float(-np.average(truth * np.log(p) + (1 - truth) * np.log1p(-p), weights=weights))
 
 

@@ -1,3 +1,4 @@
+import functools
 import itertools
 from dataclasses import replace
 
@@ -43,8 +44,9 @@ each_table = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 
 def every_rule(table):
     heads, steps = range(table.relations), range(2 * table.relations)
-    short = [(head, 1, step, 0) for head in heads for step in steps if step != 2 * head]
-    rules = sorted([*short, *itertools.product(heads, [2], steps, steps)])
+    short = [(head, 1, step, 0, 0) for head in heads for step in steps if step != 2 * head]
+    long = list(itertools.product(heads, [3], steps, steps, steps))[:: len(heads) ** 3 + 2]
+    rules = sorted([*short, *itertools.product(heads, [2], steps, steps, [0]), *long])
     return np.array(rules, np.int32).T
 
 
@@ -69,11 +71,11 @@ def brute_force(table, rules, weights):
         def holds(a, step, b, others=others):
             return ((b, step // 2, a) if step % 2 else (a, step // 2, b)) in others
 
-        middles = [x for x in range(table.shape[0]) if len({s, x, o}) == 3]
-        for (head, length, first, second), weight in zip(rules.T.tolist(), weights, strict=True):
-            if head == k:
-                paths = sum(holds(s, first, x) and holds(x, second, o) for x in middles)
-                walks = holds(s, first, o) if length == 1 else paths
+        middles = [x for x in range(table.shape[0]) if x not in (s, o)]
+        for (head, length, *steps), weight in zip(rules.T.tolist(), weights, strict=True):
+            if head == k and (length == 1 or s != o):
+                paths = ((s, *own, o) for own in itertools.permutations(middles, length - 1))
+                walks = sum(all(map(holds, path, steps[:length], path[1:])) for path in paths)
                 dense[cell] += weight[0] * 2 * walks / (walks + 1)
     return dense
 
@@ -161,7 +163,7 @@ def test_descriptions_name_listed_cells_that_join_the_pair(table):
             assert tuple(cell) not in listed
             assert np.all(table.index.find(np.array(listed).T) >= 0)
             ends = [set(np.array(step)[pair]) for step in listed]
-            assert (ends[0] ^ ends[1] if len(ends) == 2 else ends[0]) == set(cell[pair])
+            assert functools.reduce(set.symmetric_difference, ends) == set(cell[pair])
 
 
 def family(size):
@@ -249,3 +251,12 @@ def test_an_entity_with_thousands_of_relations_does_not_swamp_mining():
     table, further = family(1000), np.arange(4, 50_000)
     varied = [0 * further + 1000, further, further % 1000]
     assert (2, 2, 0, 0) in mined(facts(np.hstack([table.cells, varied]), 1001, 50_000))
+
+
+def test_a_path_of_three_steps_is_found_only_when_asked_for():
+    chains = np.random.default_rng(0).permutation(200).reshape(4, 50)
+    links = [(chains[n], n, chains[n + 1]) for n in range(3)] + [(chains[0], 3, chains[3])]
+    table = facts(np.hstack([np.broadcast_arrays(*link) for link in links]), 200, 4)
+    short, long = (bind(Patterns(steps=n), table, Layout()).rules.T.tolist() for n in (2, 3))
+    assert not short
+    assert [rule for rule in long if rule[0] == 3] == [[3, 3, 0, 2, 4]]

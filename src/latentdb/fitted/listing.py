@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from latentdb.tables import Box, CellIndex, Cells, Floats, Table, distinct
+from latentdb.tables import Box, CellIndex, Cells, Floats, Ints, Table, distinct
 
 Mask = NDArray[np.bool_]
 
@@ -69,23 +69,30 @@ class Listing:
         return self._blank_index.find(cells) >= 0
 
     @cached_property
-    def _allowed(self) -> list[CellIndex]:
-        """For each entity key, the pairs of relation and label that the types allow."""
-        table, indexes = self.table, []
+    def _allowed(self) -> list[tuple[Ints, CellIndex]]:
+        """For each entity key, each relation's set of labels, and the pairs of set and label."""
+        table, found = self.table, []
         for key in table.entity_keys:
-            labels = [box.labels[key] for box in table.boxes]
-            relations = np.repeat(np.arange(len(labels)), list(map(len, labels)))
-            pairs = np.stack([relations, np.concatenate(labels)])
-            indexes.append(CellIndex(pairs, (len(labels), table.shape[key])))
-        return indexes
+            # Relations mostly share their sets, as one array or as one range of labels.
+            every = [box.labels[key] for box in table.boxes]
+            names = [
+                (s[0], s[-1]) if len(s) and s[-1] - s[0] == len(s) - 1 else id(s) for s in every
+            ]
+            sets = dict(zip(names, every, strict=True))
+            numbers = {name: number for number, name in enumerate(sets)}
+            owners = np.repeat(np.arange(len(sets)), list(map(len, sets.values())))
+            pairs = np.stack([owners, np.concatenate(list(sets.values()))])
+            index = CellIndex(pairs, (len(sets), table.shape[key]))
+            found.append((np.array([numbers[name] for name in names]), index))
+        return found
 
     def exists(self, cells: Cells) -> Mask:
         """Whether the types allow each cell."""
         table, inside = self.table, np.ones(cells.shape[1], bool)
         if table.types:
             relations = np.zeros_like(cells[0]) if table.relation is None else cells[table.relation]
-            for key, allowed in zip(table.entity_keys, self._allowed, strict=True):
-                inside &= allowed.find(np.stack([relations, cells[key]])) >= 0
+            for key, (sets, allowed) in zip(table.entity_keys, self._allowed, strict=True):
+                inside &= allowed.find(np.stack([sets[relations], cells[key]])) >= 0
         return inside
 
     def _lists(self, chosen: Mask) -> Mask:

@@ -1,12 +1,12 @@
-"""Walks of one or two steps in a graph. They run on the host, whatever the device.
+"""Walks of up to three steps in a graph. They run on the host, whatever the device.
 
 A step is 2·relation, plus 1 against the relation's direction, so `step ^ 1` undoes it.
 
 `graph` is (runs, steps, starts, ends): entity e owns runs[e]:runs[e + 1], which are sorted by their
 `steps`, and run r leads to the sorted entities ends[starts[r]:starts[r + 1]].
 
-`rules` is (heads, firsts, seconds, loops): relation k owns heads[k]:heads[k + 1]; a rule of one
-step has the second -1; and only a rule marked in `loops` may join an entity to itself.
+`rules` is (heads, firsts, seconds, thirds, loops): relation k owns heads[k]:heads[k + 1]; a step
+that a rule lacks is -1; and only a rule marked in `loops` may join an entity to itself.
 
 `out` takes a column (place, rule, number of walks) for each match. A kernel returns the number of
 matches, and drops those that `out` has no room for.
@@ -41,10 +41,24 @@ def _run(runs: Array, steps: Array, starts: Array, entity: int, step: int) -> tu
 
 
 @kernel
+def _common(ends: Array, few: tuple[int, int], many: tuple[int, int], barred: Any) -> int:
+    """How many entities are in both ranges of `ends`, but for three that are barred."""
+    if few[1] - few[0] > many[1] - many[0]:
+        few, many = many, few
+    count, at = 0, many[0]
+    for edge in range(few[0], few[1]):
+        middle = ends[edge]
+        at = _search(ends, at, many[1], middle)
+        if at < many[1] and ends[at] == middle:
+            count += middle != barred[0] and middle != barred[1] and middle != barred[2]
+    return count
+
+
+@kernel
 def match(graph: Any, rules: Any, cells: Array, out: Array) -> int:
     """The rules that hold in each column (source, relation, target). Its number is the place."""
     runs, steps, starts, ends = graph
-    heads, firsts, seconds, loops = rules
+    heads, firsts, seconds, thirds, loops = rules
     found = 0
     for place in range(cells.shape[1]):
         source, head, target = cells[0, place], cells[1, place], cells[2, place]
@@ -58,16 +72,16 @@ def match(graph: Any, rules: Any, cells: Array, out: Array) -> int:
             if seconds[rule] < 0:
                 at = _search(ends, start, stop, target)
                 walks = int(at < stop and ends[at] == target)
+            elif thirds[rule] < 0:
+                back = _run(runs, steps, starts, target, seconds[rule] ^ 1)
+                walks = _common(ends, (start, stop), back, (source, target, target))
             else:
-                few, many = (start, stop), _run(runs, steps, starts, target, seconds[rule] ^ 1)
-                if few[1] - few[0] > many[1] - many[0]:
-                    few, many = many, few
-                walks, at = 0, many[0]
-                for edge in range(few[0], few[1]):
+                walks, back = 0, _run(runs, steps, starts, target, thirds[rule] ^ 1)
+                for edge in range(start, stop if back[0] < back[1] else start):
                     middle = ends[edge]
-                    at = _search(ends, at, many[1], middle)
-                    if at < many[1] and ends[at] == middle:
-                        walks += middle != source and middle != target
+                    if middle != source and middle != target:
+                        onward = _run(runs, steps, starts, middle, seconds[rule])
+                        walks += _common(ends, onward, back, (source, target, middle))
             if walks and found < out.shape[1]:
                 out[0, found], out[1, found], out[2, found] = place, rule, walks
             found += walks > 0
@@ -84,29 +98,36 @@ def expand(
     of the same entity; -1 stands for none.
     """
     runs, steps, starts, ends = graph
-    heads, firsts, seconds, loops = rules
+    heads, firsts, seconds, thirds, loops = rules
     found, walks, reached = 0, np.zeros(len(twins), np.int64), np.empty(len(twins), np.int64)
     for row in range(contexts.shape[1]):
         source, head = contexts[0, row], contexts[1, row]
         for rule in range(heads[head], heads[head + 1]):
             start, stop = _run(runs, steps, starts, source, firsts[rule])
-            count = 0
+            second, third, count = seconds[rule], thirds[rule], 0
             for edge in range(start, stop):
-                middle, onward = -1, (edge, edge + 1)
-                if seconds[rule] >= 0:
-                    middle = ends[edge]
-                    if middle == source:
+                # A step that the rule lacks stays on its edge, and passes no entity.
+                near = ends[edge] if second >= 0 else -1
+                if near == source:
+                    continue
+                onward = (
+                    _run(runs, steps, starts, near, second) if second >= 0 else (edge, edge + 1)
+                )
+                for hop in range(onward[0], onward[1]):
+                    far = ends[hop] if third >= 0 else -1
+                    if third >= 0 and far in (source, near):
                         continue
-                    onward = _run(runs, steps, starts, middle, seconds[rule])
-                for last in range(onward[0], onward[1]):
-                    target = ends[last]
-                    column = columns[target]
-                    if column < 0 or target == middle or (target == source and not loops[rule]):
-                        continue
-                    if walks[column] == 0:
-                        reached[count] = column
-                        count += 1
-                    walks[column] += 1
+                    final = _run(runs, steps, starts, far, third) if third >= 0 else (hop, hop + 1)
+                    for last in range(final[0], final[1]):
+                        target = ends[last]
+                        column = columns[target]
+                        if column < 0 or target in (near, far):
+                            continue
+                        if target != source or loops[rule]:
+                            if walks[column] == 0:
+                                reached[count] = column
+                                count += 1
+                            walks[column] += 1
             for at in range(count):
                 column = reached[at]
                 number, walks[column] = walks[column], 0
@@ -124,6 +145,7 @@ def close(
 ) -> tuple[int, int]:
     """Count the two-step walks that join each pair in turn, until `budget` operations are spent.
 
+    A third row of `pairs` names an entity that the walks may not pass.
     `edges` is (starts, ends, steps), with each entity's edges sorted by their ends. `paths` is the
     (indptr, indices) of the matrix of first steps by second steps; each of its entries has a zeroed
     column of `tally` for its walks, its pairs, and the last of those.
@@ -133,7 +155,7 @@ def close(
     indptr, indices = paths
     done = count = 0
     while done < pairs.shape[1] and budget > 0:
-        near, far = pairs[0, done], pairs[1, done]
+        near, far, barred = pairs[0, done], pairs[1, done], pairs[2, done]
         done += 1
         backward = starts[near + 1] - starts[near] > starts[far + 1] - starts[far]
         if backward:
@@ -143,7 +165,7 @@ def close(
             middle = ends[edge]
             at = other = _search(ends, at, stop, middle)
             budget -= 1
-            while other < stop and ends[other] == middle:
+            while other < stop and ends[other] == middle != barred:
                 first, second = steps[edge], steps[other] ^ 1
                 if backward:
                     first, second = second ^ 1, first ^ 1

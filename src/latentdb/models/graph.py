@@ -1,7 +1,7 @@
 """A table's facts as a graph, and the rules that are followed in it.
 
 A step is 2·relation, plus 1 against the relation's direction. A rule is a column (head relation,
-number of steps, first step, second step or 0): it says the same when labels are appended.
+number of steps, then each step or 0): it says the same when labels are appended.
 """
 
 from collections.abc import Callable
@@ -49,10 +49,11 @@ class Graph:
 
     def coverage(self, rules: Cells) -> Floats:
         """The share of all pairs in which each rule would hold, if edges fell at random."""
-        _, length, first, second = rules
+        _, length, *steps = rules
         shares = np.bincount(self.edges[1], minlength=2 * self.relations) / self.entities**2
-        paths = -np.expm1(-self.entities * shares[first] * shares[second])
-        return np.where(length == 2, paths, shares[first])
+        fans = np.where(np.arange(len(steps))[:, None] < length, self.entities * shares[steps], 1)
+        walks = fans.prod(axis=0) / self.entities
+        return np.where(length > 1, -np.expm1(-walks), walks)
 
     def _leaving(self, source: int, step: int) -> tuple[Ints, Ints]:
         """The entities that a step leads to, and the observation that lists each."""
@@ -63,16 +64,16 @@ class Graph:
         edges = slice(starts[first], starts[stop])
         return ends[edges], self.rows[edges]
 
-    def witness(self, rule: Ints, source: int, target: int) -> list[int]:
-        """The observations along one walk of a rule that holds for this pair."""
-        _, length, first, second = rule
-        ends, rows = self._leaving(source, first)
-        if length == 1:
-            return [rows[ends.searchsorted(target)]]
-        other_ends, other_rows = self._leaving(target, second ^ 1)
-        middles, here, there = np.intersect1d(ends, other_ends, True, return_indices=True)
-        at = np.argmax((middles != source) & (middles != target))
-        return [rows[here[at]], other_rows[there[at]]]
+    def witness(self, steps: Ints, source: int, target: int, passed: Any = ()) -> list[int]:
+        """The observations along one walk of these steps between the pair, if there is one."""
+        ends, rows = self._leaving(source, steps[0])
+        if len(steps) == 1:
+            return rows[ends == target].tolist()
+        passed = (*passed, source, target)
+        for middle, row in zip(ends, rows, strict=True):
+            if middle not in passed and (rest := self.witness(steps[1:], middle, target, passed)):
+                return [row, *rest]
+        return []
 
 
 class Walker:
@@ -83,13 +84,13 @@ class Walker:
 
     def __init__(self, graph: Graph, rules: Cells, backward: bool = False) -> None:
         self.graph = graph
-        head, length, first, second = rules.astype(np.int64)
-        path = length == 2
+        head, length, *given = rules.astype(np.int64)
         # An entity's fact about itself would otherwise be its own reverse.
-        loops = ~path & (first != 2 * head + 1)
-        if backward:
-            first, second = np.where(path, second, first) ^ 1, first ^ 1
-        self.arrays = offsets(head, graph.relations), first, np.where(path, second, -1), loops
+        loops = (length == 1) & (given[0] != 2 * head + 1)
+        places = np.arange(3)[:, None]
+        order = (length - 1 - places if backward else places).clip(0, len(given) - 1)
+        steps = np.take_along_axis(np.array(given), order, axis=0) ^ int(backward)
+        self.arrays = offsets(head, graph.relations), *np.where(places < length, steps, -1), loops
         self._matches_each = 16.0
 
     def match(self, cells: Ints) -> Ints:

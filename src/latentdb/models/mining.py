@@ -5,6 +5,7 @@ ranked by about the squared error that each would remove alone: the pairs that i
 square of its confidence less the head's base rate.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ WORK_PER_RELATION, WORK_PER_FACT = 200_000, 100
 WORK_PER_GRAPH = 20_000_000
 
 
-def mine(graph: Graph, most: int) -> Cells:
-    """Sorted rules: for each head, at most `most` on its pair, its reversed pair and paths each."""
+def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
+    """Sorted rules: for each head, `most` on its pair, its reverse, and paths of each length."""
     edges, steps = _edges(graph), 2 * graph.relations
     sizes = np.bincount(edges[1], minlength=steps)
     rates = sizes[::2] / max(graph.entities * (graph.entities - 1), 1)
@@ -34,11 +35,13 @@ def mine(graph: Graph, most: int) -> Cells:
     # A walk leaves its middle by its second step and by its first reversed, to different ends.
     walks = (_coincidences(edges[0], edges[1], steps) - together)[np.arange(steps) ^ 1]
     walks.sort_indices()
-    by_end = edges[:, np.argsort(pairs, kind="stable")].astype(np.int64)
-    rules = np.concatenate(
-        [_steps(together, sizes, rates, most), *_paths(by_end, graph.entities, walks, rates, most)],
-        axis=1,
-    )
+    paths = _Paths(edges[:, np.argsort(pairs, kind="stable")], graph.entities, walks, sizes)
+    found = [_steps(together, sizes, rates, most)]
+    for head, (facts, rate) in enumerate(zip(paths.facts(), rates, strict=True)):
+        for tally in [paths.two_steps, paths.three_steps][: longest - 1]:
+            kept = _worthwhile(*tally(facts), rate, most)
+            found.append(np.stack(np.broadcast_arrays(head, len(kept), *kept)))
+    rules = np.hstack([np.pad(own, ((0, 2 + longest - len(own)), (0, 0))) for own in found])
     return rules.astype(np.int32).take(np.lexsort(rules[::-1]), axis=1)
 
 
@@ -77,33 +80,77 @@ def _steps(together: Any, sizes: Ints, rates: Floats, most: int) -> Ints:
     heads, steps = distinct(np.concatenate([expected, observed], axis=1), together.shape)[0]
     heads, steps = heads[steps != 2 * heads], steps[steps != 2 * heads]
     if not len(heads):
-        return np.empty((4, 0), np.int64)
+        return np.empty((3, 0), np.int64)
     confidence = _confidence(together[heads, steps], sizes[steps], rates[heads])
     kept = best(2 * heads + steps % 2, sizes[steps] * (confidence - rates[heads]) ** 2, most)
-    return np.stack(np.broadcast_arrays(heads[kept], 1, steps[kept], 0))
+    return np.stack(np.broadcast_arrays(heads[kept], 1, steps[kept]))
 
 
-def _paths(edges: Ints, entities: int, walks: Any, rates: Floats, most: int) -> list[Ints]:
-    """Each relation's rules of two steps, given the edges sorted by source and end."""
-    from latentdb.kernels.paths import close
+def _worthwhile(
+    steps: Ints, hits: Floats, support: Ints, walks: Floats, rate: float, most: int
+) -> Ints:
+    """The best of these columns of steps."""
+    confidence = _confidence(hits, walks, rate)
+    gains = support / confidence * (confidence - rate) ** 2
+    fit = (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rate))
+    return steps[:, fit][:, np.argsort(-gains[fit], kind="stable")[:most]]
 
-    sources, steps, ends = np.ascontiguousarray(edges)
-    graph = offsets(sources, entities), ends, steps
-    firsts, seconds = walks.indptr.astype(np.int64), walks.indices.astype(np.int64)
-    facts = np.random.default_rng(0).permutation(np.flatnonzero(steps % 2 == 0))
-    facts = facts[np.argsort(steps[facts], kind="stable")]
-    tally, seen, rules = np.zeros((3, walks.nnz), np.int64), np.empty(walks.nnz, np.int64), []
-    for head, own in enumerate(np.split(facts, offsets(steps[facts] // 2, len(rates))[1:-1])):
-        pairs = np.stack([sources[own], ends[own]])
-        budget = WORK_PER_RELATION + WORK_PER_FACT * len(own)
-        done, count = close(graph, (firsts, seconds), pairs, budget, tally, seen)
-        met = seen[:count]
-        hits, support, _ = tally[:, met]
-        tally[:, met] = 0
-        confidence = _confidence(hits * len(own) / max(done, 1), walks.data[met], rates[head])
-        gains = support / confidence * (confidence - rates[head]) ** 2
-        fit = (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rates[head]))
-        kept = met[fit][np.argsort(-gains[fit], kind="stable")[:most]]
-        first = firsts.searchsorted(kept, "right") - 1
-        rules.append(np.stack(np.broadcast_arrays(head, 2, first, seconds[kept])))
-    return rules
+
+Tally = tuple[Ints, Floats, Ints, Floats]
+"""Columns of steps; and for each, its walks that hit a fact, the hits seen, and all its walks."""
+
+
+class _Paths:
+    """Tallies the paths that join the two ends of facts."""
+
+    def __init__(self, edges: Cells, entities: int, walks: Any, sizes: Ints) -> None:
+        """The edges are sorted by source and end. `walks` counts those of each two steps."""
+        self.sources, self.steps, self.ends = np.ascontiguousarray(edges, np.int64)
+        self.starts, self.walks, self.sizes = offsets(self.sources, entities), walks, sizes
+        self.firsts, self.seconds = walks.indptr.astype(np.int64), walks.indices.astype(np.int64)
+        self.tally, self.seen = np.zeros((3, walks.nnz), np.int64), np.empty(walks.nnz, np.int64)
+
+    def facts(self) -> Iterator[Ints]:
+        """Each relation's subjects and objects, in a random order."""
+        edges = np.random.default_rng(0).permutation(np.flatnonzero(self.steps % 2 == 0))
+        edges = edges[np.argsort(self.steps[edges], kind="stable")]
+        for own in np.split(edges, offsets(self.steps[edges] // 2, len(self.sizes) // 2)[1:-1]):
+            yield np.stack([self.sources[own], self.ends[own]])
+
+    def _close(self, pairs: Ints, barred: Ints, budget: int) -> Tally:
+        """Where the budget ends early, the pairs that were done stand for all."""
+        from latentdb.kernels.paths import close
+
+        graph, paths = (self.starts, self.ends, self.steps), (self.firsts, self.seconds)
+        done, count = close(graph, paths, np.vstack([pairs, barred]), budget, self.tally, self.seen)
+        met = self.seen[:count]
+        hits, support, _ = self.tally[:, met]
+        self.tally[:, met] = 0
+        steps = np.stack([self.firsts.searchsorted(met, "right") - 1, self.seconds[met]])
+        return steps, hits * len(barred) / max(done, 1), support, self.walks.data[met]
+
+    def two_steps(self, facts: Ints) -> Tally:
+        return self._close(facts, facts[0], WORK_PER_RELATION + WORK_PER_FACT * facts.shape[1])
+
+    def three_steps(self, facts: Ints) -> Tally:
+        """Each first step from a subject, and then two more to its object."""
+        degrees, budget = (
+            np.diff(self.starts)[facts],
+            WORK_PER_RELATION + WORK_PER_FACT * facts.shape[1],
+        )
+        count = int(degrees.prod(axis=0).cumsum().searchsorted(budget))
+        fans = degrees[0, :count]
+        subjects, objects = facts[:, :count].repeat(fans, axis=1)
+        edges = self.starts[subjects] + np.arange(fans.sum()) - (fans.cumsum() - fans).repeat(fans)
+        firsts = np.where(self.ends[edges] == objects, -1, self.steps[edges])
+        parts: list[Any] = [(np.empty((3, 0), np.int64), [], [], [])]
+        for first in np.unique(firsts[firsts >= 0]):
+            own = firsts == first
+            pairs = np.stack([self.ends[edges[own]], objects[own]])
+            steps, hits, support, walks = self._close(pairs, subjects[own], 10 * budget)
+            # As if where a walk goes on to did not depend on where it came from.
+            arrivals = self.walks[[first]].toarray()[0, steps[0]] / self.sizes[steps[0]]
+            steps = np.vstack([np.full(len(hits), first), steps])
+            parts.append((steps, hits * facts.shape[1] / count, support, arrivals * walks))
+        steps, hits, support, walks = map(np.hstack, zip(*parts, strict=True))
+        return steps, hits, support, walks

@@ -1,7 +1,7 @@
 """Observable patterns: m = Σ_p v_{k,p}·φ_p(s, o).
 
-A pattern is another relation on the same pair, any relation on the reversed pair, or a path s–x–o
-through three different entities, with each step in either direction. So no cell is part of its own
+A pattern is another relation on the same pair, any relation on the reversed pair, or a path from s to
+o through different entities, with each step in either direction. So no cell is part of its own
 pattern. Keys beside the pair and the relation are ignored.
 
 φ = 2c / (c + 1) for a pattern that holds in c ways. A constant φ would waste the evidence of a
@@ -10,6 +10,7 @@ second path; c itself ranks held-out facts of dense graphs worse, and has no bou
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -50,11 +51,15 @@ def phi(walks: Ints) -> Floats:
 class Patterns(Model):
     name, reads_cells = "patterns", True
     rules: int = 32
-    """The most rules that a relation keeps of each kind: same pair, reversed pair and path."""
+    """The most rules that a relation keeps of each kind: same pair, reversed pair, and each path's
+    length."""
+    steps: int = 2
+    """The longest path: 2 or 3."""
 
     def __post_init__(self) -> None:
         valid = isinstance(self.rules, int) and self.rules >= 1
         self.require(valid, "rules must be a whole number, 1 or more")
+        self.require(self.steps in (2, 3), "steps must be 2 or 3")
 
     def bind(self, table: Table, layout: Layout) -> Scorer:
         if table.pair is None and not layout.coupled:
@@ -62,7 +67,7 @@ class Patterns(Model):
                 f"patterns needs two keys that name the same things, and {table.name} has none. "
                 "Name them with --same, or use cp."
             )
-        return PatternsScorer(self.rules, table, layout)
+        return PatternsScorer(self, table, layout)
 
 
 class Features:
@@ -99,7 +104,7 @@ class Features:
 
 
 class PatternsScorer(Scorer):
-    def __init__(self, most: int, table: Table, layout: Layout) -> None:
+    def __init__(self, model: Patterns, table: Table, layout: Layout) -> None:
         from latentdb.models.mining import mine
 
         # Beside other tables, one without a pair has an empty graph, and so no rules.
@@ -107,7 +112,8 @@ class PatternsScorer(Scorer):
         facts = table if table.pair else table.take(np.arange(0))
         self.graph: Graph = _shared(table, "graph", lambda: Graph(facts, self.pair))
         name = layout.name(table.name, "rules", relational=True)
-        self.rules = layout.rows(name, lambda: _shared(table, most, lambda: mine(self.graph, most)))
+        mined = partial(mine, self.graph, model.rules, model.steps)
+        self.rules = layout.rows(name, lambda: _shared(table, model, mined))
         count = self.rules.shape[1]
         self.weights = layout.add(name, Block((count, 1), "weight", 0, 1, rows=self.rules))
         self.forward, self.backward = (Walker(self.graph, self.rules, b) for b in (False, True))
@@ -190,8 +196,8 @@ class PatternsScorer(Scorer):
     def upper_bound(self, p: Parameters) -> Floats:
         """For each relation, a number that none of its scores exceeds. It is on the host."""
         heads, lengths = self.rules[:2]
-        # φ is 1 for one step, and below 2 for two.
-        most = to_host(p[self.weights].value)[:, 0].clip(min=0) * lengths
+        # φ is 1 for one step, and below 2 for more.
+        most = to_host(p[self.weights].value)[:, 0].clip(min=0) * lengths.clip(max=2)
         return np.bincount(heads, most, self.table.relations).astype(np.float64)
 
     def describe(
@@ -203,7 +209,8 @@ class PatternsScorer(Scorer):
         terms = to_host(values[self.weights])[rules, 0] * phi(walks)
         found: list[list[Evidence]] = [[] for _ in range(cells.shape[1])]
         for at in best(places, terms, len(terms) if most is None else most):
-            rows = self.graph.witness(self.rules[:, rules[at]], *triples[::2, places[at]])
+            _, length, *steps = self.rules[:, rules[at]]
+            rows = self.graph.witness(np.array(steps[:length]), *triples[::2, places[at]])
             listed = [tuple(cell) for cell in self.table.cells[:, rows].T.tolist()]
             found[places[at]].append((float(terms[at]), listed))
         return found

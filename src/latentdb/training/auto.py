@@ -20,6 +20,8 @@ SPEED = 1e11
 EPOCHS = 25
 """A softmax gets the highest rank that leaves time for this many passes."""
 NEGATIVES = 512
+SPARSE = 8
+"""Facts for each entity."""
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,16 @@ def _is_graph(table: Table) -> bool:
     return bool(table.pair) and len(table.entity_keys) == 2
 
 
+def _patterns(table: Table) -> Patterns:
+    """Where entities have few facts, short paths are scarce and longer ones are cheap."""
+    return Patterns(steps=3 if len(table) <= SPARSE * max(table.shape) else 2)
+
+
 def _for_facts(table: Table, work: float) -> list[Candidate]:
     if len(table.keys) == 1:
         return [Candidate(Bias(), 1)]
     family = RESCAL() if _is_graph(table) else CP()
-    summed = family + Bias() + Patterns() if table.pair else family + Bias()
+    summed = family + Bias() + _patterns(table) if table.pair else family + Bias()
     if table.unlisted == "unknown":
         return [
             Candidate(summed, 16, None, (2, 2), share=2, moves=6),
@@ -82,13 +89,20 @@ def _for_facts(table: Table, work: float) -> list[Candidate]:
     squares = Candidate(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
     if table.size <= SMALL:
         logistic = Candidate(summed, 32, None, (5, 5), moves=2)
-        return [logistic, squares, _softmax(table, work / 3)]
+        found = [logistic, squares, _softmax(table, work / 3)]
+        if table.pair and _patterns(table).steps == 3:
+            # Under a heavy penalty each rule counts on its own. Fitted together, one that holds
+            # where facts are missing for a common cause would become evidence against them.
+            heavy = float(f"{len(table):.1g}")
+            alone = _patterns(table) + Bias()
+            found.append(Candidate(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
+        return found
     found = [_softmax(table, 0.6 * work)]
     if table.pair and work > 1e7 * len(table):
         loss = Softmax(reciprocals=False, negatives=128)
         solver = str(SGD(0.05, "adagrad", 0.5))
         found.append(
-            Candidate(Patterns() + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
+            Candidate(_patterns(table) + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
         )
     # Least squares needs dense rows to say anything of.
     dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2

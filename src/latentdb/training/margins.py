@@ -17,7 +17,7 @@ TRUE, FALSE, REVERSED, NEARBY, SCORED = range(5)
 """Sources. From SCORED on, each member has two: its listed rivals, and its unlisted ones."""
 REACH = 7
 """How many steps of time a fact is felt for."""
-MOST_MARGINS = 40
+MOST_MARGINS = 50
 NORMALIZER_COST = 400
 """For each cell. A table with more cells than the work allows does without the normalizers."""
 
@@ -46,16 +46,25 @@ def _time(table: Table) -> int | None:
     return next((key for key in given if table.domains[key].order == "date"), None)
 
 
+def _arguments(table: Table) -> tuple[int, ...]:
+    """The keys that name the same things: subject and object, or the places of a longer fact."""
+    return table.ranked_keys if table.pair else ()
+
+
 def sources(table: Table, members: int, work: float) -> Iterator[tuple[Keys, int]]:
     """The margins of one key, of two and of all but one, with what is worth a tally in each."""
     count, time = len(table.keys), _time(table)
     sizes = sorted({size for size in (1, 2, count - 1) if 0 < size < count})
-    every = (itertools.combinations(range(count), size) for size in sizes)
-    for keys in itertools.islice(itertools.chain(*every), MOST_MARGINS):
+    margins = [keys for size in sizes for keys in itertools.combinations(range(count), size)]
+    # Among many arguments, two of them in one relation are a fact in the small.
+    pairs = list(itertools.combinations(_arguments(table), 2))
+    if len(pairs) > 1 and table.relation is not None:
+        margins += [tuple(sorted((table.relation, *pair))) for pair in pairs]
+    for keys in list(dict.fromkeys(margins))[:MOST_MARGINS]:
         yield keys, TRUE
         if not table.values.all():
             yield keys, FALSE
-        if table.pair and set(table.pair) <= set(keys):
+        if keys in pairs or (len(pairs) == 1 and set(pairs[0]) <= set(keys)):
             yield keys, REVERSED
         if time in keys and len(keys) > 1:
             yield keys, NEARBY
@@ -79,10 +88,13 @@ def tally(table: Table, scorings: Sequence["Directed"], keys: Keys, source: int)
         found = _unlisted(scoring, key) if unlisted else _listed(scoring, cells, keys)
         return Tally(keys, shape, *found)
     if source == REVERSED:
-        pair = list(table.pair or ())
-        cells[pair] = cells[pair[::-1]]
+        cells = _in_other_places(cells, _arguments(table), keys)
     if source == NEARBY:
         cells, weights = _spread(cells, table)
+    if len(keys) < len(table.keys) - 1:
+        # That a place is empty says nothing of the labels beside it.
+        filled = np.all([(table.domains[key].labels != "")[cells[key]] for key in keys], axis=0)
+        cells, weights = cells[:, filled], None if weights is None else weights[filled]
     rows, places = distinct(cells[list(keys)], shape)
     counts = np.bincount(places, weights, rows.shape[1]).astype(float)
     statistics = [np.log1p(counts), counts / (counts + 1)]
@@ -90,6 +102,16 @@ def tally(table: Table, scorings: Sequence["Directed"], keys: Keys, source: int)
         contexts = math.prod(shape) / table.relations
         statistics += _recurrence(rows[keys.index(table.relation)], counts, contexts)
     return Tally(keys, shape, rows, np.stack(statistics, axis=1))
+
+
+def _in_other_places(cells: Cells, arguments: Keys, keys: Keys) -> Cells:
+    """The facts with each other pair of their arguments in the margin's two places."""
+    places, parts = [key for key in keys if key in arguments][:2], []
+    for pair in itertools.permutations(arguments, 2):
+        if list(pair) != places:
+            parts.append(cells.copy())
+            parts[-1][places] = cells[list(pair)]
+    return np.hstack(parts)
 
 
 def _spread(cells: Cells, table: Table) -> tuple[Cells, Floats]:

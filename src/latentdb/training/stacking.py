@@ -86,8 +86,8 @@ def _fit(parts: Sequence[Contests], scores: int, repeats: float) -> Floats:
     leads = truths.leads[:, 0]
     spreads = (leads * leads[:, :1]).std(axis=0, dtype=float)
     # A tally that hardly varies must not get a huge weight: new data may make it vary.
-    units = np.maximum(spreads, 0.3).astype(np.float32)
-    groups = np.r_[0, np.full(scores, 1), np.full(len(units) - 1 - scores, 2)]
+    groups = np.r_[0, np.full(scores, 1), np.full(len(spreads) - 1 - scores, 2)]
+    units = np.maximum(spreads, np.where(groups == 1, 0.03, 0.3)).astype(np.float32)
     floor, precisions = np.where(groups == 1, 0, -np.inf), np.array([1e-6, 1, 3])
     parts = [replace(part, leads=part.leads / units) for part in parts]
     # From the base rate, since Newton's method would take a step for each unit of its log-odds.
