@@ -16,7 +16,7 @@ _EXPORTS = {
     "evaluation": "evaluate",
     "fitted": "load FittedModel",
     "reporting": "report plot_components",
-    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked",
+    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked Roles",
     "solvers": "ALS Multiplicative LBFGS SGD",
     "likelihoods": "Likelihood Gaussian Binomial NegativeBinomial Huber BetaDivergence"
     " ZeroInflatedPoisson Margin BPR Softmax Prior",
@@ -50,6 +50,7 @@ __all__ = [
     "NegativeBinomial",
     "Patterns",
     "Prior",
+    "Roles",
     "Softmax",
     "Tucker",
     "ZeroInflatedPoisson",
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
         Complex,
         Linked,
         Patterns,
+        Roles,
         Tucker,
     )
     from latentdb.readers import read

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from rich.cells import cell_len
 
-from latentdb.cli.output import printable
+from latentdb.spelling import printable
 
 BLOCK_ROWS = 1 << 16
 # In TSV a quote is text unless it encloses the whole field.

@@ -2,23 +2,17 @@
 
 import json
 import logging
-import math
-import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from latentdb.spelling import plain, printable
+
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 FORMATS = (".csv", ".tsv", ".parquet", ".json")
-CONTROL_CODES = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def printable(line: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], line)
 
 
 def printable_lines(text: str) -> str:
@@ -56,17 +50,6 @@ def show_text(text: str, path: Path | None = None) -> None:
 
 def show_json(value: Any, path: Path | None = None) -> None:
     show_text(json.dumps(plain(value), ensure_ascii=False, default=str), path)
-
-
-def plain(value: Any) -> Any:
-    """Python's own types, with None for the NaN and infinities that JSON lacks."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def show_table(frame: "DataFrame", path: Path | None = None) -> None:

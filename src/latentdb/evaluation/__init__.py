@@ -8,9 +8,9 @@ from latentdb.evaluation.splits import score_split
 from latentdb.fitted.suggest import label_limits
 from latentdb.kernels import threads
 from latentdb.solvers import budget_of
+from latentdb.spelling import plain
 from latentdb.training.cluster import connected
 from latentdb.training.options import number, parse_options, read_for
-from latentdb.training.summary import plain
 
 
 def evaluate(

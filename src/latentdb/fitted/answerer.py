@@ -14,7 +14,7 @@ from latentdb.fitted.scoring import (
     Scoring,
     columns_at,
     crossed,
-    in_chunks,
+    over_ranges,
     ranges,
     weighed_terms,
 )
@@ -75,7 +75,7 @@ class Answerer:
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, as float64."""
-        return in_chunks(
+        return over_ranges(
             lambda part: self.scoring.scores(cells[:, part], columns_at(columns, part)),
             cells.shape[1],
             self.scoring.chunk,
@@ -90,7 +90,7 @@ class Answerer:
             logs = self.class_logs(cells[:, part], columns_at(columns, part))
             return np.exp(logs[np.arange(len(logs)), cells[-1, part]])
 
-        return in_chunks(chances, cells.shape[1], self.tuples_at_once)
+        return over_ranges(chances, cells.shape[1], self.tuples_at_once)
 
     def answers(self, cells: Cells, missing: float, columns: Columns = None) -> Floats:
         """The answer given what the table lists and what its types allow."""
@@ -127,7 +127,7 @@ class Answerer:
             known = self.listing.known(some)
             return np.stack([self._judge(some, evidence[part], known, missing), known], axis=1)
 
-        answers, known = in_chunks(both, len(evidence), CHUNK_CELLS).reshape(-1, 2).T
+        answers, known = over_ranges(both, len(evidence), CHUNK_CELLS).reshape(-1, 2).T
         return answers, known
 
     def _judge(self, cells: Cells, evidence: Floats, known: Floats, missing: float) -> Floats:

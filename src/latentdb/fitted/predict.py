@@ -8,7 +8,7 @@ import pandas as pd
 
 from latentdb.fitted import frames
 from latentdb.fitted.answerer import Answerer
-from latentdb.fitted.scoring import Columns, columns_at, crossed, in_chunks
+from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 
 UNSEEN, NO_CLASS = -1, -2
@@ -86,7 +86,7 @@ def _best_classes(answerer: Answerer, tuples: Cells, columns: Columns) -> Ints:
         outvoted = shares < shares.max(axis=1, keepdims=True)
         return np.where(outvoted, -np.inf, logs).argmax(axis=1)
 
-    return in_chunks(best, tuples.shape[1], answerer.tuples_at_once).astype(np.int32)
+    return over_ranges(best, tuples.shape[1], answerer.tuples_at_once).astype(np.int32)
 
 
 def _notes(faults: Mapping[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from latentdb import queries
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.frames import stating
-from latentdb.fitted.scoring import CHUNK_CELLS, crossed, in_chunks
+from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
 from latentdb.tables import Cells, Floats, Ints, Table
 
 
@@ -37,7 +37,7 @@ class _Source:
 
         step = min(self.answerer.scoring.chunk, 1 + 4 * CHUNK_CELLS // (1 + len(labels)))
         count = contexts.shape[1] if len(labels) else 0
-        return in_chunks(rows, count, step).reshape(contexts.shape[1], len(labels))
+        return over_ranges(rows, count, step).reshape(contexts.shape[1], len(labels))
 
     def _judge(self, cells: Cells, evidence: Floats) -> Floats:
         if self.answerer.column == "score":

@@ -249,7 +249,7 @@ class Sides:
         return contexts * 16 * (CELL_COST + width + own) + cells * (16 + width + rest)
 
 
-def in_chunks(work: Callable[[slice], Floats], length: int, step: int) -> Floats:
+def over_ranges(work: Callable[[slice], Floats], length: int, step: int) -> Floats:
     """The results for consecutive ranges, worked out in parallel, as one array."""
     with threads.limit():
         return np.concatenate(threads.each(work, ranges(length, step)) or [np.zeros(0)])

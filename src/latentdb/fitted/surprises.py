@@ -9,7 +9,7 @@ import pandas as pd
 from latentdb.errors import Error
 from latentdb.fitted import frames
 from latentdb.fitted.answerer import Answerer
-from latentdb.fitted.scoring import Columns, columns_at, in_chunks
+from latentdb.fitted.scoring import Columns, columns_at, over_ranges
 from latentdb.likelihoods import sigmoid
 from latentdb.tables import Cells, Floats, Table
 
@@ -69,7 +69,7 @@ def _tails(
             own = np.take_along_axis(logs, cells[-1, part, None], axis=1)
             return np.sum(np.exp(logs), axis=1, where=logs <= own).clip(max=1)
 
-        return in_chunks(no_likelier, len(x), answerer.tuples_at_once)
+        return over_ranges(no_likelier, len(x), answerer.tuples_at_once)
     if answerer.column == "probability":
         log_odds = answerer.log_odds(z)
         return x * sigmoid(log_odds) + (1 - x) * sigmoid(-log_odds)

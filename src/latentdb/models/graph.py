@@ -4,6 +4,7 @@ A step is 2·relation, plus 1 against the relation's direction. A rule is a colu
 number of steps, then each step or 0): it says the same when labels are appended.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,17 +25,40 @@ def best(groups: Ints, gains: Floats, most: int) -> Ints:
     return order[np.arange(len(order)) - ordered.searchsorted(ordered) < most]
 
 
-class Graph:
-    """Each listed cell above zero is an edge from its subject and an edge from its object."""
+def pairs_of(table: Table) -> list[tuple[int, int]]:
+    """The keys that patterns join: every two of those that name the same things."""
+    if table.kind == "classes" or not table.pair:
+        return [table.pair] if table.pair else []
+    return list(itertools.combinations(table.ranked_keys, 2))
 
-    def __init__(self, table: Table, pair: tuple[int, int]) -> None:
-        self.entities, self.relations = table.shape[pair[0]], table.relations
+
+def links(table: Table, cells: Cells, pair: int) -> Ints:
+    """Columns (source, link, end) for one of `pairs_of`. A link is a relation's own such pair."""
+    pairs = pairs_of(table)
+    source, end = pairs[pair]
+    relation = 0 * cells[0] if table.relation is None else cells[table.relation]
+    return np.stack([cells[source], relation * len(pairs) + pair, cells[end]])
+
+
+class Graph:
+    """Each listed cell above zero is an edge from its subject and an edge from its object.
+
+    A fact of more arguments has such edges for every two of them, each as a relation of its own.
+    """
+
+    def __init__(self, table: Table) -> None:
+        pairs = pairs_of(table)
+        filled = table.domains[pairs[0][0] if pairs else 0].labels != ""
+        self.pairs, self.entities = max(len(pairs), 1), len(filled)
+        self.relations = table.relations * self.pairs
         # A weight of zero hides a cell.
         shown = True if table.weights is None else table.weights > 0
         rows = np.flatnonzero((table.values > 0) & shown)
-        ends = table.cells[list(pair)][:, rows]
-        step = 0 * ends[0] if table.relation is None else 2 * table.cells[table.relation, rows]
-        edges = np.stack([ends.ravel(), np.concatenate([step, step + 1]), ends[::-1].ravel()])
+        parts = [links(table, table.cells[:, rows], pair) for pair in range(len(pairs))]
+        facts = np.hstack([np.empty((3, 0), np.int32), *parts])
+        real = filled[facts[0]] & filled[facts[2]]
+        (source, link, end), rows = facts[:, real], np.tile(rows, len(pairs))[real]
+        edges = np.hstack([[source, 2 * link, end], [end, 2 * link + 1, source]])
         codes = pack(edges, (self.entities, 2 * self.relations, self.entities))
         _, first = np.unique(codes, return_index=True)
         self.edges: Cells = edges.take(first, axis=1)

@@ -5,7 +5,7 @@ ranked by about the squared error that each would remove alone: the pairs that i
 square of its confidence less the head's base rate.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,19 @@ def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
     walks = (_coincidences(edges[0], edges[1], steps) - together)[np.arange(steps) ^ 1]
     walks.sort_indices()
     paths = _Paths(edges[:, np.argsort(pairs, kind="stable")], graph.entities, walks, sizes)
-    found = [_steps(together, sizes, rates, most)]
+    # A fact of many arguments would be its own pattern, through its relation's other links.
+    owners = np.arange(steps) // (2 * graph.pairs)
+    entwined = np.bincount(owners, sizes > 0)[owners] > 2
+
+    def foreign(heads: Any, path: Ints) -> Any:
+        return ~(entwined[path] & (owners[path] == owners[2 * heads])).any(axis=0)
+
+    found = [_steps(together, sizes, rates, most, foreign)]
     for head, (facts, rate) in enumerate(zip(paths.facts(), rates, strict=True)):
-        for tally in [paths.two_steps, paths.three_steps][: longest - 1]:
-            kept = _worthwhile(*tally(facts), rate, most)
+        for tally in [paths.two_steps, paths.three_steps][: (longest - 1) * bool(facts.size)]:
+            path, *counts = tally(facts)
+            fair = foreign(head, path)
+            kept = _worthwhile(path[:, fair], *(own[fair] for own in counts), rate=rate, most=most)
             found.append(np.stack(np.broadcast_arrays(head, len(kept), *kept)))
     rules = np.hstack([np.pad(own, ((0, 2 + longest - len(own)), (0, 0))) for own in found])
     return rules.astype(np.int32).take(np.lexsort(rules[::-1]), axis=1)
@@ -70,7 +79,9 @@ def _confidence(hits: Floats, walks: Floats, rate: Any) -> Floats:
     return np.minimum((hits + SMOOTHING * rate) / (walks + SMOOTHING), 1)
 
 
-def _steps(together: Any, sizes: Ints, rates: Floats, most: int) -> Ints:
+def _steps(
+    together: Any, sizes: Ints, rates: Floats, most: int, foreign: Callable[..., Any]
+) -> Ints:
     """Rules of one step. One with no support counts where chance alone would have given it some."""
     together = together[::2]
     common = np.argsort(-sizes, kind="stable")[: 2 * most + 2]
@@ -78,7 +89,8 @@ def _steps(together: Any, sizes: Ints, rates: Floats, most: int) -> Ints:
     expected = np.stack([heads, common[columns]])
     observed = np.stack((together >= MIN_SUPPORT).nonzero())
     heads, steps = distinct(np.concatenate([expected, observed], axis=1), together.shape)[0]
-    heads, steps = heads[steps != 2 * heads], steps[steps != 2 * heads]
+    fair = (steps != 2 * heads) & foreign(heads, steps[None])
+    heads, steps = heads[fair], steps[fair]
     if not len(heads):
         return np.empty((3, 0), np.int64)
     confidence = _confidence(together[heads, steps], sizes[steps], rates[heads])

@@ -1,8 +1,9 @@
 """Observable patterns: m = Σ_p v_{k,p}·φ_p(s, o).
 
-A pattern is another relation on the same pair, any relation on the reversed pair, or a path from s to
-o through different entities, with each step in either direction. So no cell is part of its own
-pattern. Keys beside the pair and the relation are ignored.
+A pattern is another relation on the same pair, any relation on the reversed pair, or a path from s
+to o through different entities, with each step in either direction. So no cell is part of its own
+pattern. A fact of more arguments adds up the patterns between every two of them. Further keys, such
+as time, are ignored.
 
 φ = 2c / (c + 1) for a pattern that holds in c ways. A constant φ would waste the evidence of a
 second path; c itself ranks held-out facts of dense graphs worse, and has no bound.
@@ -21,8 +22,9 @@ from latentdb.errors import Error
 from latentdb.kernels import Array, contiguous, kernels, like, namespace, to_host
 from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
-from latentdb.models.graph import Graph, Walker, best
+from latentdb.models.graph import Graph, Walker, best, links, pairs_of
 from latentdb.models.layout import Block, Layout
+from latentdb.models.sum import SumScorer
 from latentdb.tables import Floats, Ints, Table
 
 DENSE = 1 / 8
@@ -67,7 +69,9 @@ class Patterns(Model):
                 f"patterns needs two keys that name the same things, and {table.name} has none. "
                 "Name them with --same, or use cp."
             )
-        return PatternsScorer(self, table, layout)
+        pairs = range(max(len(pairs_of(table)), 1))
+        scorers = [PatternsScorer(self, table, layout, pair) for pair in pairs]
+        return scorers[0] if len(scorers) == 1 else SumScorer(scorers)
 
 
 class Features:
@@ -104,13 +108,14 @@ class Features:
 
 
 class PatternsScorer(Scorer):
-    def __init__(self, model: Patterns, table: Table, layout: Layout) -> None:
+    def __init__(self, model: Patterns, table: Table, layout: Layout, pair: int) -> None:
+        """For one of `pairs_of`. All of them share the rules and their weights."""
         from latentdb.models.mining import mine
 
         # Beside other tables, one without a pair has an empty graph, and so no rules.
-        self.table, self.pair = table, table.pair or (0, 0)
-        facts = table if table.pair else table.take(np.arange(0))
-        self.graph: Graph = _shared(table, "graph", lambda: Graph(facts, self.pair))
+        self.table, self.number, self.pair = table, pair, [*pairs_of(table), (0, 0)][pair]
+        self.sided = [key for key in table.entity_keys if key not in self.pair]
+        self.graph: Graph = _shared(table, "graph", lambda: Graph(table))
         name = layout.name(table.name, "rules", relational=True)
         mined = partial(mine, self.graph, model.rules, model.steps)
         self.rules = layout.rows(name, lambda: _shared(table, model, mined))
@@ -119,15 +124,14 @@ class PatternsScorer(Scorer):
         self.forward, self.backward = (Walker(self.graph, self.rules, b) for b in (False, True))
         # A match costs as much as 16 multiplications in a tile, and is held in about 12 numbers.
         # Listed cells have several times the matches of others: up to a tenth of their rules.
-        matches = self.graph.coverage(self.rules).sum() / table.relations
+        matches = self.graph.coverage(self.rules).sum() / self.graph.relations
         self.width = 8 + int(16 * matches)
-        self.cell_floats = 8 + int(12 * max(matches, count / table.relations / 10))
+        self.cell_floats = 8 + int(12 * max(matches, count / self.graph.relations / 10))
 
     def _triples(self, cells: Array) -> Ints:
         """Columns (subject, relation, object), on the host."""
         cells = to_host(cells)
-        relation = 0 * cells[0] if self.table.relation is None else cells[self.table.relation]
-        return np.stack([cells[self.pair[0]], relation, cells[self.pair[1]]])
+        return links(self.table, cells, self.number) if self.table.pair else 0 * cells[[0, 0, 0]]
 
     def _contexts(self, batch: Batch, key: int) -> tuple[Batch, Array | None]:
         """The distinct contexts of a key of the pair and each cell's place there, if any repeat."""
@@ -159,12 +163,17 @@ class PatternsScorer(Scorer):
 
         return batch.remember(self, find).times(weights).reshape(-1)
 
+    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+        """Along a key outside the pair, the score is a row's offset."""
+        return p.shared((self, batch), lambda: self.scores(p, batch).reshape(-1, 1))
+
+    def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
+        return ops.ones(self._count(key, labels), 1, like=p[self.weights].value)
+
     def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
         count, weights = self._count(key, labels), p[self.weights]
         if key not in self.pair:
-            if key == self.table.relation:
-                return super().block(p, batch, key, labels)
-            return self.scores(p, batch).reshape(-1, 1) * ops.ones(1, count, like=weights.value)
+            return super().block(p, batch, key, labels)
         contexts, places = self._contexts(batch, key)
 
         def find() -> tuple[Features, Labels]:
@@ -198,7 +207,8 @@ class PatternsScorer(Scorer):
         heads, lengths = self.rules[:2]
         # φ is 1 for one step, and below 2 for more.
         most = to_host(p[self.weights].value)[:, 0].clip(min=0) * lengths.clip(max=2)
-        return np.bincount(heads, most, self.table.relations).astype(np.float64)
+        bounds = np.bincount(heads, most, self.graph.relations).astype(np.float64)
+        return bounds[self.number :: self.graph.pairs]
 
     def describe(
         self, values: Mapping[str, Array], cells: Ints, most: int | None = None

@@ -10,6 +10,8 @@ from unicodedata import east_asian_width
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from latentdb.spelling import printable
+
 INK, FAINT, RULE = "#1f2933", "#66727f", "#cfd6dd"
 COLORS = (
     *("#2b6cb0", "#e69f00", "#009e73", "#c8402f", "#8e63c4"),
@@ -39,17 +41,11 @@ STYLE: Any = {
     "svg.hashsalt": "latentdb",
 }
 """Everything that makes text must run under `rc_context(STYLE)`."""
-_UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def visible(text: object) -> str:
-    """Spell out the characters that XML forbids, or that would reorder the text around them."""
-    return _UNSHOWN.sub(lambda code: ascii(code[0])[1:-1], str(text))
 
 
 def short(label: object, width: int = 20) -> str:
     """The label within the room of so many Latin letters. It keeps both ends, for IRIs' sake."""
-    text = visible(label)
+    text = printable(label)
 
     def fitting(letters: str, room: int) -> int:
         sizes = (2 if east_asian_width(letter) in "WF" else 1 for letter in letters[:room])

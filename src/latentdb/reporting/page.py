@@ -13,10 +13,11 @@ from latentdb.fitted import FittedModel
 from latentdb.fitted.archive import FilePath, replacing
 from latentdb.fitted.summary import sentences
 from latentdb.reporting import charts, listings
-from latentdb.reporting.canvas import COLORS, STYLE, Picture, number, visible
+from latentdb.reporting.canvas import COLORS, STYLE, Picture, number
 from latentdb.reporting.components import check_model, draw_cp
 from latentdb.reporting.groups import Groups, groups_from
 from latentdb.reporting.loadings import cp_forms
+from latentdb.spelling import printable
 from latentdb.tables import Table
 
 MOST_TABLES, MOST_MAPS, COMPONENTS, FEWEST_MAPPED = 3, 4, 8, 5
@@ -121,7 +122,7 @@ def _shown(value: Any) -> Any:
         return f"{value:,}"
     if isinstance(value, Real):
         return number(float(value))
-    return visible(value)
+    return printable(value)
 
 
 def _template() -> Any:

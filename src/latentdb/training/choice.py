@@ -19,12 +19,13 @@ from latentdb.training.cluster import alone, as_tasks
 from latentdb.training.combining import Choice, combine, is_blended
 from latentdb.training.coupled import choose_coupled, first_recipe, is_coupled
 from latentdb.training.defaults import recipe_for
+from latentdb.training.job import Job
 from latentdb.training.options import Options
 from latentdb.training.recipes import recipes_of
 from latentdb.training.search import Search, Trial, ladder
 from latentdb.training.stability import stability
 from latentdb.training.start import factor_matrices
-from latentdb.training.trainer import Job, train
+from latentdb.training.trainer import train
 
 PILOT_RANK, PILOT_PASSES, PILOT_SHARE = 32, 2, 0.2
 FEW_HOLDOUTS = 5

@@ -10,9 +10,9 @@ from latentdb.models import CP, Linked, Rank
 from latentdb.solvers import LBFGS, SGD
 from latentdb.tables import Database
 from latentdb.training.defaults import recipe_for
+from latentdb.training.job import Job
 from latentdb.training.options import Options
 from latentdb.training.search import Search, Trial
-from latentdb.training.trainer import Job
 
 RANKS, FIRST_RANK = (2, 6, 16, 32, 64), 16
 PENALTY, PENALTY_STEP = (1.5, 1.5), 3.0

@@ -22,12 +22,13 @@ from latentdb.training.choice import choose, first_guess, fixed_recipe, followin
 from latentdb.training.cluster import Scattered, connected, read_on_workers
 from latentdb.training.combining import Choice
 from latentdb.training.holdout import Holdout, hide
+from latentdb.training.job import Job, Trained
 from latentdb.training.options import Options, parse_options, read_for
 from latentdb.training.probes import Probe
 from latentdb.training.search import Search, Trial, resume
 from latentdb.training.stacking import refresh
 from latentdb.training.summary import summarize
-from latentdb.training.trainer import Job, Trained, train, train_each
+from latentdb.training.trainer import train, train_each
 
 log = logging.getLogger("latentdb")
 

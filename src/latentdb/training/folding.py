@@ -16,10 +16,10 @@ from latentdb.models.suns import SUNSScorer
 from latentdb.objectives import Evidence, FixedSample, Objective
 from latentdb.solvers import LBFGS, SGD, Budget, advance, begin
 from latentdb.tables import Cells, Database, Floats, Ints, Table
+from latentdb.training.job import device_for
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan, choose_pass, fastest, plan, stream_for
 from latentdb.training.start import carry_over
-from latentdb.training.trainer import device_for
 
 Mask = NDArray[np.bool_]
 

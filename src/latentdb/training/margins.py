@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from latentdb.fitted.member import Member
-from latentdb.fitted.scoring import Scoring, in_chunks, terms_of
+from latentdb.fitted.scoring import Scoring, over_ranges, terms_of
 from latentdb.models.offsets import Keys
 from latentdb.tables import Box, CellIndex, Cells, Floats, Table, distinct
 
@@ -151,7 +151,7 @@ class Directed:
 
 def _listed(scoring: Scoring, cells: Cells, keys: Keys) -> tuple[Cells, Floats]:
     """log Σ e^m over each context's facts."""
-    m = in_chunks(lambda part: scoring.scores(cells[:, part]), cells.shape[1], scoring.chunk)
+    m = over_ranges(lambda part: scoring.scores(cells[:, part]), cells.shape[1], scoring.chunk)
     rows, places = distinct(cells[list(keys)], [scoring.table.shape[key] for key in keys])
     most = np.full(rows.shape[1], -np.inf)
     np.maximum.at(most, places, m)
@@ -177,4 +177,4 @@ def _unlisted(scoring: Scoring, key: int) -> tuple[Cells, Floats]:
         return most + np.log(np.stack([powers.sum(axis=1) + 1e-9, whole], axis=1))
 
     step = max(1, min(scoring.chunk, (1 << 20) // size))
-    return np.delete(contexts, key, 0), in_chunks(normalizers, contexts.shape[1], step)
+    return np.delete(contexts, key, 0), over_ranges(normalizers, contexts.shape[1], step)

@@ -7,7 +7,7 @@ import numpy as np
 
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.ranks import known_rivals
-from latentdb.fitted.scoring import in_chunks
+from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
 from latentdb.tables import Cells, Floats, Ints, Table, distinct
 from latentdb.training.holdout import Hidden, all_cells
@@ -147,16 +147,18 @@ def _stratified(
 
 def rivals(
     hidden: Hidden, guide: Answerer, key: int, seed: int, work: float
-) -> tuple[Cells, Floats]:
+) -> tuple[Cells, Floats, int]:
     """Some hidden facts, each followed by a sample of the cells that compete with it in one key.
 
-    With them comes, for each fact, how many rivals each drawn one stands for.
+    With them comes, for each fact, how many rivals each drawn one stands for; and how many hidden
+    facts have a label in this key.
     """
     rng, table, listed = np.random.default_rng([seed, key]), hidden.training, hidden.listed
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
     most = max(MOST_CONTESTS * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
     most = int(np.clip(work / sides.cost(1, len(labels)), 200, most))
-    usable = (listed.values > 0) & (table.domains[key].labels[listed.cells[key]] != "")
+    padding = table.domains[key].labels == ""
+    usable = (listed.values > 0) & ~padding[listed.cells[key]]
     facts = listed.cells.take(np.sort(rng.permutation(np.flatnonzero(usable))[:most]), axis=1)
     contexts, known = known_rivals(facts, np.hstack([table.cells, listed.cells]), key, table.shape)
     points = (np.arange(RIVALS) + rng.random((facts.shape[1], 1))) / RIVALS
@@ -164,7 +166,7 @@ def rivals(
     def draw(part: slice) -> Floats:
         # Tempered, since the second stage may prefer rivals that the guide does not.
         z = sides.block(facts[:, part], labels)
-        z[known[contexts[part]].nonzero()] = -np.inf
+        z[known[contexts[part]].nonzero()] = z[:, padding] = -np.inf
         chances = np.exp(TEMPER * (z - z.max(axis=1, keepdims=True).clip(min=-1e30)))
         sums = chances.cumsum(axis=1, dtype=float)
         totals = sums[:, -1:] + 1e-300
@@ -177,8 +179,8 @@ def rivals(
         return np.hstack([at, np.where(own > 0, totals / (RIVALS * own + 1e-30), 0)])
 
     step = max(1, (1 << 20) // len(labels))
-    drawn, counts = np.hsplit(in_chunks(draw, facts.shape[1], step).reshape(-1, 2 * RIVALS), 2)
+    drawn, counts = np.hsplit(over_ranges(draw, facts.shape[1], step).reshape(-1, 2 * RIVALS), 2)
     cells = facts.repeat(RIVALS + 1, axis=1)
     cells[key] = np.column_stack([facts[key], drawn]).ravel()
     allowed = guide.listing.exists(cells) & ~(hidden.apart(cells) if hidden.apart else np.False_)
-    return cells, counts * allowed.reshape(-1, RIVALS + 1)[:, 1:]
+    return cells, counts * allowed.reshape(-1, RIVALS + 1)[:, 1:], int(usable.sum())

@@ -1,6 +1,7 @@
 """Choosing among recipes by their loss on hidden cells."""
 
 import math
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -8,13 +9,15 @@ from typing import Any
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
+from latentdb.likelihoods import Ranking
 from latentdb.models import Model, Rank
 from latentdb.solvers import SGD, Budget, parse_solver
 from latentdb.training.holdout import Holdout
+from latentdb.training.job import Job, Trained
 from latentdb.training.judging import Verdict, judge, quick_judge
 from latentdb.training.options import Options
 from latentdb.training.probes import SCANNING_WORK
-from latentdb.training.trainer import Job, Trained, train, train_each
+from latentdb.training.trainer import train, train_each
 
 WORTHWHILE = 0.998
 """A move must bring the loss below this share of the best so far."""
@@ -39,6 +42,15 @@ class Trial:
     def loss(self) -> float:
         """Infinite where there is none, so that trials can be sorted."""
         return math.inf if math.isnan(self.verdict.loss) else self.verdict.loss
+
+    @property
+    def merit(self) -> float:
+        """What trials of one family are compared by. A ranking is judged by its ranks, if it was
+        stopped by them: the loss over all cells is mostly that of rows that it never compares."""
+        ranking = any(isinstance(loss, Ranking) for loss in self.recipe.likelihoods)
+        if ranking and all(fit.monitored is not None for fit in self.fits):
+            return statistics.fmean(fit.monitored or 0 for fit in self.fits)
+        return self.loss
 
     @property
     def trained(self) -> Trained:
@@ -216,7 +228,7 @@ class Search:
                 # Too large for memory, or too weak a penalty to stay finite.
                 continue
             # A lower rank is simpler, and need only be as good.
-            if trial.loss < best.loss * (1 if move[0] < 0 else WORTHWHILE):
+            if trial.merit < best.merit * (1 if move[0] < 0 else WORTHWHILE):
                 best, place, pending = trial, target, [move, *moves]
         return best
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.fitted.member import Link, Member, Recipe
-from latentdb.fitted.scoring import Term, in_chunks, terms_of
+from latentdb.fitted.scoring import Term, over_ranges, terms_of
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import Layout
 from latentdb.models.offsets import Keys, Offsets, block_name
@@ -25,6 +25,8 @@ RIDGES = (1.0, 1000.0)
 """The least and the most precision of the prior on a feature of unit spread."""
 HEAVIEST = 1e8
 """The most that a case outweighs another: a few zeros must not stand for a table of six keys."""
+VAST_SHARE = 0.01
+"""Where that limit leaves out most zeros, the truths count this much, and the rivals decide."""
 
 Effects = Mapping[tuple[Keys, int], Floats]
 """For a margin and a source, the coefficient of each statistic."""
@@ -54,7 +56,7 @@ class Features:
             columns = [np.ones(some.shape[1]), *(term.scores(some) for term in self.terms)]
             return np.column_stack([*columns, *(one.at(some) for one in tallies)]).astype("f4")
 
-        return in_chunks(rows, cells.shape[1], step)
+        return over_ranges(rows, cells.shape[1], step)
 
 
 def _contests(
@@ -70,12 +72,14 @@ def _contests(
     weights = np.minimum(
         cases.weights, HEAVIEST * np.min(cases.weights, initial=np.inf, where=cases.weights > 0)
     )
+    if weights.sum() < cases.weights.sum() / 2:
+        weights = weights * VAST_SHARE
     parts = [Contests.of_truths(features.of(cases.cells, chosen), cases.values, weights)]
     for key in features.table.ranked_keys if hidden.zeroed else ():
-        cells, counts = rivals(hidden, guide, key, seed, work)
+        cells, counts, facts = rivals(hidden, guide, key, seed, work)
         if len(counts):
             rows = features.of(cells, chosen).reshape(len(counts), counts.shape[1] + 1, -1)
-            weights = np.full(len(counts), len(hidden.listed) / len(counts))
+            weights = np.full(len(counts), facts / len(counts))
             parts.append(Contests(rows[:, 1:] - rows[:, :1], counts, weights))
     return parts
 

@@ -1,22 +1,13 @@
 """What was fitted and how well, as JSON values."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
+from latentdb.spelling import plain
 from latentdb.tables import Database
 from latentdb.training.combining import Choice
+from latentdb.training.job import Trained
 from latentdb.training.recipes import describe, rank_of, repeating_options
-from latentdb.training.trainer import Trained
-
-
-def plain(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def summarize(
