@@ -260,3 +260,13 @@ def test_a_path_of_three_steps_is_found_only_when_asked_for():
     short, long = (bind(Patterns(steps=n), table, Layout()).rules.T.tolist() for n in (2, 3))
     assert not short
     assert [rule for rule in long if rule[0] == 3] == [[3, 3, 0, 2, 4]]
+
+
+def test_a_long_path_through_a_hub_is_left_out():
+    members = np.arange(2, 402)
+    links = [(members, 0, 0), (members, 1, members + 400), (members, 2, members[::-1] + 400)]
+    table = facts(np.hstack([np.broadcast_arrays(*link) for link in links]), 802, 3)
+    graph = bind(Patterns(), table, Layout()).graph
+    assert graph.effort(np.array([0, 1, 2]), members[:64]) == pytest.approx(1 + 400 + 400)
+    assert not mining._is_cheap(graph, np.array([0, 1, 2]), np.stack([members, members + 400]))
+    assert mining._is_cheap(graph, np.array([2, 5, 2]), np.stack([members, members + 400]))

@@ -19,8 +19,9 @@ from core.test_contract import (
 from latentdb.kernels import Device, kernels, to_host
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import batch
-from latentdb.objectives import DrawnFromModel, Sampled, ranking
+from latentdb.objectives import DrawnFromModel, Sampled, ranking, sampled
 from latentdb.solvers import Budget, advance, begin
+from latentdb.training import plan
 
 DEVICE = Device.named("cuda", "float64")
 LIKELIHOODS = [*ELEMENTWISE, cubic]
@@ -103,3 +104,23 @@ def test_solvers_take_the_same_steps(model, likelihood, unlisted, solver):
 def test_steps_that_draw_cells_lower_the_loss(likelihood, typed):
     run = minimize(graph(typed=typed), "cp(2)", likelihood, "sgd(batch=24, rate=0.1)", DEVICE, 3)
     assert np.isfinite(run.state.loss) and run.state.loss < run.history[0][2]
+
+
+@pytest.mark.parametrize(
+    ("model", "likelihood", "solver", "typed"),
+    [
+        ("suns-s(2)", "bernoulli-logit", "sgd(batch=24)", True),
+        ("cp(2)", "bernoulli-odds", "multiplicative", False),
+        ("rescal(2)", "bernoulli-odds", "multiplicative", True),
+        ("cp(2)+patterns", "bernoulli-logit", "lbfgs(memory=1)", False),
+    ],
+)
+def test_only_scalars_leave_the_device_in_a_step(model, likelihood, solver, typed, monkeypatch):
+    monkeypatch.setattr(plan, "_worth_sampling", lambda *_: True)
+    monkeypatch.setattr(sampled, "FEWEST_DRAWS", 4)
+    planned, vector = prepare(graph(typed=typed), model, likelihood, DEVICE, solver=solver)
+    assert planned.objective.passes[0].redraws == (solver == "multiplicative")
+    run, sizes = begin(planned.objective, planned.solver, DEVICE.vector(vector), 0), []
+    monkeypatch.setattr("torch.Tensor.cpu", lambda own: sizes.append(own.numel()) or own)
+    advance(planned.objective, planned.solver, run, Budget(), 2)
+    assert max(sizes, default=1) == 1

@@ -4,11 +4,13 @@ Arrays are C-contiguous and indices are int32. Nothing here checks bounds.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numba
 import numpy as np
 
+from latentdb.kernels import threads
 from latentdb.kernels.devices import Array
 from latentdb.kernels.elementwise import compiled, exponentiate, largest, run
 from latentdb.kernels.formula import Formula
@@ -288,3 +290,43 @@ def descend_rows(
         if nonnegative:
             for j in range(len(g)):
                 theta[j] *= theta[j]
+
+
+@kernel
+def _draw_rows(matrix: Array, totals: Array, stops: Array, shifts: Array, out: Array) -> None:
+    """Column j fills out[stops[j - 1] : stops[j]], from evenly spaced points along its total."""
+    places = np.zeros_like(stops)
+    places[1:] = stops[:-1]
+    gaps = totals / np.maximum(stops - places, 1)
+    ahead = shifts * gaps
+    # Rounding may leave a last point just beyond the end.
+    out[:] = len(matrix) - 1
+    for row in range(len(matrix)):
+        for j in range(len(stops)):
+            ahead[j] -= matrix[row, j]
+            while ahead[j] < 0 and places[j] < stops[j]:
+                out[places[j]] = row
+                places[j] += 1
+                ahead[j] += gaps[j]
+
+
+def draw_cells(factors: Sequence[Array], scales: Sequence[Array], count: int, seed: int) -> Array:
+    """Cells in proportion to Σ_j Π scales[j] · Π_n factors[n][cell[n], j], as int32 columns.
+
+    A component is drawn by its mass, then each key by its column. Even spacing cuts the noise.
+    """
+    rng, keys = np.random.default_rng(seed), range(len(factors))
+    totals = [factor.sum(axis=0, dtype=float) for factor in (*factors, *scales)]
+    mass = np.prod(totals, axis=0).cumsum()
+    stops = (mass / mass[-1] * count + rng.random()).astype(int).clip(max=count)
+    cells, generators = np.empty((len(factors), count), np.int32), rng.spawn(len(factors))
+
+    def draw_keys(part: slice) -> None:
+        for key in keys[part]:
+            own = generators[key]
+            _draw_rows(factors[key], totals[key], stops, own.random(len(stops)), cells[key])
+            for start, stop in pairwise([0, *stops]) if key else ():
+                own.shuffle(cells[key, start:stop])
+
+    threads.each(draw_keys, threads.split(len(factors), 100 * count))
+    return cells

@@ -1,7 +1,8 @@
 """The hot loops, for PyTorch tensors. `cpu` says what each computes."""
 
+from latentdb.kernels.gpu_draws import Random, draw_cells
 from latentdb.kernels.gpu_formulas import complex_cubes, complex_product, elementwise, losses
-from latentdb.kernels.gpu_graphs import Random, Replayed
+from latentdb.kernels.gpu_graphs import Replayed
 from latentdb.kernels.gpu_groups import add_grouped_outer, grouped_product
 from latentdb.kernels.gpu_rows import (
     WIDEST_LISTED,
@@ -23,6 +24,7 @@ __all__ = [
     "complex_cubes",
     "complex_product",
     "descend_rows",
+    "draw_cells",
     "elementwise",
     "grouped_product",
     "listed",

@@ -1,4 +1,4 @@
-"""Random draws on the device, and CUDA graphs, which launch a step's many small kernels as one."""
+"""CUDA graphs, which launch a step's many small kernels as one."""
 
 import gc
 import warnings
@@ -10,25 +10,8 @@ from typing import Any
 import torch
 
 from latentdb.kernels.devices import Array
+from latentdb.kernels.gpu_draws import Random
 from latentdb.kernels.gpu_tiles import tf32
-
-
-class Random:
-    """The part of NumPy's generator that fits use."""
-
-    def __init__(self, device: str, seed: int) -> None:
-        self.generator = torch.Generator(device).manual_seed(seed % 2**64)
-        self._source: dict[str, Any] = {"generator": self.generator, "device": device}
-
-    def integers(self, high: int, size: int) -> Array:
-        return torch.randint(high, (size,), **self._source)
-
-    def random(self, size: int) -> Array:
-        return torch.rand(size, **self._source)
-
-    def permutation(self, count: int) -> Array:
-        return torch.randperm(count, **self._source)
-
 
 Step = Callable[[Sequence[Array], Random], None]
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import Array, like, threads, to_host, trace
+from latentdb.kernels import Array, kernels, trace
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
@@ -95,26 +94,10 @@ class CPScorer(Factored):
         return True
 
     def draw(self, values: Mapping[str, Array], count: int, seed: int) -> Array:
-        """A component by its mass, then each key by its column. Even spacing cuts the noise."""
-        from latentdb.kernels.drawing import draw_rows
-
-        p, rng = Parameters(values), np.random.default_rng(seed)
+        p = Parameters(values)
         factors = [self.candidates(p, key).value for key in self.sided]
-        hosted = [to_host(factor) for factor in (*factors, *(values[name] for name in self.scale))]
-        totals = [factor.sum(axis=0, dtype=float) for factor in hosted]
-        mass = np.prod(totals, axis=0).cumsum()
-        stops = (mass / mass[-1] * count + rng.random()).astype(int).clip(max=count)
-        cells, generators = np.empty((len(factors), count), np.int32), rng.spawn(len(factors))
-
-        def draw_keys(keys: slice) -> None:
-            for key in self.sided[keys]:
-                own = generators[key]
-                draw_rows(hosted[key], totals[key], stops, own.random(len(stops)), cells[key])
-                for start, stop in pairwise([0, *stops]) if key else ():
-                    own.shuffle(cells[key, start:stop])
-
-        threads.each(draw_keys, threads.split(len(factors), 100 * count))
-        return like(cells, factors[0], "int32")
+        scales = [values[name] for name in self.scale]
+        return kernels(factors[0]).draw_cells(factors, scales, count, seed)
 
     def weighted_penalty(self, p: Parameters, batch: Batch) -> Node:
         rows = [self.own_candidates(p, batch, key) for key in self.sided]

@@ -6,6 +6,7 @@ number of steps, then each step or 0): it says the same when labels are appended
 
 import itertools
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,28 @@ class Graph:
         fans = np.where(np.arange(len(steps))[:, None] < length, self.entities * shares[steps], 1)
         walks = fans.prod(axis=0) / self.entities
         return np.where(length > 1, -np.expm1(-walks), walks)
+
+    @cached_property
+    def _departures(self) -> Ints:
+        """Each edge's source and step, as one rising number."""
+        return self.edges[0] * np.int64(2 * self.relations) + self.edges[1]
+
+    def effort(self, steps: Ints, sources: Ints) -> float:
+        """About how many edges are met on these steps from one of the sources."""
+        total, walks, count = 0.0, 1.0, len(sources)
+        for step in steps:
+            codes = sources * np.int64(2 * self.relations) + step
+            first, stop = self._departures.searchsorted([codes, codes + 1])
+            ends = (stop - first).cumsum()
+            if not ends[-1]:
+                break
+            walks *= ends[-1] / count
+            total += walks
+            # Evenly spaced ones of the edges that were met go on for all.
+            picks = (np.arange(count) + 0.5) * ends[-1] // count
+            owners = ends.searchsorted(picks, "right")
+            sources = self.edges[2, (stop[owners] - ends[owners] + picks).astype(int)]
+        return total
 
     def _leaving(self, source: int, step: int) -> tuple[Ints, Ints]:
         """The entities that a step leads to, and the observation that lists each."""

@@ -22,6 +22,8 @@ SMOOTHING = 5
 """Each rule is given this many more walks, which hit at the base rate."""
 WORK_PER_RELATION, WORK_PER_FACT = 200_000, 100
 """The operations spent on finding a relation's paths. Beyond that its facts are a sample."""
+MOST_EFFORT, PROBES = 100, 64
+"""The edges that a path of three steps may meet from a fact's entity, on average over so many."""
 WORK_PER_GRAPH = 20_000_000
 
 
@@ -49,9 +51,17 @@ def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
             path, *counts = tally(facts)
             fair = foreign(head, path)
             kept = _worthwhile(path[:, fair], *(own[fair] for own in counts), rate=rate, most=most)
+            if len(kept) > 2:
+                kept = kept[:, [_is_cheap(graph, own, facts[:, :PROBES]) for own in kept.T]]
             found.append(np.stack(np.broadcast_arrays(head, len(kept), *kept)))
     rules = np.hstack([np.pad(own, ((0, 2 + longest - len(own)), (0, 0))) for own in found])
     return rules.astype(np.int32).take(np.lexsort(rules[::-1]), axis=1)
+
+
+def _is_cheap(graph: Graph, steps: Ints, facts: Ints) -> bool:
+    """Whether following a path from either end of these facts meets few enough edges."""
+    ways = (steps, facts[0]), (steps[::-1] ^ 1, facts[1])
+    return all(graph.effort(own, sources) <= MOST_EFFORT for own, sources in ways)
 
 
 def _edges(graph: Graph) -> Cells:

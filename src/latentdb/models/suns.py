@@ -1,5 +1,6 @@
 """SUNS: one key's vector against a vector for the rest of the cell, as in ⟨a_s, b_{k,o}⟩."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,12 +8,12 @@ import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
-from latentdb.kernels import Array, like, to_host
+from latentdb.kernels import Array, like, namespace, to_host
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.factored import Factored
 from latentdb.models.layout import Block, Layout
-from latentdb.tables import CellIndex, Table, distinct
+from latentdb.tables import CellIndex, Table, distinct, pack
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,28 @@ class SUNSScorer(Factored):
         self.rest = layout.add(
             name, Block((rests.shape[1], rank), "weight", rank**-0.25, 2, rows=rests)
         )
-        self.index = CellIndex(rests, shape)
+        self.rests, self.shape, self.index = rests, shape, CellIndex(rests, shape)
+        self._on_card: Array = None
+
+    def _rows(self, cells: Array) -> Array:
+        """Each cell's row of b, or -1. The rests are sorted, so a card can search their codes."""
+        if isinstance(cells, np.ndarray) or math.prod(self.shape) >= 2**62:
+            return like(self.index.find(to_host(cells)[self.others]), cells)
+        xp = namespace(cells)
+        if self._on_card is None:
+            self._on_card = like(pack(self.rests, self.shape), cells, "int64")
+        codes = xp.zeros_like(cells[0], dtype=xp.int64)
+        for key, size in zip(self.others, self.shape, strict=True):
+            codes = codes * size + cells[key]
+        at = xp.searchsorted(self._on_card[:-1], codes)
+        return xp.astype(xp.where(self._on_card[at] == codes, at, -1), xp.int32)
 
     def _find(self, p: Parameters, batch: Batch) -> tuple[Array, Array]:
         """Each cell's row of b, and 1 if it has one: a rest that never occurs scores 0."""
 
         def find() -> tuple[Array, Array]:
-            rows = self.index.find(to_host(batch.cells)[self.others])
-            return like(np.maximum(rows, 0), batch.cells), like(rows >= 0, p[self.rest].value)
+            rows = self._rows(batch.cells)
+            return rows * (rows >= 0), like(rows >= 0, p[self.rest].value)
 
         return batch.remember(self, find)
 

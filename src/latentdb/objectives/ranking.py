@@ -17,30 +17,12 @@ LOG = trace(lambda _, m: np.log(m + XI))
 LONG_KEY = 1000
 
 
-class Candidates:
-    """The labels that types allow in one key. Relations with the same ones share a row."""
-
-    def __init__(self, evidence: Evidence, key: int) -> None:
-        table, device = evidence.table, evidence.device
-        rows: dict[bytes, int] = {}
-        row_of = [rows.setdefault(box.labels[key].tobytes(), len(rows)) for box in table.boxes]
-        allowed = np.zeros((len(rows), table.shape[key]), bool)
-        for labels, row in rows.items():
-            allowed[row, np.frombuffer(labels, np.int32)] = True
-        self.row_of, self.counts = device.ints(row_of), device.ints(allowed.sum(axis=1))
-        self.barred = device.floats(np.where(allowed, 0, -1e30))
-        self.labels = device.ints(np.nonzero(allowed)[1])
-        self.starts = device.ints(allowed.sum(axis=1).cumsum() - allowed.sum(axis=1))
-
-
 class RivalStream(Stream):
     """The observations are the true cells, each weighing its value."""
 
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self.w = self.w * self.x
-        typed = self.table.entity_keys if self.table.types else ()
-        self.candidates = {key: Candidates(evidence, key) for key in typed}
 
     def _choices(self, batch: Batch, key: int) -> Array:
         """Each cell's row of `candidates[key]`."""
@@ -161,9 +143,7 @@ class PairwiseStream(RivalStream):
         if key not in self.candidates:
             corrupted.cells[key] = rng.integers(batch.shape[key], size=len(corrupted))
             return corrupted
-        candidates, rows = self.candidates[key], self._choices(corrupted, key)
-        picks = rng.integers(1 << 62, size=len(corrupted)) % candidates.counts[rows]
-        corrupted.cells[key] = candidates.labels[candidates.starts[rows] + picks]
+        corrupted.cells[key] = self.candidates[key].draw(corrupted.column(self.table.relation), rng)
         return corrupted
 
     def _against_any_cell(self, rows: Array, rng: Any) -> Minibatch:

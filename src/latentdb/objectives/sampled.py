@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from latentdb.autodiff import Parameters, ops
-from latentdb.kernels import Array, Formula, namespace, threads, to_host, trace
+from latentdb.kernels import Array, Formula, namespace, threads, trace
 from latentdb.models import Batch
 from latentdb.objectives.evidence import Evidence, Listed, Term
 from latentdb.objectives.exact import Pass, Tiles
@@ -37,12 +37,21 @@ class Sampled(Pass):
         evidence, zeros = self.evidence, []
         if evidence.zero_weight:
             cells, w = self.stream.zeros_for(1.0, self.draws, evidence.device.random(seed))
-            zeros = evidence.terms_at(evidence.at_zero, to_host(cells), w=to_host(w))
+            zeros = self._terms(evidence.at_zero, cells, w)
         self.terms, self.upper = (listed + zeros for listed in self._listed)
 
     def all_cells(self, formula: Formula) -> list[Term]:
         cells, w = self.stream.cells_for(1.0, self.draws, self.evidence.device.random(0))
-        return self.evidence.terms_at(formula, to_host(cells), w=to_host(w))
+        return self._terms(formula, cells, w)
+
+    def _terms(self, formula: Formula, cells: Array, w: Array) -> list[Term]:
+        """Over cells that are on the device already."""
+        evidence, scorer = self.evidence, self.scorer
+        most = max(1, evidence.device.shard_floats // (16 + scorer.cell_floats))
+        return [
+            Listed(formula, scorer.scores, Batch(cells[:, part], self.table.shape), None, w[part])
+            for part in threads.split(len(w), len(w) * evidence.cell_cost, most)
+        ]
 
 
 class DrawnFromModel(Tiles):

@@ -81,6 +81,34 @@ class Proposal:
         return self.slots[rng.integers(len(self.slots), size=count)]
 
 
+class Candidates:
+    """The labels that types allow in one key. Relations with the same ones share a row."""
+
+    def __init__(self, evidence: Evidence, key: int) -> None:
+        table, self._device = evidence.table, evidence.device
+        rows: dict[bytes, int] = {}
+        row_of = [rows.setdefault(box.labels[key].tobytes(), len(rows)) for box in table.boxes]
+        self._sets, self._size = [np.frombuffer(own, np.int32) for own in rows], table.shape[key]
+        counts = np.array(list(map(len, self._sets)))
+        self.row_of, self.counts, self._starts, self._labels = map(
+            self._device.ints, (row_of, counts, counts.cumsum() - counts, np.r_[*self._sets, 0])
+        )
+
+    @cached_property
+    def barred(self) -> Array:
+        """For each row, 0 for the labels that it allows, and far below any score for the others."""
+        barred = np.full((len(self._sets), self._size), -1e30, self._device.dtype)
+        for row, labels in zip(barred, self._sets, strict=True):
+            row[labels] = 0
+        return self._device.floats(barred)
+
+    def draw(self, relations: Array, rng: Any) -> Array:
+        """For each relation one of its labels, uniformly."""
+        rows = self.row_of[relations]
+        counts = namespace(rows).clip(self.counts[rows], 1, None)
+        return self._labels[self._starts[rows] + rng.integers(1 << 62, size=len(rows)) % counts]
+
+
 class Stream:
     """Unbiased minibatches of an elementwise loss."""
 
@@ -131,16 +159,37 @@ class Stream:
 
         Frequent labels are drawn more often, since theirs are the cells with high scores.
         """
-        xp, device = namespace(self.x), self.evidence.device
         if self.table.types:
-            seeded = np.random.default_rng(int(rng.integers(1 << 30, size=1)[0]))
-            even = np.full(count, share * self.table.size / count)
-            return device.ints(self.table.sample(count, seeded)), device.floats(even)
+            return self._typed_cells(share, count, rng)
         labels = [proposal.draw(count, rng) for proposal in self.proposals]
         weights: Array = share / count
         for proposal, drawn in zip(self.proposals, labels, strict=True):
             weights = weights / proposal.chances[drawn]
-        return xp.stack(labels), weights
+        return namespace(weights).stack(labels), weights
+
+    @cached_property
+    def candidates(self) -> dict[int, Candidates]:
+        typed = self.table.entity_keys if self.table.types else ()
+        return {key: Candidates(self.evidence, key) for key in typed}
+
+    @cached_property
+    def _box_sizes(self) -> Array:
+        return self.evidence.device.floats([float(box.size) for box in self.table.boxes])
+
+    def _typed_cells(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
+        """A relation by its frequency, and then a cell of its box uniformly."""
+        xp, key, sizes = namespace(self.x), self.table.relation, self._box_sizes
+        relations = xp.zeros(count, dtype=xp.int32, device=sizes.device)
+        if key is not None:
+            relations, sizes = (
+                self.proposals[key].draw(count, rng),
+                sizes / self.proposals[key].chances,
+            )
+        labels = [
+            relations if n == key else self.candidates[n].draw(relations, rng)
+            for n in range(len(self.table.keys))
+        ]
+        return xp.stack(labels), sizes[relations] * (share / count)
 
     def zeros_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
         """The same for the unlisted zeros."""
