@@ -3,13 +3,15 @@
 import math
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import latentdb
 from exact import Problem
-from harness import SEEDS, Bench, Row, speed_row
+from harness import SEEDS, Bench, Row, in_new_process, own_row, peak_memory, speed_row
+from latentdb.readers import read_cells
 from timing import THREADS, fewest_iterations, timed
 
 RANK, MOST_EPOCHS = 100, 30
@@ -56,6 +58,16 @@ def race(bench: Bench, folder: str, peers: list[tuple[str, str, float, dict]]) -
         yield speed_row(work, label, run["seconds"], ours, target, notes)
 
 
+def ranking(paths: list[Path]) -> tuple[float, int]:
+    """The seconds to rank the last file's facts in both directions, and the process's peak bytes."""
+    model = latentdb.fit(paths[0], iterations=1, threads=THREADS, **OPTIONS)
+    answerer, options = model.answerer(), model.database.options
+    parts = [read_cells(path, answerer.table, options)[1] for path in paths]
+    seen = [cells.compress((cells >= 0).all(axis=0), axis=1) for cells in parts]
+    seconds, _ = timed(lambda: [answerer.ranks(seen[-1], key, np.hstack(seen)) for key in (0, 2)])
+    return seconds, peak_memory()
+
+
 def codex_links(bench: Bench) -> Iterator[Row]:
     pykeen = ("pykeen", "PyKEEN", 10, {"epochs": 10, "decay": 1e-5})
     torch = ("torch_complex", "PyTorch", 5, {"epochs": 10, "penalty": 0.02, "batch": 500})
@@ -65,7 +77,12 @@ def codex_links(bench: Bench) -> Iterator[Row]:
 def fb15k_links(bench: Bench) -> Iterator[Row]:
     pykeen = ("pykeen", "PyKEEN", 20, {"epochs": 1, "decay": 0.0})
     torch = ("torch_complex", "PyTorch", 10, {"epochs": 1, "penalty": 0.05, "batch": 1000})
-    return race(bench, "fb15k-237", [pykeen, torch])
+    yield from race(bench, "fb15k-237", [pykeen, torch])
+    theirs = next(run for run in reversed(bench.runs) if "ranking_seconds" in run)
+    ours, peak = in_new_process(ranking, [bench.path(f"fb15k-237/{part}") for part in PARTS])
+    work = "fb15k-237, filtered ranks of the test facts"
+    yield speed_row(work, "PyKEEN", theirs["ranking_seconds"], ours, 20)
+    yield own_row("The same: peak memory, with the fit", f"{peak / 1e9:.2f} GB", "1 GB", peak < 1e9)
 
 
 def wn18rr_links(bench: Bench) -> Iterator[Row]:

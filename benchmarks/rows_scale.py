@@ -143,6 +143,8 @@ def limits(bench: Bench) -> Iterator[Row]:
         bandwidth = (
             halves.nbytes / timed(lambda: list(pool.map(lambda h: np.copyto(*h), halves)))[0]
         )
+    alone = halves.nbytes / timed(lambda: [np.copyto(*half) for half in halves])[0]
+    yield row("A copy in memory on one thread", "two threads", bandwidth, alone, "GB/s")
     case = Case("", planted(5_000_000), "cp", RANK, "poisson")
     # For each of three keys: three rows read for a score, then two read and one read and written.
     moved = 3 * 7 * 4 * RANK * len(case.database.table())

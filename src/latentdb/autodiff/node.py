@@ -2,10 +2,11 @@
 
 import heapq
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from latentdb.kernels import Array, contiguous, namespace
+from latentdb.kernels import Array, contiguous, namespace, threads
 
 _births = itertools.count()
 
@@ -44,6 +45,8 @@ class Node:
         """Add to this node's gradient. The array given is never written to."""
         if self.gradient is None:
             self.gradient = gradient
+        elif self._owned and getattr(gradient, "shape", None) == self.gradient.shape != ():
+            threads.in_chunks(operator.iadd, self.gradient, gradient)
         elif self._owned:
             self.gradient += gradient
         else:

@@ -182,7 +182,10 @@ def total(node: Node, axis: int | None = None) -> Node:
             return xp.sum(a, dtype=xp.float64)
         # A product is many times faster than a sum over rows of a few numbers.
         ones = xp.ones(a.shape[axis], dtype=a.dtype, device=a.device)
-        return a @ ones if axis else ones @ a
+        if axis:
+            return a @ ones
+        parts = _parts(a, 10 * math.prod(a.shape), most=1 << 16)
+        return reduce(operator.add, threads.each(lambda part: ones[part] @ a[part], parts))
 
     def back(gradient: Array) -> Array:
         xp, a = namespace(node.value), node.value

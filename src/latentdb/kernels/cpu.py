@@ -14,13 +14,15 @@ from latentdb.kernels import threads
 from latentdb.kernels.devices import Array
 from latentdb.kernels.elementwise import compiled, exponentiate, largest, run
 from latentdb.kernels.formula import Formula
-from latentdb.kernels.lanes import add_product, set_product, sum_product
+from latentdb.kernels.lanes import add_product, prefetch, set_product, sum_product
 
 # Reordered sums let loops vectorize; NaN and infinity keep their meaning.
 kernel: Any = numba.njit(
     nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
 )
 
+AHEAD, CACHE_BYTES = 24, 1 << 22
+"""Rows of matrices larger than this are fetched so many cells before they are used."""
 TILE_CELLS = 1 << 16
 """A tile of scores stays in the second-level cache between its three products."""
 TILE_WIDTH = 512
@@ -28,35 +30,49 @@ SMALL_PRODUCT = 1_000_000
 """Up to this many multiplications, OpenBLAS does not pack a product, which helps a low rank."""
 
 
+def _fetching(cells: int, *matrices: Array) -> int:
+    """For how many cells to fetch the rows of a later one: none, if the cache holds them anyway."""
+    return cells - AHEAD if sum(matrix.nbytes for matrix in matrices) > CACHE_BYTES else 0
+
+
 @kernel
-def _sum_products(factors: Any, indices: Any, out: Array) -> None:
+def _sum_products(factors: Any, indices: Any, out: Array, fetching: int) -> None:
     for at in range(len(out)):
+        if at < fetching:
+            prefetch(factors, indices, at + AHEAD)
         out[at] = sum_product(factors, indices, at)
 
 
 def sum_products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
     """out[e] = Σ_j Π_n factors[n][indices[n][e], j]"""
     out = np.empty(len(indices[0]), factors[0].dtype)
-    _sum_products(tuple(factors), tuple(indices), out)
+    _sum_products(tuple(factors), tuple(indices), out, _fetching(len(out), *factors))
     return out
 
 
 @kernel
-def _products(factors: Any, indices: Any, out: Array) -> None:
+def _products(factors: Any, indices: Any, out: Array, fetching: int) -> None:
     for at in range(len(out)):
+        if at < fetching:
+            prefetch(factors, indices, at + AHEAD)
         set_product(factors, indices, at, 1, out, at)
 
 
 def products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:
     """out[e] = Π_n factors[n][indices[n][e]]"""
     out = np.empty((len(indices[0]), factors[0].shape[1]), factors[0].dtype)
-    _products(tuple(factors), tuple(indices), out)
+    _products(tuple(factors), tuple(indices), out, _fetching(len(out), *factors))
     return out
 
 
 @kernel
-def _add_products(out: Array, rows: Array, factors: Any, indices: Any, scale: Array) -> None:
+def _add_products(
+    out: Array, rows: Array, factors: Any, indices: Any, scale: Array, fetching: int
+) -> None:
     for at in range(len(rows)):
+        if at < fetching:
+            prefetch(factors, indices, at + AHEAD)
+            prefetch((out,), (rows,), at + AHEAD)
         factor = scale[at] if len(scale) else out.dtype.type(1)
         # A masked store stalls the next load of its neighbours, which biases would meet each time.
         if out.shape[1] == 1:
@@ -69,8 +85,11 @@ def add_products(
     out: Array, rows: Array, factors: Sequence[Array], indices: Sequence[Array], scale: Array = None
 ) -> None:
     """out[rows[e]] += scale[e] · Π_n factors[n][indices[n][e]]"""
-    scale = np.empty(0, out.dtype) if scale is None else scale
-    _add_products(out, rows, tuple(factors), tuple(indices), scale)
+    scale, fetching = (
+        np.empty(0, out.dtype) if scale is None else scale,
+        _fetching(len(rows), out, *factors),
+    )
+    _add_products(out, rows, tuple(factors), tuple(indices), scale, fetching)
 
 
 @kernel
@@ -310,13 +329,21 @@ def _draw_rows(matrix: Array, totals: Array, stops: Array, shifts: Array, out: A
                 ahead[j] += gaps[j]
 
 
+def _column_sums(matrix: Array) -> Array:
+    """In float64, from runs so short that float32 loses nothing in them."""
+    runs = threads.split(len(matrix), 20 * matrix.size, 1 << 13)
+    ones = np.ones(1 << 13, matrix.dtype)
+    sums = threads.each(lambda run: ones[: run.stop - run.start] @ matrix[run], runs)
+    return np.sum(sums, axis=0, dtype=float)
+
+
 def draw_cells(factors: Sequence[Array], scales: Sequence[Array], count: int, seed: int) -> Array:
     """Cells in proportion to Σ_j Π scales[j] · Π_n factors[n][cell[n], j], as int32 columns.
 
     A component is drawn by its mass, then each key by its column. Even spacing cuts the noise.
     """
     rng, keys = np.random.default_rng(seed), range(len(factors))
-    totals = [factor.sum(axis=0, dtype=float) for factor in (*factors, *scales)]
+    totals = [_column_sums(factor) for factor in (*factors, *scales)]
     mass = np.prod(totals, axis=0).cumsum()
     stops = (mass / mass[-1] * count + rng.random()).astype(int).clip(max=count)
     cells, generators = np.empty((len(factors), count), np.int32), rng.spawn(len(factors))

@@ -12,6 +12,7 @@ from numba.core import cgutils, types
 
 LANES = 16
 INT32 = ir.IntType(32)
+AHEAD_FLOATS = ir.IntType(64)(4 * LANES)
 FUSE = ("contract",)
 
 intrinsic: Any = extending.intrinsic
@@ -119,6 +120,25 @@ def sum_product(_: Any, factors: Any, indices: Any, at: Any) -> Any:
         return lanes.total(builder.load(sums))
 
     return factors[0].dtype(factors, indices, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, factors: Any, indices: Any, at: Any) -> Any:
+    """Start fetching each factors[n][indices[n][at]]. The hardware follows a longer row itself."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes = Builder(builder, context.get_value_type(factors[0].dtype))
+        rows, width = _rows(context, builder, signature.args[:2], args[:2], args[2])
+        count = builder.select(builder.icmp_signed("<", width, AHEAD_FLOATS), width, AHEAD_FLOATS)
+
+        def body(start: Any, _: Any) -> None:
+            for row in rows:
+                address = builder.bitcast(builder.gep(row, [start]), ir.IntType(8).as_pointer())
+                lanes.call("llvm.prefetch.p0", ir.VoidType(), address, *map(INT32, (0, 3, 1)))
+
+        lanes.across(count, body)
+
+    return types.void(factors, indices, types.intp), emit
 
 
 def _writer(accumulate: bool) -> Any:

@@ -115,7 +115,7 @@ class Objective:
         def work(worker: int) -> Any:
             gradients = {name: buffers[worker][1][name] for name in names}
             for gradient in gradients.values():
-                gradient[...] = 0
+                threads.in_chunks(lambda part: operator.setitem(part, ..., 0), gradient)
             return self.accumulate(shared[worker::workers], values, gradients, loss)
 
         total = sum(threads.each(work, range(workers)))

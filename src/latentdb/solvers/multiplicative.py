@@ -22,7 +22,9 @@ class Multiplicative(Sweeping):
             objective.penalties[name],
         )
         uses, floor = objective.layout.blocks[name].uses, FLOOR * objective.units[name]
-        positive = objective.upper(state.vector, name) + 1e-30
+        upper = objective.upper(state.vector, name)
+        positive = xp.empty_like(upper)
+        threads.in_chunks(lambda out, part: xp.add(part, 1e-30, out=out), positive, upper)
         before, gradient = objective.data(state.vector, [name], loss)
         before += objective.penalty(state.vector) if loss else 0
 

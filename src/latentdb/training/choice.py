@@ -195,7 +195,9 @@ def _tune(search: Search, candidate: Candidate) -> Trial:
             recipe = replace(recipe, penalty=search.halve(pilots, PILOT_PASSES).penalty)
     with search.within(1 - SETTLING_SHARE):
         trial = search.climb(recipe, *route)
-    return search.trial(trial.recipe, warm=trial) if search.has_time(trial.seconds / 10) else trial
+    if not search.has_time(trial.seconds / 10):
+        return trial
+    return min(search.trial(trial.recipe, warm=trial), trial, key=lambda one: one.merit)
 
 
 def _compare(search: Search, recipes: list[Recipe]) -> list[Trial]:

@@ -23,6 +23,11 @@ WORTHWHILE = 0.998
 """A move must bring the loss below this share of the best so far."""
 PENALTY_STEP, MOST_MOVES = 3.0, 12
 KEPT = 6
+SLIGHT = 3e-4
+"""A part of a step is tried if it promises to lower the loss by this share."""
+
+Place = tuple[float, ...]
+"""The rank's position among those to try, and the steps that λ_A and λ_W have moved."""
 
 
 @dataclass(frozen=True)
@@ -201,36 +206,57 @@ class Search:
         With `apart`, λ_A and λ_W move each on its own.
         """
 
-        def recipe_at(place: tuple[int, ...]) -> Recipe:
+        def recipe_at(place: Place) -> Recipe:
             a, w = (
                 float(f"{value * PENALTY_STEP**steps:.2g}") if steps else value
                 for value, steps in zip(recipe.penalty, place[1:], strict=True)
             )
-            return replace(recipe, model=family.with_rank(ranks[place[0]]), penalty=(a, w))
+            return replace(recipe, model=family.with_rank(ranks[int(place[0])]), penalty=(a, w))
 
-        place: tuple[int, ...] = at, 0, 0
-        best, seen = self.trial(recipe_at(place)), {place}
-        axes = [(0, 1, int(not apart))] * tune_penalty + [(1, 0, 0)]
-        axes += [(0, 0, 1)] * (tune_penalty and apart)
-        moves = [tuple(sign * step for step in axis) for axis in axes for sign in (1, -1)]
-        pending = list(moves)
-        while pending and len(seen) <= most_moves and best.loss < math.inf:
-            move = pending.pop(0)
-            target = tuple(map(sum, zip(place, move, strict=True)))
-            if target in seen or not 0 <= target[0] < len(ranks):
-                continue
+        def attempt(move: Place, needed: float) -> bool:
+            """Move, if that brings the merit below this share of the best."""
+            nonlocal best, place
+            target = _moved(place, move)
+            if target in seen or not 0 <= target[0] < len(ranks) or len(seen) > most_moves:
+                return False
             if not self.has_time(best.seconds * (2.0 if move[0] > 0 else 0.5)):
-                continue
-            seen.add(target)
+                return False
+            seen[target] = math.inf
             try:
                 trial = self.trial(recipe_at(target), warm=None if move[0] else best)
             except Error:
                 # Too large for memory, or too weak a penalty to stay finite.
-                continue
+                return False
+            seen[target] = trial.merit
+            if better := trial.merit < best.merit * needed:
+                best, place = trial, target
+            return better
+
+        place: Place = at, 0, 0
+        best = self.trial(recipe_at(place))
+        seen = {place: best.merit}
+        axes = [(0, 1, int(not apart))] * tune_penalty + [(1, 0, 0)]
+        axes += [(0, 0, 1)] * (tune_penalty and apart)
+        moves = [_moved((0, 0, 0), axis, sign) for axis in axes for sign in (1, -1)]
+        pending = list(moves)
+        while pending and best.loss < math.inf:
+            move = pending.pop(0)
             # A lower rank is simpler, and need only be as good.
-            if trial.merit < best.merit * (1 if move[0] < 0 else WORTHWHILE):
-                best, place, pending = trial, target, [move, *moves]
+            if attempt(move, 1 if move[0] < 0 else WORTHWHILE):
+                pending = [move, *moves]
+        # A penalty that lies between two worse ones moves to the foot of their parabola.
+        centre, middle = place, best.merit
+        for axis in (axis for axis in axes if not axis[0]):
+            low, high = (seen.get(_moved(centre, axis, sign), math.inf) for sign in (-1, 1))
+            if middle < min(low, high) and low + high < math.inf:
+                shift = (low - high) / (2 * (low + high - 2 * middle))
+                if shift * (low - high) / 4 > SLIGHT * middle:
+                    attempt(_moved((0, 0, 0), axis, shift), 1)
         return best
+
+
+def _moved(place: Place, axis: Place, steps: float = 1) -> Place:
+    return tuple(own + steps * step for own, step in zip(place, axis, strict=True))
 
 
 def ladder(sizes: Iterable[int]) -> list[int]:
