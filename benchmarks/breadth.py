@@ -6,6 +6,7 @@ With --commands, the same work goes through the command line, start-up included.
 """
 
 import argparse
+import ctypes
 import subprocess
 import sys
 import time
@@ -29,8 +30,10 @@ MODELS = {
     **dict.fromkeys(["fm", "ntn", "mlp", "bias", "patterns"], "bernoulli-logit"),
 }
 TWO_STEPS = (
-    "SELECT DISTINCT r1.object FROM r0 JOIN r1 ON r0.object = r1.subject WHERE r0.subject = 'e1'"
+    "SELECT DISTINCT r0.object FROM r0 JOIN r1 ON r0.object = r1.subject "
+    "WHERE r0.subject = 'e1' AND r1.object = 'e2'"
 )
+"""Between two constants, so that the job is in proportion to the entities."""
 
 
 def write_data(folder: Path, count: int) -> None:
@@ -97,11 +100,12 @@ def commands(folder: Path) -> dict[str, Callable]:
 
 def measure(call: Callable, memory: bool) -> str:
     """The time, and how far the process's peak memory rose above what it held before."""
+    ctypes.CDLL(None).malloc_trim(0)  # Or memory that an earlier call freed would hide the rise.
     Path("/proc/self/clear_refs").write_text("5")
     before, began = peak_memory(), time.perf_counter()
     call()
     seconds = duration(time.perf_counter() - began)
-    return f"{seconds}, {(peak_memory() - before) / 1e6:,.0f} MB" if memory else seconds
+    return f"{seconds}, {max(peak_memory() - before, 0) / 1e6:,.0f} MB" if memory else seconds
 
 
 def main() -> None:

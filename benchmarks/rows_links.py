@@ -59,7 +59,7 @@ def race(bench: Bench, folder: str, peers: list[tuple[str, str, float, dict]]) -
 
 
 def ranking(paths: list[Path]) -> tuple[float, int]:
-    """The seconds to rank the last file's facts in both directions, and the process's peak bytes."""
+    """The seconds to rank the last file's facts in both directions, and the peak bytes."""
     model = latentdb.fit(paths[0], iterations=1, threads=THREADS, **OPTIONS)
     answerer, options = model.answerer(), model.database.options
     parts = [read_cells(path, answerer.table, options)[1] for path in paths]

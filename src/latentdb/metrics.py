@@ -73,8 +73,9 @@ def curves(truth: Floats, probabilities: Floats, weights: Floats) -> dict[str, l
     """Precision at fifty levels of recall, and the reliability of ten bins, for plotting."""
     true, false = _tallies(truth, probabilities, weights)
     recall = np.linspace(0.02, 1, 50)
-    at = np.searchsorted(true.cumsum(), recall * true.sum() * (1 - 1e-12))
-    precision = true.cumsum()[at] / (true + false).cumsum()[at]
+    found = true.cumsum()
+    at = found.searchsorted(recall * found[-1] * (1 - 1e-12))
+    precision = found[at] / (true + false).cumsum()[at]
     stated, frequency, _ = reliability(truth, probabilities, weights)
     lines = {
         "recall": recall,

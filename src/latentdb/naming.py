@@ -2,11 +2,11 @@
 
 import ast
 import dataclasses
-import difflib
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar
 
 from latentdb.errors import Error
+from latentdb.spelling import nearest
 
 Part = TypeVar("Part")
 
@@ -46,9 +46,8 @@ def parse(text: str, choices: Mapping[str, type[Part]], what: str) -> Part:
     name, bracket, rest = text.partition("(")
     name = name.strip().lower().replace("_", "-")
     if name not in choices:
-        close = difflib.get_close_matches(name, choices, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(choices)}."
-        raise Error(f"There is no {what} {name!r}. {hint}")
+        hint = nearest(name, choices) or f" Choose from: {', '.join(choices)}."
+        raise Error(f"There is no {what} {name!r}.{hint}")
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
         named = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}

@@ -1,16 +1,25 @@
-"""Values as they may be shown: text that stays text, and numbers that JSON can hold."""
+"""Values as they may be shown: text that stays text, numbers that JSON can hold, and hints."""
 
+import difflib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
+MOST_COMPARED = 100_000
 _UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: object) -> str:
     """Spell out the characters that a terminal would obey, XML forbids, or reorder other text."""
     return _UNSHOWN.sub(lambda code: ascii(code[0])[1:-1], str(text))
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A sentence, with a space before it, that suggests what was meant if anything is close."""
+    close = difflib.get_close_matches(name, list(islice(names, MOST_COMPARED)), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
 
 
 def plain(value: Any) -> Any:

@@ -13,6 +13,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.leaders import places
 from latentdb.fitted.listing import Mask
 from latentdb.fitted.search import HOPELESS, Search
+from latentdb.spelling import nearest
 from latentdb.tables import Box, Cells, Domain, Ints, Table, distinct
 
 MAX_ROWS = 100_000_000
@@ -90,12 +91,9 @@ def label_limits(table: Table, where: Mapping[str, Any]) -> dict[int, Ints]:
 
 
 def unseen_label(label: Any, what: str, domains: Sequence[Domain]) -> Error:
-    from difflib import get_close_matches
-
-    labels = [other for domain in domains if len(domain) <= 100_000 for other in domain.labels]
-    close = get_close_matches(str(label), labels, n=1)
-    hint = f"Did you mean {close[0]!r}?" if close else "Check its spelling, or add it by `extend`."
-    return Error(f"The model has no {what} {str(label)!r}. {hint}")
+    hint = nearest(str(label), (other for domain in domains for other in domain.labels))
+    hint = hint or " Check its spelling, or add it by `extend`."
+    return Error(f"The model has no {what} {str(label)!r}.{hint}")
 
 
 def within(cells: Cells, limits: Mapping[int, Ints]) -> NDArray[np.bool_]:

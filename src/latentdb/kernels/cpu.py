@@ -7,19 +7,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
 
 from latentdb.kernels import threads
+from latentdb.kernels.compiling import kernel
 from latentdb.kernels.devices import Array
 from latentdb.kernels.elementwise import compiled, exponentiate, largest, run
 from latentdb.kernels.formula import Formula
 from latentdb.kernels.lanes import add_product, prefetch, set_product, sum_product
-
-# Reordered sums let loops vectorize; NaN and infinity keep their meaning.
-kernel: Any = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "arcp", "nsz"}
-)
 
 AHEAD, CACHE_BYTES = 24, 1 << 22
 """Rows of matrices larger than this are fetched so many cells before they are used."""

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from latentdb.kernels.cpu import kernel
+from latentdb.kernels.compiling import kernel
 from latentdb.kernels.devices import Array
 
 LARGEST_INPUT = 40

@@ -6,6 +6,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from latentdb.kernels.compiling import CACHE
 from latentdb.kernels.lanes import intrinsic
 
 FLUSH_BITS = 0x8040
@@ -31,7 +32,7 @@ def _exchange(_: Any, bits: Any) -> Any:
     return types.int32(types.int32), emit
 
 
-@numba.njit(cache=True)
+@numba.njit(cache=CACHE)
 def flush(on: bool) -> bool:
     """Set the calling thread's switch, and return its old position."""
     return _exchange(FLUSH_BITS if on else 0) & FLUSH_BITS != 0

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.errors import Error
+from latentdb.extras import require
 
 Array = Any
 """A NumPy array or a PyTorch tensor."""
@@ -58,12 +59,8 @@ class Device:
             return cls(None, dtype)
         if name != "cuda":
             raise Error(f"There is no device {name!r}. Use cpu or cuda.")
-        try:
-            torch, *_ = map(import_module, ("torch", "triton", "array_api_compat"))
-        except ImportError as error:
-            raise Error(
-                f'The device cuda needs {error.name}. Install it with: pip install ".[gpu]"'
-            ) from None
+        needed = ("torch", "triton", "array_api_compat")
+        torch, *_ = (require(module, "gpu", "The device cuda") for module in needed)
         if os.environ.get("TRITON_INTERPRET") == "1":
             return cls("cpu", dtype)
         if not torch.cuda.is_available():

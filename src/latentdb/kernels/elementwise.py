@@ -9,6 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
+from latentdb.kernels.compiling import CACHE
 from latentdb.kernels.formula import Formula
 from latentdb.kernels.lanes import FUSE, INT32, LANES, Builder, intrinsic
 
@@ -180,7 +181,7 @@ def compiled(formula: Formula, dtype: np.dtype[Any]) -> Any:
 
     # Numba names its cache files after the function, so no formula can be given another's code.
     loop.__qualname__ = loop.__name__ = f"loop_{key}"
-    return numba.cfunc(types.float64(*[types.int64] * 6), cache=True)(loop)
+    return numba.cfunc(types.float64(*[types.int64] * 6), cache=CACHE)(loop)
 
 
 @intrinsic

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.kernels.cpu import kernel
+from latentdb.kernels.compiling import kernel
 from latentdb.kernels.devices import Array
 
 

@@ -1,6 +1,5 @@
 """The tables that SQL can name, with one numbering of all their labels."""
 
-import difflib
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from latentdb.errors import Error
 from latentdb.queries.source import Source
+from latentdb.spelling import nearest
 from latentdb.tables import Domain, Floats, Ints, distinct
 
 T = TypeVar("T")
@@ -23,12 +23,6 @@ def named(name: str, things: Iterable[tuple[str, T]]) -> list[T]:
     """The things with exactly this name, or else with it in any letter case."""
     alike = [(key, thing) for key, thing in things if key.casefold() == name.casefold()]
     return [thing for key, thing in alike if key == name] or [thing for _, thing in alike]
-
-
-def nearest(name: str, names: Iterable[str]) -> str:
-    """A sentence that suggests what was meant, if anything is close."""
-    close = difflib.get_close_matches(name, list(names)[:20_000])
-    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def ordinals(texts: NDArray[np.object_], order: str | None) -> NDArray[Any]:

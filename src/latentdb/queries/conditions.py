@@ -10,8 +10,9 @@ import numpy as np
 from sqlglot import exp
 
 from latentdb.errors import Error
-from latentdb.queries.catalog import Catalog, Lookup, nearest, ordinals
+from latentdb.queries.catalog import Catalog, Lookup, ordinals
 from latentdb.queries.logic import Binding, Test, Variable
+from latentdb.spelling import nearest
 from latentdb.tables import Domain
 
 Term = Callable[[Binding], Any]

@@ -16,6 +16,19 @@ FEWEST_CASES = 10
 """Probabilities need at least this many hidden cells that are true, and as many that are false."""
 CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
 MOST_LEVELLING = 2.5
+BINS = 2048
+"""Many cases are merged into about this many of neighbouring scores, twice over."""
+
+
+def _binned(edges: Floats, z: Floats, targets: Floats, weights: Floats) -> list[Floats]:
+    """The cases between each two edges as one, with their mean score and target."""
+    bins = edges.searchsorted(z)
+    totals = np.bincount(bins, weights)
+    used = totals > 0
+    return [
+        *(np.bincount(bins, weights * own)[used] / totals[used] for own in (z, targets)),
+        totals[used],
+    ]
 
 
 def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
@@ -32,13 +45,16 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
     places = np.unique(np.r_[places, z[weights > 0].max()])
     if len(places) < 2:
         places = places[0] + np.array([-(z.std() or 1), 0])
-    # A ramp for each segment, rising by 1. The first goes on for ever.
-    widths = np.diff(places)
-    ramps = (np.clip(z[:, None], np.r_[-np.inf, places[1:-1]], places[1:]) - places[:-1]) / widths
     # Platt's targets keep the line finite where the scores separate the cases.
     scale = cases / (weights @ rare)
     yes, no = scale * (weights @ true), scale * (weights @ ~true)
     targets = np.where(true, (yes + 1) / (yes + 2), 1 / (no + 2))
+    if len(z) > 4 * BINS:
+        edges = [places, *(np.sort(own)[:: 1 + len(own) // BINS] for own in (z, z[rare]))]
+        z, targets, weights = _binned(np.unique(np.concatenate(edges)), z, targets, weights)
+    # A ramp for each segment, rising by 1. The first goes on for ever.
+    widths = np.diff(places)
+    ramps = (np.clip(z[:, None], np.r_[-np.inf, places[1:-1]], places[1:]) - places[:-1]) / widths
     slopes = np.eye(len(places))[1:] / widths[:, None]
     bends = np.diff(slopes, axis=0) * np.minimum(widths[1:], widths[:-1])[:, None]
     ridge = 0.3 * bends.T @ bends + 1e-6 * np.eye(len(places))

@@ -1,7 +1,6 @@
 """The options of a fit, checked once."""
 
 import dataclasses
-import difflib
 import logging
 import math
 import os
@@ -15,6 +14,7 @@ from latentdb.likelihoods import Likelihood, Prior, parse_likelihood, parse_prio
 from latentdb.models import FM, Model, Rank, Sum, parse_model
 from latentdb.readers import READ_OPTIONS, describe, read
 from latentdb.solvers import parse_solver
+from latentdb.spelling import nearest
 from latentdb.tables import Database
 
 log = logging.getLogger("latentdb")
@@ -134,10 +134,7 @@ def parse_options(keywords: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]
     given["model"] = _model(given.get("model"), given.pop("features", None))
     known = [field.name for field in dataclasses.fields(Options)]
     for name in given.keys() - known:
-        close = difflib.get_close_matches(name, [*known, *READ_OPTIONS], n=1)
-        raise Error(
-            f"There is no option {name!r}." + (f" Did you mean {close[0]}?" if close else "")
-        )
+        raise Error(f"There is no option {name!r}.{nearest(name, [*known, *READ_OPTIONS])}")
     options = Options(
         **{name: _CHECKS.get(name, lambda v: v)(value) for name, value in given.items()}
     )

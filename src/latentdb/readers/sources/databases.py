@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from latentdb.errors import Error
+from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
-from latentdb.readers.sources.extras import require
 from latentdb.readers.sources.frames import sheet_of
 
 _READ_ONLY = {
@@ -48,7 +48,7 @@ def read_url(url: str) -> list[Sheet]:
     origin = public_url(url)
     if url.lower().startswith(("http:", "https:", "ftp:", "s3:", "gs:")):
         raise Error(f"Cannot read {origin}: only database URLs are read; download the file first.")
-    sql = require("sqlalchemy", "databases", origin)
+    sql = require("sqlalchemy", "databases", f"Reading {origin}")
     try:
         parsed = sql.make_url(re.sub("^postgres:", "postgresql:", url))
         if parsed.get_backend_name() == "sqlite":
@@ -68,7 +68,7 @@ def read_url(url: str) -> list[Sheet]:
 
 
 def read_sqlite(path: Path) -> list[Sheet]:
-    sql = require("sqlalchemy", "databases", str(path))
+    sql = require("sqlalchemy", "databases", f"Reading {path}")
     address = f"{path.resolve().as_uri()}?mode=ro"
     engine = sql.create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sql.NullPool

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from latentdb.errors import Error
+from latentdb.extras import require
 from latentdb.readers.sheet import Sheet
-from latentdb.readers.sources.extras import require
 from latentdb.readers.sources.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
 from latentdb.readers.text.column import Text, as_column, as_text, spell, strings
 
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
-    calamine = require("python_calamine", "xlsx", str(path))
+    calamine = require("python_calamine", "xlsx", f"Reading {path}")
     try:
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)

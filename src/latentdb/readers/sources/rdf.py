@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from latentdb.errors import Error
+from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, fresh_name
-from latentdb.readers.sources.extras import require
 from latentdb.readers.sources.frames import sheet_of
 
 TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
@@ -15,7 +15,7 @@ SUFFIXES = {".nt": "N_TRIPLES", ".ttl": "TURTLE", ".rdf": "RDF_XML", ".owl": "RD
 
 
 def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
-    rdf = require("pyoxigraph", "rdf", origin)
+    rdf = require("pyoxigraph", "rdf", f"Reading {origin}")
     links, literals = [], defaultdict(list)
     blanks: dict[str, str] = {}
 

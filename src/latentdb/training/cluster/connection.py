@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from latentdb.errors import Error
+from latentdb.extras import require
 from latentdb.kernels import threads
 from latentdb.tables import Database
 from latentdb.training.options import Options
@@ -130,13 +131,7 @@ def _local(distributed: Any, stack: ExitStack) -> Any:
 
 
 def _client(given: Any, stack: ExitStack) -> Any:
-    try:
-        import distributed
-    except ImportError:
-        raise Error(
-            'A cluster needs the cluster extra: run pip install ".[cluster]" in a clone of '
-            "latentdb."
-        ) from None
+    distributed = require("distributed", "cluster", "A cluster")
     if isinstance(given, distributed.Client):
         if given.status != "running":
             raise Error(f"The Dask client is {given.status}. Give one that is running.")

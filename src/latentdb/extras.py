@@ -1,4 +1,4 @@
-"""Libraries that only some sources need."""
+"""Libraries that only some work needs."""
 
 import importlib
 from types import ModuleType
@@ -6,11 +6,11 @@ from types import ModuleType
 from latentdb.errors import Error
 
 
-def require(module: str, extra: str, origin: str) -> ModuleType:
+def require(module: str, extra: str, work: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
         raise Error(
-            f'Reading {origin} needs the {extra} extra: run pip install ".[{extra}]" in a clone '
+            f'{work} needs {module}, of the {extra} extra: run pip install ".[{extra}]" in a clone '
             "of latentdb."
         ) from None
