@@ -160,7 +160,10 @@ def _number(value: Any) -> float:
 
 def _domain(archive: Archive, entry: Mapping[str, Any]) -> Domain:
     labels = _words(json.loads(archive.array(entry["labels"], "uint8", None).tobytes()))
-    require(0 < len(labels) == len(set(labels)), "a domain's labels are not distinct")
+    # Distinct hashes settle it many times faster than a set of millions.
+    hashes = np.sort(np.fromiter(map(hash, labels), np.int64, len(labels)))
+    distinct = np.diff(hashes).all() or len(labels) == len(set(labels))
+    require(labels and distinct, "a domain's labels are not distinct")
     require(entry["order"] in (None, "number", "date"), "a domain has no such order")
     _words([entry["name"], entry["bin"] or ""])
     return Domain(entry["name"], np.array(labels, object), entry["order"], entry["bin"])

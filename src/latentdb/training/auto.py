@@ -17,8 +17,8 @@ SMALL = 5_000_000
 """Up to this many cells, a fit can score them all in every step."""
 SPEED = 1e11
 """Operations a second on one core. It is not measured, so that one limit gives one plan."""
-EPOCHS = 25
-"""A softmax gets the highest rank that leaves time for this many passes."""
+EPOCHS = 13
+"""A softmax gets the highest rank that leaves time for this many passes, at that modest speed."""
 NEGATIVES = 512
 SPARSE = 8
 """Facts for each entity."""
