@@ -1,6 +1,6 @@
 """Time a fitted model's calls, on models with random parameters and power-law norms.
 
-python benchmarks/answers.py [--entities 3000000]
+python benchmarks/answers.py [--entities 2600000] [--model FILE]
 """
 
 import argparse
@@ -68,6 +68,18 @@ def medium() -> None:
     report("predict 2 million labelled rows, cp(32)", lambda: model.predict(rows))
 
 
+def saved(path: Path) -> None:
+    """A model of your own, asked about the contexts of a hundred of its facts."""
+    report(f"load {path.name}", lambda: load(path), 1)
+    model = load(path)
+    table = model.database.tables[0]
+    cells = table.cells[:, rng.integers(len(table), size=101)]
+    keys = list(zip(table.keys, table.domains, cells, strict=True))[:-1]
+    wheres = ({key: domain.labels[at[n]] for key, domain, at in keys} for n in range(101))
+    report("its first suggest", lambda: model.suggest(next(wheres)), 1)
+    report("a hundred more", lambda: [model.suggest(where) for where in wheres], 1)
+
+
 def large(entities: int) -> None:
     model = graph("rescal(32)", "gaussian", entities, 100, 13 * entities)
     report(f"top 10 of {entities:,} entities, rescal(32)", lambda: model.suggest(top=10), 1)
@@ -80,6 +92,9 @@ def large(entities: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entities", type=int, default=300_000, help="of the large model")
-    entities = parser.parse_args().entities
+    parser.add_argument("--model", type=Path, help="a saved model, to time its suggestions")
+    arguments = parser.parse_args()
+    if arguments.model:
+        saved(arguments.model)
     medium()
-    large(entities)
+    large(arguments.entities)

@@ -82,7 +82,7 @@ def test_odd_shapes_get_probabilities(sizes, count):
         "probability"
     ]
     assert len(chances) == 20
-    assert chances.between(0, 0.7).all()
+    assert chances.between(0, 0.3).all()
 
 
 @pytest.mark.parametrize("column", ["count", "value"])
@@ -114,3 +114,12 @@ def test_the_time_limit_holds(stacked):
     model = fit(frame, max_seconds=2)
     assert time.process_time() - began < 4
     assert "probability" in model.predict(frame.head())
+
+
+def test_a_path_of_three_steps_fills_a_sparse_graph():
+    chains = [[f"e{n}" for n in own] for own in np.arange(400).reshape(4, 100)]
+    steps = [(a, f"step{n}", b) for n in range(3) for a, b in zip(*chains[n : n + 2], strict=True)]
+    ends = [(a, "reaches", b) for a, b in zip(chains[0], chains[3], strict=True)]
+    frame = pd.DataFrame(steps + ends[5:], columns=["subject", "relation", "object"])
+    found = fit(frame, iterations=10).suggest({"relation": "reaches"}, top=5)
+    assert set(found[list(frame)].itertuples(False, None)) == set(ends[:5])

@@ -284,3 +284,27 @@ def test_a_huge_sparse_table_is_fitted_from_its_listed_cells(likelihood):
     assert model.summary["loss_is_exact"] == (likelihood in ("poisson", "gaussian"))
     mixed = np.stack([rng.permutation(labels) for labels in table.cells])
     assert (model.scores(table.cells) > model.scores(mixed)).mean() > 0.6
+
+
+def test_a_quick_fit_of_counts_keeps_the_best_of_its_openings(monkeypatch):
+    rng = np.random.default_rng(0)
+    cells = pd.DataFrame({key: rng.zipf(1.5, 3000).clip(max=200) for key in "abc"})
+    data = ldb.read(cells, keys="a,b,c", kind="counts", same="none")
+
+    def losses():
+        return np.array([fit(data, rank=5, seed=seed).summary["loss"] for seed in range(3)])
+
+    raced = losses()
+    monkeypatch.setattr("latentdb.training.minimizing.RIVALS", 0)
+    single = losses()
+    assert (raced <= single).all()
+    assert (raced < single).any()
+
+
+def test_sgd_gives_a_mean_that_is_better_than_its_last_step(monkeypatch):
+    truth, _ = planted((12, 12, 12), 2)
+    noisy = truth + np.random.default_rng(1).normal(size=truth.shape)
+    options = {"rank": 2, "solver": "sgd(method=adagrad, rate=1, batch=8)", "iterations": 5}
+    averaged = fit(noisy, **options).summary["loss"]
+    monkeypatch.setattr("latentdb.solvers.sgd.RECENCY", 1e12)
+    assert averaged < fit(noisy, **options).summary["loss"]

@@ -3,9 +3,11 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import latentdb as ldb
 from latentdb.autodiff import Parameters, ops
 from latentdb.errors import Error
 from latentdb.models import Batch, Layout, Patterns, bind, mining, parse_model
@@ -270,3 +272,32 @@ def test_a_long_path_through_a_hub_is_left_out():
     assert graph.effort(np.array([0, 1, 2]), members[:64]) == pytest.approx(1 + 400 + 400)
     assert not mining._is_cheap(graph, np.array([0, 1, 2]), np.stack([members, members + 400]))
     assert mining._is_cheap(graph, np.array([2, 5, 2]), np.stack([members, members + 400]))
+
+
+@pytest.fixture(scope="module")
+def casts():
+    """Relation 0 joins three entities, and relation 1 mostly the first and last of them."""
+    rng = np.random.default_rng(0)
+    a, b, c = rng.permutation(np.arange(1, 91)).reshape(3, 30)
+    rows = [(0, *own) for own in zip(a, b, c, strict=True)]
+    rows += [(1, first, last, 0) for first, last in zip(a[:25], c[:25], strict=True)]
+    frame = pd.DataFrame(rows, columns=["relation", "a", "b", "c"]).astype(str)
+    return ldb.read(frame.assign(c=frame["c"].replace("0", "")), keys=list(frame)).table()
+
+
+def test_patterns_join_any_two_arguments_but_not_through_their_own_fact(casts):
+    layout = Layout()
+    scorer = bind(Patterns(steps=3), casts, layout)
+    values = {name: np.ones(block.shape) for name, block in layout.blocks.items()}
+
+    def scores(cells):
+        return scorer.scores(Parameters(values), Batch(cells, casts.shape)).value
+
+    long = casts.cells[:, casts.cells[0] == 0]
+    assert sorted(scores(long)) == [0] * 5 + [1] * 25
+    # A short fact has the long one's link, and the path through its middle argument.
+    assert_array_equal(scores(casts.cells[:, casts.cells[0] == 1]), 2)
+    batch = Batch(casts.cells, casts.shape)
+    for key in casts.entity_keys:
+        block = scorer.block(Parameters(values), batch, key).value
+        assert_array_equal(block.ravel(), scores(batch.crossed(key, None).cells))
