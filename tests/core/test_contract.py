@@ -259,6 +259,21 @@ def test_sampled_passes_are_unbiased(likelihood, typed):
         assert_allclose(np.mean(estimates, axis=0), np.append(gradient, loss), rtol=0.02, atol=0.05)
 
 
+def test_cells_are_drawn_evenly_from_boxes_that_are_not_relations():
+    """As `extend` makes them, for the cells of its new labels."""
+    database = graph()
+    (whole,) = database.table().boxes
+    boxes = whole.within({0: [4]}), whole.within({0: [0, 1], 2: [4]})
+    database = replace(database, tables=(replace(database.table(), types=boxes),))
+    stream = prepare(database, "cp(3)", "bernoulli-logit")[0].objective.streams[0]
+    cells, weights = stream.cells_for(1.0, 100_000, np.random.default_rng(0))
+    found, wanted = np.zeros((2, *whole.shape))
+    np.add.at(found, tuple(cells), weights)
+    for box in boxes:
+        wanted[np.ix_(*box.labels)] = 1
+    assert_allclose(found, wanted, rtol=0.1)
+
+
 @pytest.mark.parametrize(
     ("likelihood", "prior", "extra"),
     [

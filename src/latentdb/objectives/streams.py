@@ -82,7 +82,7 @@ class Proposal:
 
 
 class Candidates:
-    """The labels that types allow in one key. Relations with the same ones share a row."""
+    """The labels that types allow in one key. Boxes with the same ones share a row."""
 
     def __init__(self, evidence: Evidence, key: int) -> None:
         table, self._device = evidence.table, evidence.device
@@ -102,9 +102,9 @@ class Candidates:
             row[labels] = 0
         return self._device.floats(barred)
 
-    def draw(self, relations: Array, rng: Any) -> Array:
-        """For each relation one of its labels, uniformly."""
-        rows = self.row_of[relations]
+    def draw(self, boxes: Array, rng: Any) -> Array:
+        """For each box one of its labels, uniformly."""
+        rows = self.row_of[boxes]
         counts = namespace(rows).clip(self.counts[rows], 1, None)
         return self._labels[self._starts[rows] + rng.integers(1 << 62, size=len(rows)) % counts]
 
@@ -173,23 +173,21 @@ class Stream:
         return {key: Candidates(self.evidence, key) for key in typed}
 
     @cached_property
-    def _box_sizes(self) -> Array:
-        return self.evidence.device.floats([float(box.size) for box in self.table.boxes])
+    def _boxes(self) -> tuple[Array, Array, list[Candidates]]:
+        """The boxes' chances added up, the cells that a draw of each stands for, and their labels.
+
+        Half the draws ignore size, or those of many arguments would take them all.
+        """
+        sizes = np.array([float(box.size) for box in self.table.boxes])
+        chances = (sizes / sizes.sum() + (sizes > 0) / np.count_nonzero(sizes)) / 2
+        keys, floats = range(len(self.table.keys)), self.evidence.device.floats
+        labels = [self.candidates.get(key) or Candidates(self.evidence, key) for key in keys]
+        return floats(chances.cumsum()[:-1]), floats(sizes / np.maximum(chances, 1e-300)), labels
 
     def _typed_cells(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
-        """A relation by its frequency, and then a cell of its box uniformly."""
-        xp, key, sizes = namespace(self.x), self.table.relation, self._box_sizes
-        relations = xp.zeros(count, dtype=xp.int32, device=sizes.device)
-        if key is not None:
-            relations, sizes = (
-                self.proposals[key].draw(count, rng),
-                sizes / self.proposals[key].chances,
-            )
-        labels = [
-            relations if n == key else self.candidates[n].draw(relations, rng)
-            for n in range(len(self.table.keys))
-        ]
-        return xp.stack(labels), sizes[relations] * (share / count)
+        xp, (edges, weights, keys) = namespace(self.x), self._boxes
+        boxes = xp.searchsorted(edges, rng.random(count), side="right")
+        return xp.stack([key.draw(boxes, rng) for key in keys]), weights[boxes] * (share / count)
 
     def zeros_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
         """The same for the unlisted zeros."""
