@@ -308,3 +308,9 @@ def test_sgd_gives_a_mean_that_is_better_than_its_last_step(monkeypatch):
     averaged = fit(noisy, **options).summary["loss"]
     monkeypatch.setattr("latentdb.solvers.sgd.RECENCY", 1e12)
     assert averaged < fit(noisy, **options).summary["loss"]
+
+
+def test_a_pass_of_sgd_that_is_cut_short_keeps_its_steps():
+    truth, _ = planted((12, 12, 12), 2)
+    history = fit(truth, rank=2, solver="sgd(batch=8)", max_seconds=0).history
+    assert history[1][2] != history[0][2]

@@ -59,13 +59,14 @@ class SGD(Solver):
         descent = _Descent(objective, state, self.method, steps)
         take, schedule = descent.runner(), descent.schedule()
         for step in range(steps):
-            if objective.interrupted():
-                break
             now = (array[step : step + 1] for array in schedule)
             take([*now, descent.settings, *(order[step::steps] for order in orders)], rng)
             state.clock += 1
-            if (steps - 1 - step) % -(-steps // GLIMPSES) == 0:
+            stop = objective.interrupted()
+            if stop or (steps - 1 - step) % -(-steps // GLIMPSES) == 0:
                 _average(state)
+            if stop:
+                break
         state.loss = objective(state.vector, ())[0]
         state.stalls = 0 if state.loss < state.lowest else state.stalls + 1
         if state.stalls == 2 and METHODS[self.method][1]:

@@ -51,19 +51,25 @@ def fit(data: Any, **options: Any) -> FittedModel:
         threads.limit(settings.threads),
         connected(settings) as settings,
     ):
-        # A search needs all the cells wherever it runs, so only a named model can do without.
-        on_workers = settings.cluster and settings.model
-        reader = partial(read_on_workers, settings.cluster) if on_workers else read
-        database = whole = read_for(data, settings, reading, reader)
-        if isinstance(table := database.tables[0], Scattered):
-            whole = replace(database, tables=(table.on_disk,))
-            database = database if _can_stay_scattered(database, settings) else whole
+        database, whole = _read(data, settings, reading)
         with checkpointed(database, settings, budget) as settings:
             model = learn(database, settings, budget)
         if database is whole:
             return model
         members = [member.over(whole) for member in model.members]
         return FittedModel(whole, members, model.links, model.summary, model.history, model.missing)
+
+
+def _read(data: Any, options: Options, reading: dict[str, Any]) -> tuple[Database, Database]:
+    """The database to fit, and the one for the model to hold. They differ if workers hold cells."""
+    # A search needs all the cells wherever it runs, so only a named model can do without.
+    on_workers = options.cluster and options.model
+    reader = partial(read_on_workers, options.cluster) if on_workers else read
+    database = read_for(data, options, reading, reader)
+    if not isinstance(table := database.tables[0], Scattered):
+        return database, database
+    whole = replace(database, tables=(table.on_disk,))
+    return database if _can_stay_scattered(database, options) else whole, whole
 
 
 def _can_stay_scattered(database: Database, options: Options) -> bool:

@@ -17,7 +17,7 @@ TRUE, FALSE, REVERSED, NEARBY, SCORED = range(5)
 """Sources. From SCORED on, each member has two: its listed rivals, and its unlisted ones."""
 REACH = 7
 """How many steps of time a fact is felt for."""
-MOST_MARGINS = 50
+MOST_MARGINS, MOST_ARGUMENTS = 50, 6
 NORMALIZER_COST = 400
 """For each cell. A table with more cells than the work allows does without the normalizers."""
 
@@ -48,7 +48,7 @@ def _time(table: Table) -> int | None:
 
 def _arguments(table: Table) -> tuple[int, ...]:
     """The keys that name the same things: subject and object, or the places of a longer fact."""
-    return table.ranked_keys if table.pair else ()
+    return table.ranked_keys[:MOST_ARGUMENTS] if table.pair else ()
 
 
 def sources(table: Table, members: int, work: float) -> Iterator[tuple[Keys, int]]:

@@ -121,11 +121,8 @@ class Sharded(Objective):
         while len(level) > FAN_IN:
             nodes = [level[first : first + FAN_IN] for first in range(0, len(level), FAN_IN)]
             level = [
-                (
-                    node[0][0],
-                    self.cluster.submit(node[0][0], add, sizes, *(part for _, part in node)),
-                )
-                for node in nodes
+                (places[0], self.cluster.submit(places[0], add, sizes, *parts))
+                for places, parts in (zip(*node, strict=True) for node in nodes)
             ]
         return [future for _, future in level]
 
