@@ -241,7 +241,8 @@ def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
     if _uses_softmax(recipe):
         # Its steps are dear enough to hide Python, and more of them learn more in a pass.
         count = sum(map(len, streams))
-        return SGD(method="adagrad", batch=max(1, min(count // 16, int(3 * count**0.5), 2048)))
+        batch = max(1, min(count // 16, int(3 * count**0.5), 2048))
+        return SGD(method="adagrad", rate=0.15, batch=batch)
     if any(isinstance(loss, Ranking) for loss in recipe.likelihoods):
         return SGD(method="adagrad")
     exact = [_exact_pass(stream) for stream in streams]
