@@ -69,6 +69,8 @@ class SoftmaxStream(RivalStream):
         # The first copy of a label stands for all its copies, so that one column can leave it out.
         first, after = (xp.searchsorted(labels, labels, side=side) for side in ("left", "right"))
         copies = xp.astype((after - first) * (first == ops.positions(labels)), self.w.dtype)
+        if xp is np:  # A recorded step of a GPU needs arrays of one size.
+            labels, copies = labels[copies > 0], copies[copies > 0]
         at = xp.searchsorted(labels[:-1], own)
         hits = xp.astype(xp.where(labels[at] == own, at, -1), xp.int32)
         return labels, xp.log(copies / (count * sampler.chances[labels])), hits
