@@ -26,6 +26,9 @@ MOST_EFFORT, PROBES = 100, 64
 """The edges that a path of three steps may meet from a fact's entity, on average over so many."""
 WORK_PER_GRAPH = 20_000_000
 
+Tally = tuple[Ints, Floats, Ints, Floats]
+"""Columns of steps; and for each, its walks that hit a fact, the hits seen, and all its walks."""
+
 
 def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
     """Sorted rules: for each head, `most` on its pair, its reverse, and paths of each length."""
@@ -48,9 +51,8 @@ def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
     found = [_steps(together, sizes, rates, most, foreign)]
     for head, (facts, rate) in enumerate(zip(paths.facts(), rates, strict=True)):
         for tally in [paths.two_steps, paths.three_steps][: (longest - 1) * bool(facts.size)]:
-            path, *counts = tally(facts)
-            fair = foreign(head, path)
-            kept = _worthwhile(path[:, fair], *(own[fair] for own in counts), rate=rate, most=most)
+            tallied = tally(facts)
+            kept = _worthwhile(tallied, foreign(head, tallied[0]), rate, most)
             if len(kept) > 2:
                 kept = kept[:, [_is_cheap(graph, own, facts[:, :PROBES]) for own in kept.T]]
             found.append(np.stack(np.broadcast_arrays(head, len(kept), *kept)))
@@ -108,18 +110,13 @@ def _steps(
     return np.stack(np.broadcast_arrays(heads[kept], 1, steps[kept]))
 
 
-def _worthwhile(
-    steps: Ints, hits: Floats, support: Ints, walks: Floats, rate: float, most: int
-) -> Ints:
-    """The best of these columns of steps."""
+def _worthwhile(tally: Tally, allowed: Any, rate: float, most: int) -> Ints:
+    """The best of the allowed columns of steps."""
+    steps, hits, support, walks = tally
     confidence = _confidence(hits, walks, rate)
     gains = support / confidence * (confidence - rate) ** 2
-    fit = (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rate))
+    fit = allowed & (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rate))
     return steps[:, fit][:, np.argsort(-gains[fit], kind="stable")[:most]]
-
-
-Tally = tuple[Ints, Floats, Ints, Floats]
-"""Columns of steps; and for each, its walks that hit a fact, the hits seen, and all its walks."""
 
 
 class _Paths:

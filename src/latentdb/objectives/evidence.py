@@ -169,7 +169,7 @@ class Evidence:
         unlisted = self.table.size - self.total(lambda own: len(own) + own.blanks.shape[1])
         return self._moment(1) / (self._moment(0) + self.zero_weight * max(unlisted, 0))
 
-    def _extra_weight(self, key: int) -> Floats:
+    def _extra_weight(self, key: int) -> Array:
         return np.bincount(self.cells[key], self.weights - self.zero_weight, self.table.shape[key])
 
     @cached_property

@@ -138,7 +138,7 @@ class Table:
             blanks = CellIndex(own.blanks, own.shape)
             return (own.index.find(cells) >= 0) | (blanks.find(cells) >= 0)
 
-        return self.total(found) > 0  # type: ignore[no-any-return]
+        return self.total(found) > 0
 
     def column(self, setting: float | str) -> Floats:
         """A number for each observation: the named one of `columns`, or the same for all."""

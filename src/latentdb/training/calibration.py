@@ -23,7 +23,7 @@ BINS = 2048
 def _binned(edges: Floats, z: Floats, targets: Floats, weights: Floats) -> list[Floats]:
     """The cases between each two edges as one, with their mean score and target."""
     bins = edges.searchsorted(z)
-    totals = np.bincount(bins, weights)
+    totals = np.bincount(bins, weights).astype(float)
     used = totals > 0
     return [
         *(np.bincount(bins, weights * own)[used] / totals[used] for own in (z, targets)),

@@ -213,6 +213,10 @@ class Search:
             )
             return replace(recipe, model=family.with_rank(ranks[int(place[0])]), penalty=(a, w))
 
+        place: Place = at, 0, 0
+        best = self.trial(recipe_at(place))
+        seen = {place: best.merit}
+
         def attempt(move: Place, needed: float) -> bool:
             """Move, if that brings the merit below this share of the best."""
             nonlocal best, place
@@ -232,9 +236,6 @@ class Search:
                 best, place = trial, target
             return better
 
-        place: Place = at, 0, 0
-        best = self.trial(recipe_at(place))
-        seen = {place: best.merit}
         axes = [(0, 1, int(not apart))] * tune_penalty + [(1, 0, 0)]
         axes += [(0, 0, 1)] * (tune_penalty and apart)
         moves = [_moved((0, 0, 0), axis, sign) for axis in axes for sign in (1, -1)]

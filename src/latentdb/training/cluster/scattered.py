@@ -94,14 +94,12 @@ def copy_to_disk(cluster: Cluster, pieces: list[Any], sample: Table) -> tuple[Ta
                 for n, row in enumerate([*piece.cells, *(np.asarray(a, dtype) for a in own)]):
                     file, place = (files[0], n) if n < keys else (files[1], n - keys)
                     file.seek((place * count + done) * row.itemsize)
-                    file.write(row := np.ascontiguousarray(row))
-                    checksums[n] = zlib.crc32(row, checksums[n])
+                    file.write(data := row.tobytes())
+                    checksums[n] = zlib.crc32(data, checksums[n])
                 done += len(piece)
                 blanks.append(piece.blanks)
-            cells, (values, *others) = (
-                np.asarray(np.memmap(file, kind, "c", shape=(rows, count)))
-                for file, kind, rows in zip(files, (np.int32, dtype), (keys, numbers), strict=True)
-            )
+            cells = np.asarray(np.memmap(files[0], np.int32, "c", shape=(keys, count)))
+            values, *others = np.asarray(np.memmap(files[1], dtype, "c", shape=(numbers, count)))
     except OSError as error:
         raise Error(
             f"Cannot keep the model's cells in {tempfile.gettempdir()} ({error.strerror}). "
@@ -115,4 +113,4 @@ def copy_to_disk(cluster: Cluster, pieces: list[Any], sample: Table) -> tuple[Ta
         weights=others.pop(0) if any(weighted) else None,
         columns=dict(zip(sample.columns, others, strict=True)),
     )
-    return table, zlib.crc32(table.blanks, zlib.crc32(np.array(checksums)))
+    return table, zlib.crc32(table.blanks.tobytes() + str(checksums).encode())
