@@ -121,3 +121,16 @@ def test_a_curve_of_a_million_weighted_cells_ends_within_them():
     assert weights.cumsum()[-1] < weights.sum() * (1 - 1e-12)
     curve = metrics.curves(np.ones(len(weights)), np.linspace(0, 1, len(weights)), weights)
     assert curve["precision"][-1] == 1
+
+
+def test_dates_in_another_spelling_are_compared_and_sorted_as_dates():
+    days = pd.date_range("2023-12-20", periods=50)
+    frame = pd.DataFrame({"shop": "north", "day": days.strftime("%d/%m/%Y"), "count": 1})
+    model = ldb.fit(frame, keys="shop,day", model="cp(1)")
+    wanted = ["01/01/2024", "02/01/2024", "01/02/2024"]
+    sql = f"SELECT day FROM data WHERE day IN {tuple(wanted)} ORDER BY day"
+    assert model.query(sql)["day"].tolist() == wanted
+    assert len(model.query("SELECT day FROM data WHERE day < '2024-01-01'")) == 12
+    doubtful = ldb.fit(frame[12:24], keys="shop,day", model="cp(1)")
+    with pytest.raises(ldb.Error, match="day or their month first"):
+        doubtful.query("SELECT day FROM data WHERE day < '2024-01-05'")

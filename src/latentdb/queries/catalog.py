@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from latentdb.errors import Error
 from latentdb.queries.source import Source
+from latentdb.readers.text.column import strings
+from latentdb.readers.text.dates import written_times
 from latentdb.spelling import nearest
 from latentdb.tables import Domain, Floats, Ints, distinct
 
@@ -31,6 +33,8 @@ def ordinals(texts: NDArray[np.object_], order: str | None) -> NDArray[Any]:
         return pd.to_numeric(texts, errors="coerce").astype(float)
     if order == "date":
         dates = pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True)
+        if dates.hasnans and (written := written_times(strings(texts))) is not None:
+            dates = pd.to_datetime(written, utc=True)
         return np.asarray((dates - pd.Timestamp(0, tz="UTC")).total_seconds())
     return texts
 

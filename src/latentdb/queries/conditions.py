@@ -12,6 +12,8 @@ from sqlglot import exp
 from latentdb.errors import Error
 from latentdb.queries.catalog import Catalog, Lookup, ordinals
 from latentdb.queries.logic import Binding, Test, Variable
+from latentdb.readers.text.column import strings
+from latentdb.readers.text.dates import in_doubt
 from latentdb.spelling import nearest
 from latentdb.tables import Domain
 
@@ -127,6 +129,12 @@ class Conditions:
             return lambda binding: compare(equal[columns[0].ids(binding)], True)
         if order is None and (len(domains) < len(columns) or left.is_number or right.is_number):
             raise Error(f"Cannot compare {left.sql()} with {right.sql()}: only one is a number.")
+        for column in columns if order is None else ():
+            if column.domain is not None and in_doubt(strings(column.domain.labels)):
+                raise Error(
+                    f"The dates of {column.name} may have their day or their month first, so they "
+                    "cannot be compared. Write them as 2024-01-31 in the data."
+                )
         a, b = (
             side.term(self.catalog, order) if isinstance(side, Column) else _fixed(side, order)
             for side in sides

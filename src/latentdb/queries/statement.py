@@ -56,11 +56,14 @@ def run(sql: str, catalog: Catalog, seed: int) -> pd.DataFrame:
         if selects[0].args.get("distinct"):
             _require_keys(columns, "DISTINCT")
         frame = _frame(outputs, infer(_head(columns), [scope.parts], seed, prune=True), catalog)
-    orders = {output.name: output.order for output in outputs if output.order}
+    ordered = {o.name: o.column.domain for o in outputs if o.column and o.order}
 
     def by_value(column: pd.Series) -> Any:
-        order = orders.get(column.name)
-        return pd.Series(ordinals(column.to_numpy(object), order)) if order else column
+        if (domain := ordered.get(column.name)) is None:
+            return column
+        # It may take all the labels to tell a date's day from its month.
+        labels = np.append(column.to_numpy(object), domain.labels)
+        return pd.Series(ordinals(labels, domain.order)[: len(column)])
 
     unused = [name for name in MEASURES[1:] if not frame[name].any()]
     frame = frame.sort_values(

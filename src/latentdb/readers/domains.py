@@ -16,7 +16,7 @@ from latentdb.readers.sheet import quote
 from latentdb.readers.sources.frames import is_scalar
 from latentdb.readers.text.bins import UNITS, binned, every_bin
 from latentdb.readers.text.column import Text, as_column, as_text, spell, strings, unite
-from latentdb.readers.text.dates import iso_times, written_times
+from latentdb.readers.text.dates import written_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.tables import Domain, Ints
 
@@ -34,9 +34,9 @@ def _sorting(labels: pa.Array) -> tuple[Ints, Order]:
     values: Any
     if all_numbers(filled):
         values, order = plain_numbers(filled), "number"
-    elif (values := iso_times(filled)) is not None:
+    elif (values := written_times(filled)) is not None:
         order = "date"
-    elif (values := written_times(filled)) is None:
+    else:
         return by_text, None
     by_text[padding:] = by_text[padding:][np.argsort(values, kind="stable")]
     return by_text, None if padding else order

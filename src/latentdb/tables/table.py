@@ -26,7 +26,7 @@ class Domain:
     labels: NDArray[np.object_]
     """Distinct strings. The empty string is the padding of a table with mixed arities."""
     order: Literal["number", "date"] | None = None
-    """Set where the labels are numbers or ISO dates; they are then sorted by value."""
+    """Set where the labels are numbers, or dates in one clear spelling. They are sorted by it."""
     bin: str | None = None
     """How raw values become labels: hour, day, week, month, year or a width."""
 

@@ -51,6 +51,12 @@ def written_times(labels: pa.Array) -> Times | None:
         return None
 
 
+def in_doubt(labels: pa.Array) -> bool:
+    """Whether all labels look like dates, and yet no one spelling reads them."""
+    alike = all(DATE_LIKE.fullmatch(label.as_py()) for label in labels)
+    return alike and written_times(labels) is None
+
+
 def parse_times(labels: pa.Array) -> Times:
     """From dates in any one spelling, or from epoch seconds."""
     if (times := iso_times(labels)) is not None:
