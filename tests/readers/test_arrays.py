@@ -105,6 +105,8 @@ def test_frostt(write, listed):
         read(write("1 1 2\n0 1 5\n", "x.tns"))
     with pytest.raises(Error, match="limit"):
         read(write("1 9000000000 2\n", "x.tns"))
+    with pytest.raises(Error, match="no rows of data"):
+        read(write("#\0\0\0\0\n \t\0\0\0\0\0", "x.tns"))
 
 
 def test_importing_is_light():

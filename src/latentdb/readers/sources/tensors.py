@@ -13,7 +13,7 @@ import pyarrow as pa
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.sources.delimited import read_delimited
-from latentdb.readers.sources.layout import Header
+from latentdb.readers.sources.layout import Header, no_rows
 from latentdb.readers.text.column import Column, Text, strings
 from latentdb.tables import Ints
 
@@ -102,6 +102,8 @@ def read_tensor_text(data: bytes, name: str, origin: str) -> Sheet:
         except ValueError as error:
             raise Error(f"Cannot read {origin} as a tensor; export it again. ({error})") from None
     rows = read_delimited(data, name, origin, Header(present=False), spaces=True)
+    if not len(rows):
+        raise no_rows(origin)
     *axes, value = rows.columns
     if not axes or (shape and (len(shape), listed) != (len(axes), len(rows))):
         raise Error(f"{origin} does not hold the cells that it declares; export it again.")
