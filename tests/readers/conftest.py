@@ -1,5 +1,7 @@
 import pytest
 
+from latentdb.readers import summarize
+
 
 @pytest.fixture
 def write(tmp_path):
@@ -26,3 +28,12 @@ def listed():
         return list(zip(*labels, table.values.tolist(), strict=True))
 
     return listed
+
+
+@pytest.fixture
+def contents(listed):
+    def contents(database):
+        about = summarize(database)
+        return about["tables"], about["domains"], [listed(table) for table in database.tables]
+
+    return contents

@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy
 
 from latentdb.errors import Error
-from latentdb.readers import describe, read, read_more, schema_text, summarize
+from latentdb.readers import describe, read, read_more, schema_text
 
 SHOP = [
     "create table genre (id integer primary key, name text)",
@@ -46,15 +46,6 @@ def shop(tmp_path):
     return path
 
 
-@pytest.fixture
-def contents(listed):
-    def contents(database):
-        about = summarize(database)
-        return about["tables"], about["domains"], [listed(table) for table in database.tables]
-
-    return contents
-
-
 def test_a_sql_database_needs_no_options(shop, listed):
     before = shop.read_bytes()
     database = read(shop)
@@ -84,7 +75,7 @@ def test_a_sqlite_url_creates_nothing(tmp_path):
 @pytest.mark.parametrize(
     "rest", ["me:s3cr3t@/db", "me:s3@cr3t@/db", "me:s3/cr?3t@/db", "/db?password=s3cr3t"]
 )
-@pytest.mark.parametrize("scheme", ["postgresql", "nonsense"])
+@pytest.mark.parametrize("scheme", ["postgresql", "mysql", "nonsense"])
 def test_a_password_never_reaches_a_message(scheme, rest, monkeypatch):
     def refuse(url, **_):
         raise sqlalchemy.exc.ArgumentError(f"refused {url.render_as_string(False)} {url.password}")
@@ -120,6 +111,23 @@ def test_a_missing_extra_names_its_command(shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "sqlalchemy", None)
     with pytest.raises(Error, match=r'pip install "\.\[databases\]"'):
         read(shop)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "package"),
+    [("mysql", '"pymysql[rsa]"'), ("mariadb", '"pymysql[rsa]"'), ("mysql+mysqldb", "mysqlclient")],
+)
+def test_a_missing_driver_names_its_package(scheme, package, monkeypatch):
+    for module in ("pymysql", "MySQLdb"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(Error) as refusal:
+        read(f"{scheme}://me:s3cr3t@/db")
+    assert str(refusal.value).endswith(f"run pip install {package}.")
+
+
+def test_a_mysql_url_must_name_a_database():
+    with pytest.raises(Error, match="names no database"):
+        read("mysql://me:s3cr3t@/")
 
 
 def test_files_with_one_header_are_one_table(write, listed):

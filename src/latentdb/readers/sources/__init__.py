@@ -108,6 +108,11 @@ def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet
         data = file.read()
     if suffix in rdf.SUFFIXES:
         return rdf.read_rdf(data, suffix, name, str(path))
+    if suffix in (".jsonld", ".n3", ".nq", ".trig", ".owx", ".xml"):
+        raise Error(
+            f"Cannot read {path}: {suffix} files are not read; save a graph as N-Triples (.nt), "
+            "Turtle (.ttl) or RDF/XML (.rdf), and a table as CSV."
+        )
     if suffix in (".json", ".jsonl", ".ldb", ".zip", ".npy", ".npz", ".mat"):
         raise Error(
             f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."

@@ -3,6 +3,7 @@
 import re
 import sqlite3
 import warnings
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,22 @@ from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources.frames import sheet_of
 
+_MYSQL = ("mysql", "mariadb")
+# For a URL that names no driver: those that install without a compiler.
+_DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
+_PACKAGES = {
+    "psycopg": '"psycopg[binary]"',
+    "psycopg2": "psycopg2-binary",
+    "pymysql": '"pymysql[rsa]"',
+    "mysqldb": "mysqlclient",
+    "mysqlconnector": "mysql-connector-python",
+}
+# SQLAlchemy overlooks a MySQL foreign key if one of its names holds a bracket or a backtick.
+_MYSQL_LINKS = """
+    SELECT column_name, referenced_table_name, referenced_column_name
+    FROM information_schema.key_column_usage
+    WHERE table_schema = DATABASE() AND table_name = :name AND referenced_table_schema = DATABASE()
+"""
 _READ_ONLY = {
     "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "mysql": "START TRANSACTION READ ONLY",
@@ -36,7 +53,9 @@ def public_url(url: str) -> str:
 
 def _reason(error: Exception, url: str) -> str:
     """The driver's first line, unless it quotes any piece of the password or the parameters."""
-    reason = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+    cause = getattr(error, "orig", None) or error
+    numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)  # MySQL's (code, text)
+    reason = str(cause.args[1] if numbered else cause).strip().partition("\n")[0]
     rest = url.partition("://")[2]
     login = rest.rpartition("@")[0] or rest.partition("/")[0]
     secret = f"{login.partition(':')[2]}&{rest.partition('?')[2]}&{rest.partition(';')[2]}"
@@ -53,18 +72,28 @@ def read_url(url: str) -> list[Sheet]:
         parsed = sql.make_url(re.sub("^postgres:", "postgresql:", url))
         if parsed.get_backend_name() == "sqlite":
             return read_sqlite(Path(parsed.database or ""))
-        if parsed.drivername == "postgresql":
-            parsed = parsed.set(drivername="postgresql+psycopg")
-        return _read(sql, sql.create_engine(parsed, poolclass=sql.NullPool), origin)
-    except Error:
+        return _read(sql, _engine(sql, parsed, origin), origin)
+    except (Error, MemoryError):
         raise
-    except ImportError as error:
-        driver = '"psycopg[binary]"' if "psycopg" in str(error) else error.name
-        message = f"Reading {origin} needs its driver: run pip install {driver}."
-    except (sql.exc.SQLAlchemyError, ValueError, TypeError) as error:
+    except Exception as error:  # given a bad parameter, drivers raise errors of every class
         message = f"Cannot read {origin}; check the URL, password and server.{_reason(error, url)}"
     # Raised out here so that the driver's exception, which may quote the URL, is not attached.
     raise Error(message)
+
+
+def _engine(sql: Any, url: Any, origin: str) -> Any:
+    if url.drivername in _DRIVERS:
+        url = url.set(drivername=f"{url.drivername}+{_DRIVERS[url.drivername]}")
+    if url.get_backend_name() in _MYSQL and not (url.database or {"database", "db"} & {*url.query}):
+        raise Error(f"{origin} names no database; put /NAME after the server.")
+    driver = url.get_driver_name()
+    # PyMySQL would send text as Latin-1, but the server holds the password in UTF-8.
+    login = {"password": url.password.encode()} if driver == "pymysql" and url.password else {}
+    try:
+        return sql.create_engine(url, poolclass=sql.NullPool, connect_args=login)
+    except ImportError as error:
+        package = _PACKAGES.get(driver, error.name)
+        raise Error(f"Reading {origin} needs its driver: run pip install {package}.") from None
 
 
 def read_sqlite(path: Path) -> list[Sheet]:
@@ -94,19 +123,53 @@ def _read(sql: Any, engine: Any, origin: str) -> list[Sheet]:
 def _table(
     sql: Any, connection: Any, catalog: Any, name: str, names: list[str], origin: str
 ) -> Sheet:
-    fields = [column["name"] for column in catalog.get_columns(name)]
-    # Untyped columns give the stored values, even where SQLite's do not match their declared type.
-    rows = connection.execute(sql.table(name, *map(sql.column, fields)).select()).all()
+    declared, primary = catalog.get_columns(name), _primary(catalog, name)
+    if catalog.dialect.name in _MYSQL:
+        columns = [_mysql_column(sql, column) for column in declared]
+        primary = tuple(map(_mysql_name, primary))
+        links = connection.execute(sql.text(_MYSQL_LINKS), {"name": name}).all()
+    else:
+        # Untyped columns give the stored values, even where SQLite's defy their declared type.
+        columns = [sql.column(column["name"]) for column in declared]
+        links = _links(catalog, name, names)
+    fields = [column.name for column in columns]
+    rows = connection.execute(sql.select(*columns).select_from(sql.table(name))).all()
     data = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in fields]
-    references: dict[str, tuple[str, str]] = {}
-    for key in catalog.get_foreign_keys(name):
-        if target := find(key["referred_table"], names):
-            theirs = key["referred_columns"] or _primary(catalog, target)
-            pairs = zip(key["constrained_columns"], theirs, strict=False)
-            references |= {find(own, fields) or own: (target, other) for own, other in pairs}
+    references = {
+        find(own, fields) or own: (target, other)
+        for own, table, other in links
+        if (target := find(table, names))
+    }
     sheet = sheet_of(name, f"{origin}, table {name}", fields, data)
-    return replace(sheet, primary=_primary(catalog, name), references=references)
+    return replace(sheet, primary=primary, references=references)
 
 
 def _primary(catalog: Any, table: str) -> tuple[str, ...]:
     return tuple(catalog.get_pk_constraint(table)["constrained_columns"])
+
+
+def _links(catalog: Any, name: str, names: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Each column of a foreign key within the schema, and the table and column it refers to."""
+    for key in catalog.get_foreign_keys(name):
+        if not key["referred_schema"] and (target := find(key["referred_table"], names)):
+            theirs = key["referred_columns"] or _primary(catalog, target)
+            for own, other in zip(key["constrained_columns"], theirs, strict=False):
+                yield own, target, other
+
+
+def _mysql_name(reflected: str) -> str:
+    return reflected.replace("``", "`")  # SQLAlchemy leaves a column's backticks doubled
+
+
+def _mysql_column(sql: Any, declared: Any) -> Any:
+    """A column with the values that other databases would give."""
+    column = sql.column(_mysql_name(declared["name"]))
+    match type(declared["type"]).__name__:
+        case "BIT":  # drivers give bytes
+            return (column + 0).label(column.name)
+        case "TIME":  # drivers give durations
+            return sql.cast(column, sql.String).label(column.name)
+        case "DATE" | "DATETIME" | "TIMESTAMP":  # 0000-00-00 stands for no date
+            real = sql.func.month(column) * sql.func.day(column) > 0
+            return sql.case((real, column)).label(column.name)
+    return column

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import date, datetime, time
 from pathlib import Path
+from typing import Any
 
 from latentdb.errors import Error
 from latentdb.extras import require
@@ -22,15 +24,22 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
             if about.visible == calamine.SheetVisibleEnum.Visible
             and about.typ == calamine.SheetTypeEnum.WorkSheet
         ]
-    except calamine.CalamineError as error:
+        grids = {page.name: page.to_python(skip_empty_area=False) for page in pages if page.height}
+    except (calamine.CalamineError, OverflowError) as error:
         raise Error(f"Cannot read {path} as a workbook; save it again. ({error})") from None
-    grids = {page.name: page.to_python(skip_empty_area=False) for page in pages if page.height}
     for title, grid in grids.items():
-        rows = [[spell(cell) for cell in row] for row in grid]
+        rows = [list(row) for row in zip(*map(_spelled, zip(*grid, strict=True)), strict=True)]
         alone = len(grids) == 1
         origin = str(path) if alone else f"{path}, sheet {title!r}"
         sheet = _worksheet(rows, name if alone else title, origin, header)
         yield replace(sheet, paths=(str(path),))
+
+
+def _spelled(cells: tuple[Any, ...]) -> list[str]:
+    # Midnight arrives as a bare date, which among times would be a second spelling.
+    if datetime in map(type, cells):
+        cells = tuple(datetime.combine(c, time()) if type(c) is date else c for c in cells)
+    return [spell(cell) for cell in cells]
 
 
 def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) -> Sheet:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
+from xml.parsers import expat
 
 from latentdb.errors import Error
 from latentdb.extras import require
@@ -21,20 +22,27 @@ def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
 
     def label(node: Any) -> str:
         if not isinstance(node, rdf.BlankNode):
-            return node.value if isinstance(node, rdf.NamedNode) else str(node)
+            # An empty IRI is the document itself, and as a label would be an empty key.
+            return (node.value or f"<{name}>") if isinstance(node, rdf.NamedNode) else str(node)
         # A blank node's name means nothing outside its file, and the parser invents random ones.
         return blanks.setdefault(node.value, f"_:{name}.{len(blanks)}")
 
+    form = getattr(rdf.RdfFormat, SUFFIXES[suffix])
     try:
-        form = getattr(rdf.RdfFormat, SUFFIXES[suffix])
+        if form == rdf.RdfFormat.RDF_XML:
+            # The RDF parser names no lines, and takes a file that is cut short for a whole one.
+            expat.ParserCreate("utf-8").Parse(data, True)
         for triple in rdf.parse(data.removeprefix(b"\xef\xbb\xbf"), form, lenient=True):
             subject, predicate, target = triple.subject, triple.predicate.value, triple.object
             if isinstance(target, rdf.Literal):
                 literals[predicate].append((label(subject), target.value))
             else:
                 links.append((label(subject), predicate, label(target)))
-    except SyntaxError as error:
-        raise Error(f"Cannot read {origin} as RDF; correct it. ({error.msg})") from None
+    except (SyntaxError, expat.ExpatError) as error:
+        reason = error.args[0].partition("\n")[0]
+        raise Error(
+            f"Cannot read {origin} as {form.name} in UTF-8; correct or convert it. ({reason})"
+        ) from None
 
     def sheet(title: str, fields: list[str], rows: list[Any]) -> Sheet:
         columns = [list(column) for column in zip(*dict.fromkeys(rows), strict=True)]
