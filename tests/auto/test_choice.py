@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latentdb
+from latentdb.solvers import sweeps
 from latentdb.training import auto
 
 
@@ -35,6 +36,42 @@ def test_a_planted_rank_is_recovered_and_the_choice_reported():
     assert np.sqrt(np.mean((model.predict()["expected"] - truth[blank]) ** 2)) < 0.08
     assert model.summary["rank"] >= 3
     assert str(model.members[0].recipe.model) in model.summary["repeat_with"]
+
+
+def noisy_and_sparse():
+    truth, rng = planted((40, 30, 8), 3), np.random.default_rng(1)
+    blank = rng.random(truth.shape) < 0.85
+    return np.where(blank, np.nan, truth + 0.7 * rng.normal(size=truth.shape)), truth[blank]
+
+
+def test_variational_finds_the_rank_and_beats_every_penalty():
+    values, truth = noisy_and_sparse()
+
+    def error(model):
+        return np.sqrt(np.mean((model.predict()["expected"] - truth) ** 2))
+
+    model = fit(values, solver="variational")
+    assert model.summary["rank"] == 3
+    assert model.factors["axis0"].shape == (40, 3)
+    grid = [fit(values, model="cp(12)", penalty=p, calibrate=False) for p in (0.3, 1, 3, 9)]
+    assert error(model) < min(map(error, grid))
+
+
+@pytest.mark.parametrize("unlisted", ["zero", "unknown"])
+def test_variational_never_raises_its_bound_without_momentum(unlisted, monkeypatch):
+    monkeypatch.setattr(sweeps, "MOMENTUM_STEP", 0.0)
+    options = {"model": "cp(6)+bias", "solver": "variational", "iterations": 25}
+    cells = np.argwhere(np.isfinite(values := noisy_and_sparse()[0]))
+    frame = pd.DataFrame(cells, columns=list("abc")).assign(value=values[tuple(cells.T)])
+    losses = np.array(fit(frame, unlisted=unlisted, calibrate=False, **options).history)[:, 2]
+    assert (np.diff(losses) < 1e-5 * losses[1:]).all()
+    assert losses[-1] < 0.9 * losses[1]
+
+
+@pytest.mark.parametrize("model", ["tucker(2)", "cp(2, tied=true)"])
+def test_variational_refuses_other_models(model):
+    with pytest.raises(latentdb.Error, match="variational fits cp"):
+        fit(planted((5, 5, 5), 2), model=model, solver="variational")
 
 
 def test_units_change_nothing():

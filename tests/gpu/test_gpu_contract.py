@@ -85,6 +85,7 @@ def minimize(database, model, likelihood, solver, device, iterations):
     [
         ("rescal(2)", "gaussian", "zero", "als"),
         ("cp(2)+bias", "gaussian", "unknown", "als"),
+        ("cp(2)+bias", "gaussian", "unknown", "variational"),
         ("cp(2)", "poisson", "zero", "multiplicative"),
         ("complex(2)", "bernoulli-logit", "zero", "lbfgs"),
         ("cp(2)", "gaussian", "unknown", "sgd(batch=24)"),

@@ -72,7 +72,9 @@ FITTING = {
     "prior": option(str, "PRIOR", "A conjugate prior, such as 'beta(2,5)'."),
     "features": option(str, "A,B", "Numeric columns for a factorization machine."),
     "nonnegative": option(bool, None, "Keep every parameter at zero or more.", "--nonnegative"),
-    "solver": option(str, "NAME", "als, multiplicative, lbfgs or sgd. Default: the fastest."),
+    "solver": option(
+        str, "NAME", "als, multiplicative, lbfgs, sgd or variational. Default: the fastest."
+    ),
     "init": option(str, "MODEL", "A model file to start from."),
     "starts": option(int, "N", "Random starts, of which the best is kept. Default: 1."),
     "seed": option(int, "N", "Seeds the random numbers."),

@@ -164,10 +164,20 @@ class Evidence:
         return self._moment(2)
 
     @cached_property
+    def _zeros(self) -> int:
+        """How many cells are zero for not being listed."""
+        unlisted = self.table.size - self.total(lambda own: len(own) + own.blanks.shape[1])
+        return max(unlisted, 0) if self.zero_weight else 0
+
+    @cached_property
+    def known(self) -> int:
+        """How many observations weigh anything, with the unlisted zeros."""
+        return int(self.total(lambda own: np.count_nonzero(own.weights))) + self._zeros
+
+    @cached_property
     def mean(self) -> float:
         """That of x over all known cells."""
-        unlisted = self.table.size - self.total(lambda own: len(own) + own.blanks.shape[1])
-        return self._moment(1) / (self._moment(0) + self.zero_weight * max(unlisted, 0))
+        return self._moment(1) / (self._moment(0) + self.zero_weight * self._zeros)
 
     def _extra_weight(self, key: int) -> Array:
         return np.bincount(self.cells[key], self.weights - self.zero_weight, self.table.shape[key])

@@ -42,6 +42,13 @@ class Pass:
         """Terms whose gradient, at non-negative parameters, is positive and at least the loss's."""
         return self.evidence.listed_terms(self.evidence.ceiling)
 
+    @cached_property
+    def linear(self) -> list[Term]:
+        """They sum to Σ w·m over the known cells."""
+        evidence, (cells, difference) = self.evidence, self.evidence.corrections
+        zeros = self.moment(1, evidence.zero_weight) if evidence.zero_weight else []
+        return zeros + evidence.terms_at(None, cells, w=difference)
+
     def prior(self, upper: bool = False) -> list[Term]:
         return self._priors[upper]
 

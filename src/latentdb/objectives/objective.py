@@ -147,6 +147,11 @@ class Objective:
         ]
         return self._sum(terms, [], vector, [name], loss=False)[1][self.spans[name]]
 
+    def scores(self, vector: Array, names: Collection[str] = ()) -> tuple[float, Array]:
+        """Σ w·m over the known cells, and with `names` its gradient instead."""
+        terms = [(weight, term) for weight, one in self.tables(None) for term in one.linear]
+        return self._sum(terms, [], vector, names, loss=not names)
+
     def penalty(self, vector: Array, but: str | None = None) -> float:
         parts = ((w, vector[self.spans[name]]) for name, w in self.penalties.items() if name != but)
         return float(sum(weight * inner(part, part) for weight, part in parts if weight))

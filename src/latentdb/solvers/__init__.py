@@ -8,9 +8,10 @@ from latentdb.solvers.driver import Monitor, Run, advance, begin
 from latentdb.solvers.lbfgs import LBFGS
 from latentdb.solvers.multiplicative import Multiplicative
 from latentdb.solvers.sgd import SGD
+from latentdb.solvers.variational import Variational
 
 SOLVERS: dict[str, type[Solver]] = {
-    solver.name: solver for solver in (ALS, Multiplicative, LBFGS, SGD)
+    solver.name: solver for solver in (ALS, Multiplicative, LBFGS, SGD, Variational)
 }
 
 
@@ -28,6 +29,7 @@ __all__ = [
     "Multiplicative",
     "Run",
     "Solver",
+    "Variational",
     "advance",
     "begin",
     "budget_of",

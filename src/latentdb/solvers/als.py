@@ -71,7 +71,7 @@ class ALS(Sweeping):
         else:
             by_row = form.domain is not None and form.uses == 1
             steps = min(self.inner, form.size // len(block)) if by_row else self.inner
-            move = _conjugate_gradients(
+            move = conjugate_gradients(
                 block, slope, lambda: half_gradient()[1], solve, steps, by_row, form.uses > 1
             )
         if checked:
@@ -147,7 +147,7 @@ def _coverage(objective: Objective, name: str, tables: list[tuple[float, Pass]])
     return objective.device.floats(np.mean(shares, axis=0)[:, None])
 
 
-def _conjugate_gradients(
+def conjugate_gradients(
     block: Array,
     gradient: Array,
     slope: Callable[[], Array],

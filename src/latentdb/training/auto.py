@@ -8,7 +8,7 @@ import numpy as np
 from latentdb.kernels import threads
 from latentdb.likelihoods import Gaussian, Likelihood, Softmax
 from latentdb.models import CP, FM, RESCAL, Bias, Complex, Model, Patterns, Roles, Tucker
-from latentdb.solvers import SGD
+from latentdb.solvers import SGD, Variational
 from latentdb.tables import Database, Table
 from latentdb.training.options import Options, Penalty
 from latentdb.training.search import ladder
@@ -154,7 +154,8 @@ def _for_measurements(table: Table) -> list[Candidate]:
         further = Candidate(FM(), 10, loss, (9, 3), tolerance=1e-3, apart=True)
     else:
         found = [Candidate(CP() + Bias(), 16, loss, (3, 3), tolerance=1e-3, moves=16)]
-        further = Candidate(
-            Tucker() + Bias(), 16 if len(table.keys) == 3 else 4, loss, (5, 5), tolerance=1e-3
-        )
+        # The search begins with a core of no more numbers than there are cells to fit.
+        rank = min(16 if len(table.keys) == 3 else 4, round(len(table) ** (1 / len(table.keys))))
+        further = Candidate(Tucker() + Bias(), rank, loss, (5, 5), tolerance=1e-3)
+    found.append(Candidate(CP() + Bias(), 12, loss, (3, 3), str(Variational(1e-3))))
     return [*found, further] if 3 <= len(table.keys) <= 5 else found

@@ -12,7 +12,7 @@ from latentdb.kernels import threads
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, Model
 from latentdb.models.stack import Stack
-from latentdb.solvers import SGD, Budget
+from latentdb.solvers import SGD, Budget, Variational, parse_solver
 from latentdb.tables import Database
 from latentdb.training.auto import Candidate, candidates, is_constrained
 from latentdb.training.cluster import alone, as_tasks
@@ -180,6 +180,10 @@ def _tune(search: Search, candidate: Candidate) -> Trial:
         grid = itertools.product(ranks or [candidate.rank], options.penalty or [recipe.penalty])
         recipes = [replace(recipe, model=family.with_rank(r), penalty=p) for r, p in grid]
         return min(_compare(search, recipes), key=lambda trial: trial.loss)
+    if recipe.solver and isinstance(parse_solver(recipe.solver), Variational):
+        if family.needs_rank and not ranks:
+            return search.fade(recipe, family)
+        return search.trial(replace(recipe, model=family.with_rank(ranks[0]) if ranks else family))
     if not ranks and family.needs_rank:
         ranks = list(candidate.ranks or ladder(max(database.tables, key=len).shape))
     first = min(candidate.rank, 1.5 * max(map(len, database.tables)) ** 0.5)

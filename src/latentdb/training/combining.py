@@ -21,6 +21,8 @@ STACKING_SECONDS = 4e-5
 BLEND_STEPS, BLEND_GAIN = (0.5, 0.3, 0.15, 0.05, 0.01), 0.997
 """The shares that a further member may take of a blend, and the loss that it must bring."""
 MOST_BLENDED = 4
+AS_GOOD = 1.003
+"""A blend sets out from the smallest model whose loss is within this factor of the best."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ def combine(search: Search, trials: Sequence[Trial]) -> Choice:
     if search.budget.interrupt.is_set() or not np.isfinite(best.loss):
         return Choice.alone(best)
     if is_blended(search.holdouts[0].training):
-        return _blend(search, [best, *trials])
+        close = (one for one in trials if one.loss <= AS_GOOD * best.loss)
+        simplest = min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
+        return _blend(search, [simplest, *trials])
     hidden = (one.listed for holdout in search.holdouts for one in holdout.hidden)
     facts = sum(np.count_nonzero(table.values) for table in hidden if table.kind == "facts")
     plain = any(one.recipe.nonnegative or one.trained.links[0].scales is not None for one in trials)

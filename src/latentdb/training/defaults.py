@@ -28,6 +28,7 @@ def likelihoods_for(database: Database, model: Model, options: Options) -> tuple
         options.likelihood,
         len(database.tables) == 1,
     )
+    squared = solver in ("als", "variational")
     nonnegative = (
         options.nonnegative or solver == "multiplicative" or bool(named and named.nonnegative)
     )
@@ -40,10 +41,10 @@ def likelihoods_for(database: Database, model: Model, options: Options) -> tuple
         if table.likelihood:
             return parse_likelihood(table.likelihood)
         if table.kind == "measurements" and not alone and len(table):
-            return _without_units(table, not nonnegative, squared=solver == "als")
+            return _without_units(table, not nonnegative, squared)
         # Counts add up, so their components are best read as parts that add up too.
         additive = alone and table.kind == "counts" and all(p.name in ADDITIVE for p in model.parts)
-        names = SQUARED if solver == "als" else NONNEGATIVE if nonnegative or additive else SIGNED
+        names = SQUARED if squared else NONNEGATIVE if nonnegative or additive else SIGNED
         return parse_likelihood(names[table.kind])
 
     return tuple(map(choose, database.tables))

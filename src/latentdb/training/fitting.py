@@ -14,7 +14,7 @@ from latentdb.fitted.answerer import answerers
 from latentdb.fitted.member import Link, Member, Recipe
 from latentdb.kernels import threads
 from latentdb.readers import read
-from latentdb.solvers import SGD, Budget, budget_of, parse_solver
+from latentdb.solvers import SGD, Budget, Variational, budget_of, parse_solver
 from latentdb.tables import Database
 from latentdb.training.calibration import FEWEST_CASES, calibrated, levelled
 from latentdb.training.checkpoint import checkpointed
@@ -77,7 +77,10 @@ def _can_stay_scattered(database: Database, options: Options) -> bool:
     recipe = fixed_recipe(database, following_init(options))
     if recipe and not any(part.reads_cells for part in recipe.model.parts):
         planned = Job(database, recipe, options).plan()
-        if not isinstance(planned.solver, SGD) and planned.objective.passes[0].adds_up:
+        if (
+            not isinstance(planned.solver, SGD | Variational)
+            and planned.objective.passes[0].adds_up
+        ):
             return True
     options.cluster.remark(
         "This fit needs all the cells on this machine. They stay on the workers under one --rank, "

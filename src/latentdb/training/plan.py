@@ -9,7 +9,7 @@ from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import Device, threads
 from latentdb.likelihoods import Likelihood, Pairwise, Ranking, Softmax
-from latentdb.models import Layout, Scorer
+from latentdb.models import CP, Bias, Layout, Scorer
 from latentdb.objectives import (
     ClosedForm,
     DenseTiles,
@@ -26,7 +26,7 @@ from latentdb.objectives import (
     Stream,
     Tiles,
 )
-from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver, parse_solver
+from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver, Variational, parse_solver
 from latentdb.tables import Cells, Database, Table
 
 # Costs are in arithmetic operations; a core does about 10¹¹ a second.
@@ -154,13 +154,24 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
         return (
             f"{solver.name} needs a multilinear model, which {model} is not. Use --solver {other}."
         )
+    if isinstance(solver, Variational):
+        plain = all(
+            isinstance(part, Bias) or (isinstance(part, CP) and not part.tied)
+            for part in model.parts
+        )
+        if not plain or len(losses) > 1 or recipe.prior:
+            return "variational fits cp or cp+bias to one table, with no prior. Use --solver als."
     if isinstance(solver, ALS):
         if unsquared := [loss for loss in losses if loss.zero_power != 2]:
             return (
-                f"als needs a squared loss, not {unsquared[0]}. Use --solver {other}, or gaussian."
+                f"{solver.name} needs a squared loss, not {unsquared[0]}. "
+                f"Use --solver {other}, or gaussian."
             )
         if recipe.nonnegative:
-            return "als cannot keep parameters non-negative. Use --solver multiplicative or lbfgs."
+            return (
+                f"{solver.name} cannot keep parameters non-negative. "
+                "Use --solver multiplicative or lbfgs."
+            )
     if isinstance(solver, Multiplicative):
         if signed := [loss for loss in losses if not loss.nonnegative and loss.zero_power != 2]:
             return f"multiplicative cannot fit {signed[0]}, which has signs. Use --solver {other}."

@@ -5,24 +5,27 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.likelihoods import Ranking
 from latentdb.models import Model, Rank
 from latentdb.solvers import SGD, Budget, parse_solver
+from latentdb.training.fading import without_faded
 from latentdb.training.holdout import Holdout
 from latentdb.training.job import Job, Trained
 from latentdb.training.judging import Verdict, judge, quick_judge
 from latentdb.training.options import Options
 from latentdb.training.probes import SCANNING_WORK
+from latentdb.training.recipes import rank_of
 from latentdb.training.trainer import train, train_each
 
 WORTHWHILE = 0.998
 """A move must bring the loss below this share of the best so far."""
 PENALTY_STEP, MOST_MOVES = 3.0, 12
 KEPT = 6
+GENEROUS_RANKS = (12, 36, 108)
 SLIGHT = 3e-4
 """A part of a step is tried if it promises to lower the loss by this share."""
 
@@ -190,6 +193,19 @@ class Search:
                 losses[recipe] = monitor(fits[recipe].member)
             recipes = sorted(recipes, key=losses.__getitem__)[: len(recipes) // 2]
         return recipes[0]
+
+    def fade(self, recipe: Recipe, family: Model) -> Trial:
+        """Variational fits from ever more components, while those that they keep are many."""
+        trials: list[Trial] = []
+        for rank in GENEROUS_RANKS:
+            before = self.budget.clock()
+            jobs = self._jobs(replace(recipe, model=family.with_rank(rank)))
+            fits = train_each(jobs, self.budget.share(1, f"Trying {jobs[0].recipe.model}"))
+            trials.append(self._judged(without_faded(fits, family), before))
+            crowded = cast(int, rank_of(trials[-1].recipe)) > rank / 2
+            if not (crowded and self.has_time(3 * trials[-1].seconds)):
+                break
+        return min(trials, key=lambda trial: trial.loss)
 
     def climb(
         self,

@@ -34,7 +34,7 @@ def summarize(
     }
     if len(final.start_losses) > 1:
         summary["starts"] = final.start_losses
-    if len(fits) > 1:
+    if len(fits) > 1 or len(tried) > 1:
         summary["members"] = [describe(one) for one in recipes]
     if choice:
         summary["hidden"] = {
