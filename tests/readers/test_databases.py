@@ -46,6 +46,18 @@ def shop(tmp_path):
     return path
 
 
+def test_a_binary_key_is_spelled_alike_in_every_table(tmp_path):
+    connection = sqlite3.connect(tmp_path / "keys.db")
+    connection.executescript("""
+        create table owner (id blob primary key, age real);
+        create table pet (id integer primary key, owner blob references owner);
+        insert into owner values (x'4100', 1), (x'4120', 2), (x'0000', 3), (x'fffe', 4);
+        insert into pet values (1, x'4100'), (2, x'4120'), (3, x'0000')""")
+    connection.close()
+    labels = read(tmp_path / "keys.db").domains["owner"].labels.tolist()
+    assert labels == ["0x0000", "0x4120", "0xfffe", "A"]
+
+
 def test_a_sql_database_needs_no_options(shop, listed):
     before = shop.read_bytes()
     database = read(shop)

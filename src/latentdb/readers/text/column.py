@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -134,6 +135,8 @@ def _arrow(source: Any) -> pa.ChunkedArray:
         return pa.chunked_array([strings([spell(item) for item in items])])
     if pa.types.is_string_view(kind) or pa.types.is_null(kind):
         kind = pa.large_string()
+    elif pa.types.is_binary_view(kind):
+        kind = pa.large_binary()
     elif pa.types.is_float16(kind):
         kind = pa.float32()
     if pa.types.is_dictionary(data.type):
@@ -147,7 +150,14 @@ def spell(item: Any) -> str:
         return ""
     if isinstance(item, float | np.floating):
         return "" if np.isnan(item) else str(int(item)) if item.is_integer() else str(item)
-    return item.hex() if isinstance(item, bytes) else str(item)
+    return _spell_bytes(item) if isinstance(item, bytes) else str(item)
+
+
+def _spell_bytes(item: bytes) -> str:
+    """Text where that is plain and survives `tidy`, else hex, so that distinct keys stay apart."""
+    text = item.rstrip(b"\0").decode(errors="surrogateescape")
+    plain = text and text.isprintable() and text == unicodedata.normalize("NFC", text.strip())
+    return text if plain or not item else f"0x{item.hex()}"
 
 
 def _factorize(data: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
@@ -184,10 +194,11 @@ def _spell_all(values: pa.Array) -> pa.Array:
         whole = (np.abs(numbers) < 2**62) & (numbers == np.floor(numbers))
         digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
         return pc.if_else(whole, digits, pa.array(numbers, from_pandas=True).cast(pa.string()))
-    try:
-        return values.cast(pa.string())
-    except pa.ArrowException:
-        return strings([spell(item) for item in values.to_pylist()])
+    # A cast would spell bytes by what else their column holds, and so part a key from its twin.
+    if kind not in (pa.binary(), pa.large_binary()) and not pa.types.is_fixed_size_binary(kind):
+        with suppress(pa.ArrowException):
+            return values.cast(pa.string())
+    return strings([spell(item) for item in values.to_pylist()])
 
 
 def tidy(labels: pa.Array) -> pa.Array:
