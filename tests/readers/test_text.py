@@ -102,6 +102,12 @@ def test_missing_and_damaged_files(write, tmp_path):
         read(write(gzip.compress(CLEAN.encode())[:-9], "cut.csv.gz"))
 
 
+@pytest.mark.parametrize("name", ["a.xlsx.gz", "a.xlsx", "a.sqlite.gz", "a.parquet.gz"])
+def test_gzip_is_named_where_it_cannot_be_read(name, write):
+    with pytest.raises(Error, match="compressed with gzip"):
+        read(write(gzip.compress(b"anything"), name))
+
+
 def test_labels_stay_as_typed(write):
     labels = ["nan", "NA", "null", "None", "007", "7", "=1+1", '5" disk', '"Weird" Al', "#1"]
     text = "who\twhat\n" + "".join(f"{label}\tx\n" for label in labels)

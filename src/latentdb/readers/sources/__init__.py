@@ -98,6 +98,8 @@ def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet
     if path.is_dir():
         return _load_folder(path, header, apart)
     path.stat()
+    if suffix in (*_PARQUET, *_WORKBOOKS, *_SQLITE):
+        _refuse_gzip(path)
     if suffix in _PARQUET:
         return [frames.read_parquet(path, name)]
     if suffix in _WORKBOOKS:
@@ -118,6 +120,16 @@ def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet
             f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."
         )
     return [replace(_load_bytes(data, name, suffix, str(path), header), paths=(str(path),))]
+
+
+def _refuse_gzip(path: Path) -> None:
+    """By its first bytes, since a Parquet file is often named after the codec inside it."""
+    with path.open("rb") as file:
+        if file.read(2) == b"\x1f\x8b":
+            raise Error(
+                f"Cannot read {path}: it is compressed with gzip, which is read only for text "
+                "and RDF; unpack it first."
+            )
 
 
 def _load_bytes(data: bytes, name: str, suffix: str, origin: str, header: Header) -> Sheet:
