@@ -170,6 +170,37 @@ def test_a_raw_time_stops_and_offers_bins(write):
     ]
 
 
+def test_a_wide_table_without_names_is_offered_its_row_numbers(write):
+    rows = (f"{'ab'[n % 2]},{n % 13}.5,{n % 7},{2000 + n % 3}\n" for n in range(40))
+    path = write("kind,wing,mass,year\n" + "".join(rows))
+    ways = corrections(path)
+    assert ways[0] == {"keys": "row_number", "attributes": "kind,wing,mass,year"}
+    assert [t.shape for t in read(path, **ways[0]).tables] == [(40, 2), (40,), (40,), (40,)]
+    with pytest.raises(Error, match="--keys row_number"):
+        read(path, attributes=ways[0]["attributes"])
+
+
+def test_daily_rows_are_offered_attributes_and_no_idle_bin(write):
+    rows = (f"2024/01/{n + 1:02},{n % 5}.5,{'ab'[n % 2]}\n" for n in range(30))
+    ways = corrections(write("date,rain,sky\n" + "".join(rows)))
+    assert ways[0] == {"keys": "date", "attributes": "rain,sky"}
+    assert [way["bin"] for way in ways if "bin" in way] == ["date=week"]
+
+
+def test_only_commands_that_work_are_offered(write):
+    rows = (f"land{n},rate" + f",{n}.5" * 20 + "\n" for n in range(30))
+    years = ",".join(map(str, range(1960, 1980)))
+    path = write(f"land,what,{years}\n" + "".join(rows))
+    assert corrections(path) == [{"keys": "land", "attributes": years}]
+    with pytest.raises(Error, match=r"To predict pay, first mend this:\n.*line 3"):
+        read(write("who,job,pay\nann,cook,100\nbob,cook,lots\nann,maid,90\n"))
+
+
+def test_a_command_works_though_a_name_holds_a_comma(write):
+    path = write('who,"job, now",pay\nann,cook,100\nbob,cook,120\nann,maid,100\n')
+    assert read(path, **corrections(path)[0]).table().keys == ("who", "job, now")
+
+
 def test_subject_and_object_are_never_doubted():
     assert len(read({"subject": np.arange(50), "object": np.arange(50) + 1}).table()) == 50
 

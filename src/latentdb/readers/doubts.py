@@ -1,20 +1,30 @@
 """Defaults that could silently change a table's meaning stop, and show the corrected command."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from latentdb.errors import Error
+from latentdb.readers.attributes import is_informative
 from latentdb.readers.links import is_identifier
-from latentdb.readers.options import Options
+from latentdb.readers.options import MAX_ARITY, ROW_NUMBER, Options
 from latentdb.readers.rows import lacks_a_key
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE
-from latentdb.readers.text.numbers import UNKNOWN, among, number_like, parse_truths, plain_numbers
+from latentdb.readers.text.numbers import (
+    UNKNOWN,
+    BadLabel,
+    among,
+    matches,
+    number_like,
+    parse_truths,
+    plain_numbers,
+)
 from latentdb.tables import pack
 
 SHORT = 20
@@ -80,8 +90,43 @@ def _drops_most(sheet: Sheet, options: Options) -> bool:
     return bool(lacks_a_key(sheet, options, pad=True).mean() > 0.5)
 
 
-def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) -> None:
-    """`options` holds the default keys, and `given` what the user asked for."""
+def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
+    """Whether these are more likely attributes: too many, fractions, or several of numbers."""
+    samples = [sheet.text(key).filled[:1000] for key in keys if not is_identifier(key)]
+    numeric = [sample for sample in samples if 2 * number_like(sample).sum() > len(sample)]
+    fractions = any(matches(sample, r"[.,]\d*[1-9]").any() for sample in numeric)
+    return len(keys) > MAX_ARITY or fractions or len(numeric) > 2
+
+
+def _coarser(text: Text) -> str | None:
+    """The finest bin that gives the times some repeats."""
+    sizes = ("day", "week", "month", "year")
+    try:
+        return next((s for s in sizes if len(binned(text, s).labels) < _NEARLY * len(text)), None)
+    except BadLabel:  # reported when the way is attempted
+        return sizes[0]
+
+
+def _as_entities(sheet: Sheet, given: Options, key: str) -> dict[str, Any]:
+    """The options that make each other useful column an attribute of `key`."""
+    taken = (key, *replace(given, bin={}, attributes=None).mentioned())
+    asked = (*given.bin, *(given.attributes or ()))
+    rest = [name for name in sheet.columns if name not in taken]
+    useful = [name for name in rest if name in asked or is_informative(sheet, name)]
+    return {"keys": [key], "attributes": useful or rest}
+
+
+def check_doubts(
+    sheet: Sheet,
+    options: Options,
+    given: Options,
+    alone: bool,
+    attempt: Callable[[Options], object],
+) -> None:
+    """`options` holds the default keys, and `given` what the user asked for.
+
+    `attempt` reads the sheet with other options, so that no command is offered that would fail.
+    """
     unique, gappy, value = _doubted(sheet, options)
     if not (unique or gappy or value):
         return
@@ -89,6 +134,18 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
     kept = [key for key in keys if key not in (*unique, *gappy, value)]
     causes = []
     ways: dict[str, dict[str, Any]] = {}
+    # Further right, a column of numbers without repeats is more likely a measurement than a name.
+    names = [
+        key
+        for key in unique
+        if is_identifier(key)
+        or (not _is_wide(sheet, [key]) and (key == keys[0] or not sheet.text(key).numeric))
+    ]
+    wide = _is_wide(sheet, [key for key in keys if key not in (*names, value)])
+    if wide and (names or alone):
+        key = names[0] if names else ROW_NUMBER
+        thing = "thing" if key == ROW_NUMBER else key
+        ways[f"If each row describes one {thing}"] = _as_entities(sheet, given, key)
     if value:
         causes.append(f"the last column, {value!r}, holds values that the other columns determine")
         ways[f"To predict {value}"] = {"keys": kept or keys[:-1], "value": [value]}
@@ -104,15 +161,23 @@ def check_doubts(sheet: Sheet, options: Options, given: Options, alone: bool) ->
             "or a raw time, and nothing can be learnt about a label from one row"
         )
     for key in unique:
-        if _is_time(sheet.text(key)):
-            binned = [name for name in keys if name in (*kept, key)]
-            ways[f"To group {key} by day"] = {"keys": binned, "bin": {**given.bin, key: "day"}}
-        elif key == keys[0] and kept:
-            rest = [name for name in (*kept, value, *(options.value or ())) if name]
-            ways[f"If each row describes one {key}"] = {"keys": [key], "attributes": rest}
+        if _is_time(sheet.text(key)) and (size := _coarser(sheet.text(key))):
+            own = [name for name in keys if name in (*kept, key)]
+            ways[f"To group {key} by {size}"] = {"keys": own, "bin": {**given.bin, key: size}}
+        if key == keys[0] and kept and not wide:
+            ways[f"If each row describes one {key}"] = _as_entities(sheet, given, key)
     ways["To keep every column as a key"] = {"keys": keys}
-    lines = (f"\n{aim}:\n  {_command(sheet, given, way, alone)}" for aim, way in ways.items())
-    raise Error(f"{sheet.origin}: {'; and '.join(causes)}.{''.join(lines)}")
+    message = f"{sheet.origin}: {'; and '.join(causes)}."
+    message += sheet.header_hint if given.header is None else ""
+    for aim, way in ways.items():
+        if len(way.get("keys", keys)) > MAX_ARITY:
+            continue
+        try:
+            attempt(replace(given, **way))
+            message += f"\n{aim}:\n  {_command(sheet, given, way, alone)}"
+        except Error as error:
+            message += f"\n{aim}, first mend this:\n  {str(error).splitlines()[0]}"
+    raise Error(message)
 
 
 def _command(sheet: Sheet, given: Options, changes: dict[str, Any], alone: bool) -> str:

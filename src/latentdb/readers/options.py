@@ -11,6 +11,9 @@ from latentdb.tables import Kind, Unlisted
 
 FACTS = "facts"
 """In a setting given for each column, the name of the table that has no value column."""
+ROW_NUMBER = "row_number"
+"""As the only key of a wide table that has no such column, it numbers the rows from 1."""
+MAX_ARITY = 16
 
 
 @dataclass(frozen=True)
@@ -103,8 +106,15 @@ def column_of(name: str, sheet: Sheet) -> str | None:
 def names(given: Any, known: Collection[str] = ()) -> list[str]:
     """From "a,b", or a list of such."""
     items = [given] if isinstance(given, str | int) else given
-    parts = ([item] if find(item, known) else item.split(",") for item in map(str, items))
-    return [name.strip() for part in parts for name in part if name.strip()]
+    found = []
+    for item in map(str, items):
+        pieces = item.split(",")
+        while pieces:  # the longest run of pieces that names a known column, else one piece
+            runs = range(len(pieces), 1, -1) if any("," in name for name in known) else ()
+            size = next((n for n in runs if find(",".join(pieces[:n]), known)), 1)
+            found.append(",".join(pieces[:size]).strip())
+            del pieces[:size]
+    return list(filter(None, found))
 
 
 def each(setting: Any) -> list[Any]:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from latentdb.readers import roles
 from latentdb.readers.assembly import assemble
-from latentdb.readers.options import Options, groups
+from latentdb.readers.options import ROW_NUMBER, Options, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.sheet import Sheet, join, qualified_columns
 from latentdb.readers.sources.frames import as_parquet, parquet_fields, sheet_of
@@ -128,7 +128,10 @@ class Plan:
         own, known = dict(given), qualified_columns([sheet])
         same, prefer = groups(own.pop("same", None), known), own.pop("prefer", None)
         options = Options.parse(own, known)
+        stored = set(sheet.columns)
         sheet, options = roles.settle(roles.prepare(sheet, options), options, [sheet])
+        if ROW_NUMBER in set(sheet.columns) - stored:  # no partition knows where its rows begin
+            return None
         part = make_part(sheet, options, prefer)
         values, *others = part.values.values()
         if others or part.padded or values.kind == "classes" or not sheet.named:

@@ -4,17 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from latentdb.errors import Error
 from latentdb.readers import attributes
 from latentdb.readers.doubts import SHORT, check_doubts, distinct_rows
 from latentdb.readers.links import shared
-from latentdb.readers.options import Options, column_of
-from latentdb.readers.sheet import Sheet, column_names, count
-from latentdb.readers.text.column import Text
+from latentdb.readers.options import MAX_ARITY, ROW_NUMBER, Options, column_of
+from latentdb.readers.parts import make_part
+from latentdb.readers.sheet import Sheet, column_names, count, find
+from latentdb.readers.text.column import Text, as_column
 from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import number_like, parse_truths
 
-MAX_ARITY = 16
 VALUES = ("value", "count", "rating")
 
 
@@ -77,6 +79,10 @@ def _called(columns: Sequence[str], words: Sequence[str]) -> list[str]:
 
 def settle(sheet: Sheet, options: Options, sheets: Sequence[Sheet]) -> tuple[Sheet, Options]:
     """The sheet with remarks on what is left out, and its options with every role filled in."""
+    numbered = options.attributes and [key.casefold() for key in options.keys or ()] == [ROW_NUMBER]
+    if numbered and not find(ROW_NUMBER, sheet.columns):
+        numbers = as_column(np.arange(1, len(sheet) + 1))
+        sheet = replace(sheet, columns={ROW_NUMBER: numbers, **sheet.columns})
     given = options = options.respelled(lambda name: column_of(name, sheet) or sheet.column(name))
     if sheet.tensor:
         *axes, value = list(sheet.columns)[: None if options.weight in (None, "none") else -1]
@@ -101,7 +107,13 @@ def settle(sheet: Sheet, options: Options, sheets: Sequence[Sheet]) -> tuple[She
     elif options.keys is None:
         keys = [name for name in sheet.columns if name in free or name == options.relation]
         options = _with_relation(replace(options, keys=keys))
-        check_doubts(sheet, options, given, alone=len(sheets) == 1)
+        check_doubts(
+            sheet,
+            options,
+            given,
+            alone=len(sheets) == 1,
+            attempt=lambda way: make_part(*settle(sheet, way, sheets), prefer=None),
+        )
     if options.attributes:
         options = attributes.with_kinds(sheet, options, sheets)
     return sheet, _finished(sheet, options, wide)
@@ -173,11 +185,14 @@ def _finished(sheet: Sheet, options: Options, wide: bool) -> Options:
         weight=options.weight or "none",
     )
     if not keys:
-        raise Error(f"{sheet.origin} has no column left to name a cell; choose some with --keys.")
+        way = f", or give --keys {ROW_NUMBER} if each row describes one thing" if others else ""
+        raise Error(
+            f"{sheet.origin} has no column left to name a cell; choose some with --keys{way}."
+        )
     if len(keys) > MAX_ARITY:
         raise Error(
             f"{sheet.origin} has {len(keys)} keys, and the limit is {MAX_ARITY}; choose some with "
-            "--keys, or model the columns of a wide table with --attributes."
+            f"--keys, or model the columns of a wide table with --attributes.{sheet.header_hint}"
         )
     roles = [*keys, *value, *others, *options.columns, options.weight]
     for name in roles:

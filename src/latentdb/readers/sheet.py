@@ -69,10 +69,17 @@ class Sheet:
     def column(self, name: str) -> str:
         """The column's own spelling of its name."""
         if (found := find(name, self.columns)) is None:
-            hint = "" if self.named or self.tensor else " Its first row was not read as a header."
-            names = ", ".join(self.columns)
+            names, hint = ", ".join(self.columns), self.header_hint
             raise Error(f"{self.origin} has no column {name!r}; its columns are {names}.{hint}")
         return found
+
+    @property
+    def header_hint(self) -> str:
+        """A sentence for any refusal that speaks of columns by their positions."""
+        if self.named or self.tensor:
+            return ""
+        way = "; if it is one, run again with --header" if self.paths else ""
+        return f" Its first row was not read as a header{way}."
 
     def text(self, name: str) -> Text:
         return as_text(self.columns[name])

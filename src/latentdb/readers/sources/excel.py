@@ -52,5 +52,6 @@ def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) ->
     def locate(row: int) -> str:
         return f"{origin}, row {start + row + 1}"
 
-    sheet = grid_sheet(name, origin, [[column[0] for column in columns]], read, locate, header)
+    top = list(zip(*(column[:SAMPLE] for column in columns), strict=True)) or [()]
+    sheet = grid_sheet(name, origin, top, read, locate, header)
     return sheet.remark(*skipped_titles(rows[:start], origin))

@@ -1,5 +1,6 @@
 """Where a table starts among rows of text, and whether its first row names the columns."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -39,9 +40,31 @@ class Header:
         mentioned = len(folded & self.names)
         if mentioned > 1 or len(folded & _ROLES) > 1 or (mentioned and len(first) == 1):
             return True
+        if _names_periods(first, rows[1:SAMPLE]):
+            return True
         if number_like(strings(first)).any() or any(map(DATE_LIKE.fullmatch, first)):
             return False
         return False if self.needed and not mentioned else None
+
+
+def _is_period(field: str) -> bool:
+    return bool(re.fullmatch(r"(1[89]|20)\d\d", field) or DATE_LIKE.fullmatch(field))
+
+
+def _names_periods(first: Sequence[str], below: Rows) -> bool:
+    """Whether a row's only numbers are a run of years or dates, above columns of other things."""
+    numbers = number_like(strings(first))
+    places = [at for at, field in enumerate(first) if numbers[at] or _is_period(field)]
+    periods = [first[at] for at in places]
+    if len(periods) < 2 or len(set(periods)) < len(periods) or not all(map(_is_period, periods)):
+        return False
+    # Amounts may look like years, but seldom three or more in even steps.
+    steps = np.diff([int(period) for period in periods if period.isdigit()])
+    if numbers.any() and (len(steps) < 2 or np.ptp(steps)):
+        return False
+    fields = [row[at].strip() for row in below if len(row) == len(first) for at in places]
+    fields = list(filter(None, fields))
+    return 4 * sum(map(_is_period, fields)) < len(fields)
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -70,7 +93,7 @@ def table_start(rows: Rows, header: Header) -> int:
         # A frame saved with its index has no name above the first column.
         indexed = full > 2 and _filled(row) == _filled(row[1:]) == full - 1
         if len(row) >= width and (_filled(row) == full or indexed):
-            verdict = header.verdict([row])
+            verdict = header.verdict(rows[at:])
             if verdict or (verdict is None and _stand_apart(rows[: at + 1], rows[at + 1 :])):
                 return at
             break

@@ -14,17 +14,45 @@ Times = NDArray[np.datetime64]
 
 _ISO = r"^\d{4}-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?$"
 _ZONE = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
-DATE_LIKE = re.compile(
-    r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d"
-    r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([T ]\d.*)?"
+_WEEKDAY = r"(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?[.,]* +"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)"
 )
+_DAY, _GAP, _YEAR = r"\d\d?(?:st|nd|rd|th)?", "[-/., ]", r"[12]\d{3}"
+_SHAPES = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}",
+    rf"\d{{4}}-\d\d|{_YEAR}/(?:0[1-9]|1[0-2])|(?:0?[1-9]|1[0-2])[-/](?:19|20)\d\d",
+    rf"{_DAY}(?: of)?{_GAP}*{_MONTH}{_GAP}*\d{{2,4}}",
+    rf"{_MONTH}{_GAP}*{_DAY}{_GAP}+\d{{2,4}}",
+    rf"{_YEAR}{_GAP}+{_MONTH}(?:{_GAP}+{_DAY})?|{_MONTH}{_GAP}*{_YEAR}",
+    r"\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4}",  # months in other languages
+)
+DATE_LIKE = re.compile(
+    rf"(?:{_WEEKDAY})?(?:{'|'.join(_SHAPES)})(?:(?:[T:]|,? +(?:at )?)\d.*)?", re.IGNORECASE
+)
+_PLAINER = (
+    (f"^{_WEEKDAY}", ""),
+    (r"^(.* )(\d\d?:[\d:]+(?: utc| gmt)?) (\d{4})$", r"\1\3 \2"),  # ctime puts the year last
+    (f"(?i){_ZONE}", r"\1"),
+    (r"(\d)(?:st|nd|rd|th)(?: of)?", r"\1"),
+    (rf"{_GAP}*({_MONTH}){_GAP}*", r" \1 "),
+    (r"([a-z]{3})[a-z]* ", r"\1 "),
+    (r"([a-z]{3} \d\d?)[-/.]", r"\1 "),
+    (r"(\d):(\d\d:\d\d:\d\d)", r"\1 \2"),  # as web servers log it
+    (r"(\d)(?:t|,? +(?:at )?|,)(\d)", r"\1 \2"),
+    (r"(\d) ?([ap])\.?m\.?$", r"\1 \2m"),
+    ("^ | $", ""),
+)
+"""Rewritings of lower-case text that leave few spellings for `_DAYS` and `_CLOCKS` to list."""
 _DAYS = [
     *(f"%Y{mark}%m{mark}%d" for mark in "-/."),
     *(f"%d{mark}%m{mark}{year}" for mark in "-/." for year in ("%Y", "%y")),
     *(f"%m{mark}%d{mark}{year}" for mark in "-/" for year in ("%Y", "%y")),
-    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+    *("%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%Y %b %d"),
+    *("%b %Y", "%Y %b", "%Y/%m", "%m/%Y", "%m-%Y"),
 ]
-_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I %p", " %I:%M %p", " %I:%M:%S %p"]
 _WAY_OUT = "write dates as 2024-01-31"
 
 
@@ -63,7 +91,10 @@ def parse_times(labels: pa.Array) -> Times:
         return times
     if all_numbers(labels):
         return _from_numbers(labels)
-    texts = pc.replace_substring_regex(labels, _ZONE, r"\1").to_pylist()
+    plain = pc.ascii_lower(labels)
+    for pattern, replacement in _PLAINER:
+        plain = pc.replace_substring_regex(plain, pattern, replacement)
+    texts = plain.to_pylist()
     days = [day for day in _DAYS if any(_fits(texts[0], day + clock) for clock in _CLOCKS)]
     readings = [_read(texts, [day + clock for clock in _CLOCKS]) for day in days]
     whole = [times for times in readings if not np.isnat(times).any()]
