@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from latentdb import fit
 from latentdb.errors import Error
 from latentdb.queries import query
 from latentdb.tables import Box
@@ -88,6 +89,45 @@ def test_a_column_named_probability_is_never_mistaken_for_the_chance():
     assert query("SELECT probability AS p FROM t ORDER BY p", sources)["p"].tolist() == [1, 2, 3]
     with pytest.raises(Error, match="rename one with AS"):
         query("SELECT probability FROM t", sources)
+
+
+def days(labels, condition):
+    sources = [Dense("t", {"day": domain("day", labels)}, [0.5] * len(labels)), *SOURCES]
+    return query(f"SELECT t.day FROM t, mail WHERE {condition} ORDER BY 1", sources).day.tolist()
+
+
+def test_dates_are_compared_by_value_in_a_domain_that_is_out_of_order():
+    labels = ["Apr 1 2010", "Jan 1 2000", "Jan 1 2010"]
+    assert days(labels, "t.day >= '2010-01-01'") == ["Jan 1 2010", "Apr 1 2010"]
+    assert days(labels, "t.day = '1 JAN 2000'") == ["Jan 1 2000"]
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "t.day >= '2010-01-01'",
+        "'Jan 1 2010' < t.day",
+        "t.day BETWEEN '2010-01' AND '2011-01'",
+        "t.day < DATE '20100101'",
+        "t.day < mail.day",
+    ],
+)
+@pytest.mark.parametrize("labels", [["Q1 2000", "Q2 2000"], ["2000-01-01", "soon"]])
+def test_a_date_is_not_compared_with_text(labels, condition):
+    with pytest.raises(Error, match=r"label '(Q1 2000|soon)' is not a date"):
+        days(labels, condition)
+
+
+def test_text_order_serves_text_and_one_iso_form():
+    assert days(["2000-00-00", "2011-02-30"], "t.day > '2010-01-01'") == ["2011-02-30"]
+    assert days(["Q1", "Q2"], "t.day > 'Q1'") == ["Q2"]
+
+
+def test_too_few_cells_to_calibrate_is_not_blamed_on_an_option():
+    model = fit({"a": list("xxy"), "b": list("pqp")}, model="cp(1)")
+    with pytest.raises(Error, match="too few true or false cells") as refusal:
+        model.query("SELECT a FROM data")
+    assert "--no-calibrate" not in str(refusal.value)
 
 
 def test_values_exist_only_within_their_types():

@@ -42,8 +42,9 @@ class _Source:
     def _judge(self, cells: Cells, evidence: Floats) -> Floats:
         if self.answerer.column == "score":
             raise Error(
-                f"A query needs probabilities, but {self.table.name} is not calibrated. "
-                "Fit again without --no-calibrate, or use `predict` and `suggest` for scores."
+                f"A query needs probabilities, but {self.table.name} is not calibrated: it has "
+                "too few true or false cells to hide some, or calibration was turned off. Fit "
+                "more data with calibration on, or use `predict` and `suggest` for scores."
             )
         self.asked.add(self.answerer)
         answers, known = self.answerer.judge(cells, evidence, self.missing)

@@ -1,19 +1,21 @@
 """Columns, and the certain conditions on them: comparisons joined by AND, OR and NOT."""
 
 import operator
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from latentdb.errors import Error
 from latentdb.queries.catalog import Catalog, Lookup, ordinals
 from latentdb.queries.logic import Binding, Test, Variable
 from latentdb.readers.text.column import strings
-from latentdb.readers.text.dates import in_doubt
+from latentdb.readers.text.dates import DATE_LIKE, in_doubt, written_times
 from latentdb.spelling import nearest
 from latentdb.tables import Domain
 
@@ -63,9 +65,14 @@ class Column:
     domain: Domain | None
     variables: tuple[Variable, ...]
 
-    @property
+    @cached_property
     def order(self) -> str | None:
-        return self.domain.order if self.domain is not None else "number"
+        if self.domain is None:
+            return "number"
+        # A domain that has grown out of sequence has no order of its own, yet holds dates.
+        if self.domain.order is None and written_times(strings(self.domain.labels)) is not None:
+            return "date"
+        return self.domain.order
 
     def ids(self, binding: Binding) -> Any:
         return binding[self.variables[0]]
@@ -125,31 +132,55 @@ class Conditions:
             if len(columns) == 2:
                 return lambda binding: compare(columns[0].ids(binding), columns[1].ids(binding))
             (text,) = (side for side in sides if isinstance(side, str))
-            equal = self._equal_to(columns[0].name, domains[0], text)
+            equal = self._equal_to(columns[0], domains[0], text)
             return lambda binding: compare(equal[columns[0].ids(binding)], True)
         if order is None and (len(domains) < len(columns) or left.is_number or right.is_number):
             raise Error(f"Cannot compare {left.sql()} with {right.sql()}: only one is a number.")
-        for column in columns if order is None else ():
-            if column.domain is not None and in_doubt(strings(column.domain.labels)):
-                raise Error(
-                    f"The dates of {column.name} may have their day or their month first, so they "
-                    "cannot be compared. Write them as 2024-01-31 in the data."
-                )
+        if order is None:
+            _check_text_order(sides, [left, right])
         a, b = (
             side.term(self.catalog, order) if isinstance(side, Column) else _fixed(side, order)
             for side in sides
         )
         return lambda binding: compare(a(binding), b(binding))
 
-    def _equal_to(self, name: str, domain: Domain, text: str) -> Any:
+    def _equal_to(self, column: Column, domain: Domain, text: str) -> Any:
         """By id: the label with this spelling or, failing that, the labels with this value."""
         equal = domain.labels == text
-        if domain.order and not equal.any():
-            equal = ordinals(domain.labels, domain.order) == _fixed(text, domain.order)(Binding())
+        if not equal.any() and column.order:
+            equal = ordinals(domain.labels, column.order) == _fixed(text, column.order)(Binding())
         if not equal.any():
             hint = nearest(text, domain.labels) or " Labels are matched as they were read."
-            raise Error(f"Column {name} has no label {text!r}.{hint}")
+            raise Error(f"Column {column.name} has no label {text!r}.{hint}")
         return self.catalog.by_id(domain, equal, False)
+
+
+def _check_text_order(sides: list[Column | str], nodes: list[exp.Expr]) -> None:
+    """Refuse to compare a date as text, unless everything is in one form that sorts as dates do."""
+    columns = {s: s.domain.labels for s in sides if isinstance(s, Column) and s.domain}
+    constants = [side for side in sides if isinstance(side, str)]
+    texts = strings(np.concatenate([np.array(constants, object), *columns.values()]))
+    shapes = pc.unique(pc.replace_substring_regex(texts, r"\d", "0")).to_pylist()
+    if len(shapes) == 1 and re.fullmatch(r"0000([-/]00){1,2}([T ][0:.]+)?", shapes[0]):
+        return
+    dated = any(isinstance(node, exp.Cast) for node in nodes) or any(
+        DATE_LIKE.fullmatch(side.strip()) if isinstance(side, str) else side.order == "date"
+        for side in sides
+    )
+    for column, labels in columns.items():
+        if column.order == "date":
+            continue
+        if in_doubt(strings(labels)):
+            raise Error(
+                f"The dates of {column.name} may have their day or their month first, or fit no "
+                "one spelling, so they cannot be compared. Write them as 2024-01-31 in the data."
+            )
+        if dated:
+            odd = next((label for label in labels if not DATE_LIKE.fullmatch(label)), labels[0])
+            raise Error(
+                f"Cannot compare {column.name} with a date: its label {odd!r} is not a date in a "
+                "known spelling. Write all its labels as 2024-01-31 in the data."
+            )
 
 
 def _fixed(text: str, order: str | None) -> Term:

@@ -56,14 +56,14 @@ def run(sql: str, catalog: Catalog, seed: int) -> pd.DataFrame:
         if selects[0].args.get("distinct"):
             _require_keys(columns, "DISTINCT")
         frame = _frame(outputs, infer(_head(columns), [scope.parts], seed, prune=True), catalog)
-    ordered = {o.name: o.column.domain for o in outputs if o.column and o.order}
+    ordered = {o.name: o.column for o in outputs if o.column and o.order}
 
     def by_value(column: pd.Series) -> Any:
-        if (domain := ordered.get(column.name)) is None:
+        if (key := ordered.get(column.name)) is None or key.domain is None:
             return column
         # It may take all the labels to tell a date's day from its month.
-        labels = np.append(column.to_numpy(object), domain.labels)
-        return pd.Series(ordinals(labels, domain.order)[: len(column)])
+        labels = np.append(column.to_numpy(object), key.domain.labels)
+        return pd.Series(ordinals(labels, key.order)[: len(column)])
 
     unused = [name for name in MEASURES[1:] if not frame[name].any()]
     frame = frame.sort_values(
