@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentdb.fitted import FittedModel, Link, Member, Recipe, load
+from latentdb.api.model import FittedModel, load
+from latentdb.fitted import Calibrator, Member, Recipe
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import parse_model
 from latentdb.tables import Box, Database, Domain, Table, distinct
@@ -39,8 +40,10 @@ def graph(model: str, likelihood: str, entities: int, relations: int, facts: int
         parameters[name] = rng.standard_normal(block.shape, np.float32) * block.spread
         if block.domain == things.name:
             parameters[name] *= (1 + rng.pareto(3, (entities, 1))).astype(np.float32)
-    link = Link(knots=np.array([[0.0, 1.0], [-20.0, -19.99]]))
-    return FittedModel(database, [Member(recipe, layout, scorers, parameters)], [link], {}, [], 0.1)
+    calibrator = Calibrator(knots=np.array([[0.0, 1.0], [-20.0, -19.99]]))
+    return FittedModel(
+        database, [Member(recipe, layout, scorers, parameters)], [calibrator], {}, [], 0.1
+    )
 
 
 def report(work: str, call: Callable[[], Any], repeats: int = 3) -> None:

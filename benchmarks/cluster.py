@@ -25,13 +25,13 @@ import pyarrow.parquet as pq
 from distributed import Client, LocalCluster
 
 import latentdb as ldb
+from latentdb.api.options import parse_options
+from latentdb.cluster import Cluster, Sharded
 from latentdb.kernels import Device, threads
+from latentdb.selection.choice import fixed_recipe
 from latentdb.tables import Database, Domain, Table
-from latentdb.training.choice import fixed_recipe
-from latentdb.training.cluster import Cluster, Sharded
-from latentdb.training.options import parse_options
+from latentdb.training.init.start import start
 from latentdb.training.plan import Plan, plan
-from latentdb.training.start import start
 from timing import once, timed
 
 RANK = 16

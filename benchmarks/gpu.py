@@ -21,15 +21,15 @@ import gpu_torch
 import latentdb
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import Device, threads, to_host
-from latentdb.kernels.gpu_tiles import tf32
+from latentdb.kernels.gpu.tiles import tf32
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import parse_model
 from latentdb.models.stack import Stack
 from latentdb.objectives import SoftmaxPass
 from latentdb.solvers import begin
 from latentdb.tables import Database, Domain, Table
+from latentdb.training.init.start import random_start
 from latentdb.training.plan import Plan, plan
-from latentdb.training.start import random_start
 
 Row = tuple[str, str, str, str, str, bool | None]
 """The case, latentdb's figure, the other side's, the result, the target, and if it is met."""

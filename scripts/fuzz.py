@@ -18,11 +18,11 @@ import atheris
 
 with atheris.instrument_imports(include=["latentdb.readers", "latentdb.fitted", "latentdb.naming"]):
     from latentdb import Error
-    from latentdb.fitted import load
-    from latentdb.fitted.archive import MANIFEST
+    from latentdb.api.model import load
     from latentdb.readers import describe, read
+    from latentdb.storage.archive import MANIFEST
 
-MODEL = Path(__file__).parent.parent / "tests/fitted/formats/1.ldb"
+MODEL = Path(__file__).parent.parent / "tests/storage/formats/1.ldb"
 FORMS = [
     (".tsv", {}, "subject\trelation\tobject\nann\tknows\tbob\nbob\tknows\tcy\n"),
     (".csv", {"bin": "day=week"}, 'who;day;count\n"a;b";2020-01-05;3\nc;13/01/2020;1\n'),

@@ -10,8 +10,8 @@ import latentdb
 from latentdb.kernels import Device
 from latentdb.likelihoods import LIKELIHOODS
 from latentdb.models import MODELS
+from latentdb.selection.defaults import recipe_for
 from latentdb.solvers import SOLVERS
-from latentdb.training.defaults import recipe_for
 from latentdb.training.options import Options
 from latentdb.training.plan import plan
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import latentdb as ldb
 from latentdb import metrics
 from latentdb.evaluation import splits
-from latentdb.training import search
+from latentdb.selection import search
 
 
 def noise(count, seed=0):
@@ -23,13 +23,13 @@ def noise(count, seed=0):
 
 def test_early_stopping_keeps_the_best_pass_and_not_the_last(tmp_path, monkeypatch):
     figures, judges, models = [], [], []
-    make, learn = search.quick_judge, splits.learn
+    make, learn = search.monitor_for, splits.learn
 
     def recording(holdout):
         judges.append(make(holdout))
         return lambda member: figures.append(judges[0](member)) or figures[-1]
 
-    monkeypatch.setattr(search, "quick_judge", recording)
+    monkeypatch.setattr(search, "monitor_for", recording)
     monkeypatch.setattr(splits, "learn", lambda *given: models.append(learn(*given)) or models[0])
     rows = noise(900)
     rows["value"] = rows["subject"].str[1:].astype(float) / 10 + np.sin(np.arange(900) ** 2)

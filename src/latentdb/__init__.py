@@ -12,9 +12,10 @@ _EXPORTS = {
     "errors": "Error",
     "tables": "Database",
     "readers": "read",
-    "training": "fit extend",
-    "evaluation": "evaluate",
-    "fitted": "load FittedModel",
+    "api.fitting": "fit",
+    "api.extending": "extend",
+    "api.evaluating": "evaluate",
+    "api.model": "load FittedModel",
     "reporting": "report plot_components",
     "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked Roles",
     "solvers": "ALS Multiplicative LBFGS SGD",
@@ -64,9 +65,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from latentdb.api.evaluating import evaluate
+    from latentdb.api.extending import extend
+    from latentdb.api.fitting import fit
+    from latentdb.api.model import FittedModel, load
     from latentdb.errors import Error
-    from latentdb.evaluation import evaluate
-    from latentdb.fitted import FittedModel, load
     from latentdb.likelihoods import (
         BPR,
         BetaDivergence,
@@ -98,7 +101,6 @@ if TYPE_CHECKING:
     from latentdb.reporting import plot_components, report
     from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative
     from latentdb.tables import Database
-    from latentdb.training import extend, fit
 else:
 
     def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from latentdb.cli import formats
-from latentdb.cli.output import remark, show_figures, show_table, write
+from latentdb.cli.output import remark, show_metrics, show_table, write
 from latentdb.errors import Error
 
 LABELS = [
@@ -86,11 +86,11 @@ def test_a_terminal_gets_aligned_text_and_no_control_codes(capsys, monkeypatch):
 
 def test_figures_are_strict_json_or_a_flat_table(capsys, tmp_path):
     figures = {"auprc": np.float32(0.5), "sd": float("nan"), "by": {"a": {"n": np.int64(2)}}}
-    show_figures(figures, None, as_json=True)
+    show_metrics(figures, None, as_json=True)
     assert capsys.readouterr().out == '{"auprc": 0.5, "sd": null, "by": {"a": {"n": 2}}}\n'
-    show_figures(figures, None, as_json=False)
+    show_metrics(figures, None, as_json=False)
     assert capsys.readouterr().out == "measure\tvalue\nauprc\t0.5\nsd\t\nby.a.n\t2\n"
-    show_figures(figures | {"model": "cp"}, path := tmp_path / "out.parquet", as_json=False)
+    show_metrics(figures | {"model": "cp"}, path := tmp_path / "out.parquet", as_json=False)
     assert pd.read_parquet(path).loc[0, ["auprc", "model"]].tolist() == [0.5, "cp"]
 
 
@@ -109,6 +109,6 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
     (path := tmp_path / "out.tsv").touch(mode=0o600)
-    (link := tmp_path / "link.tsv").symlink_to(path)
-    write(link, lambda file: file.write(b"new"))
+    (calibrator := tmp_path / "link.tsv").symlink_to(path)
+    write(calibrator, lambda file: file.write(b"new"))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)

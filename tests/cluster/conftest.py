@@ -1,7 +1,7 @@
 import pytest
 
+from latentdb.cluster import connected
 from latentdb.kernels import threads
-from latentdb.training.cluster import connected
 from latentdb.training.options import Options
 
 

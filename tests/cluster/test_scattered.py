@@ -11,14 +11,15 @@ import pytest
 
 import latentdb as ldb
 from cluster.samples import assert_same, facts
+from latentdb.api import fitting
+from latentdb.api.options import parse_options
+from latentdb.cluster import Cluster, Scattered, read_on_workers, reading, spread
 from latentdb.kernels import Device, threads
 from latentdb.readers import describe, partitions
+from latentdb.selection.choice import fixed_recipe
 from latentdb.solvers import Budget
-from latentdb.training import checkpoint, fitting, plan
-from latentdb.training.choice import fixed_recipe
-from latentdb.training.cluster import Cluster, Scattered, read_on_workers, reading, spread
-from latentdb.training.options import parse_options
-from latentdb.training.start import start
+from latentdb.training import checkpoint, plan
+from latentdb.training.init.start import start
 
 SAMPLE = 300
 
@@ -91,7 +92,7 @@ def test_the_table_loss_and_gradient_are_those_of_one_process(client, tmp_path, 
         for found, wanted in zip(apart.objective(vector), whole.objective(vector), strict=True):
             assert np.abs(found - wanted).max() <= 1e-5 * np.abs(wanted).max()
     for name in ("count", "gaps", "uniform", "squares", "mean", "magnitude"):
-        found, wanted = (getattr(one.objective.passes[0].evidence, name) for one in (apart, whole))
+        found, wanted = (getattr(one.objective.passes[0].data_term, name) for one in (apart, whole))
         assert found == pytest.approx(wanted)
 
 
@@ -132,8 +133,8 @@ def test_a_calibrated_fit_is_as_good_and_its_model_is_whole(client, tmp_path, le
     )
     assert learnt_from[0].is_sample
     assert there.summary["loss"] == pytest.approx(here.summary["loss"], 0.01)
-    hidden = [model.summary["hidden"]["facts"]["log_loss"] for model in (there, here)]
-    assert hidden[0] == pytest.approx(hidden[1], 0.05)
+    held_out = [model.summary["hidden"]["facts"]["log_loss"] for model in (there, here)]
+    assert held_out[0] == pytest.approx(held_out[1], 0.05)
     there.save(tmp_path / "model.ldb")
     loaded = ldb.load(tmp_path / "model.ldb")
     assert_same_table(loaded.database.table(), here.database.table())
@@ -142,11 +143,11 @@ def test_a_calibrated_fit_is_as_good_and_its_model_is_whole(client, tmp_path, le
 
 def test_hidden_cells_leave_the_pieces(client, tmp_path):
     table = read_on_workers(Cluster(client), written(rows("facts"), tmp_path)).table()
-    hidden = table.hide(5, 0)
-    assert hidden.training.count + len(hidden.listed) == table.count
-    assert table.mentions(hidden.listed.cells).all()
-    assert not hidden.training.mentions(hidden.listed.cells).any()
-    assert 0.15 < len(hidden.listed) / table.count < 0.25
+    held_out = table.hide(5, 0)
+    assert held_out.training.count + len(held_out.listed) == table.count
+    assert table.mentions(held_out.listed.cells).all()
+    assert not held_out.training.mentions(held_out.listed.cells).any()
+    assert 0.15 < len(held_out.listed) / table.count < 0.25
 
 
 @pytest.mark.parametrize("options", [{"solver": "sgd"}, {"model": "cp+patterns"}])

@@ -16,14 +16,7 @@ from distributed import LocalCluster, get_task_stream
 
 import latentdb as ldb
 from cluster.samples import assert_same, counts, facts
-from core.helpers import graph
-from latentdb.fitted.member import Recipe
-from latentdb.kernels import Device, threads
-from latentdb.likelihoods import parse_likelihood, parse_prior
-from latentdb.models import parse_model
-from latentdb.solvers import Budget
-from latentdb.training import checkpoint, plan
-from latentdb.training.cluster import (
+from latentdb.cluster import (
     Cluster,
     Sharded,
     as_tasks,
@@ -32,7 +25,14 @@ from latentdb.training.cluster import (
     shard,
     sharded,
 )
-from latentdb.training.start import start
+from latentdb.fitted.member import Recipe
+from latentdb.kernels import Device, threads
+from latentdb.likelihoods import parse_likelihood, parse_prior
+from latentdb.models import parse_model
+from latentdb.solvers import Budget
+from latentdb.training import checkpoint, plan
+from latentdb.training.init.start import start
+from objectives.helpers import graph
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import latentdb
-from latentdb.training.holdout import hide
+from latentdb.validation.splits import hide
 
 KEYS = ["subject", "relation", "object"]
 QUICK = {"model": "complex(4)", "likelihood": "softmax", "iterations": 5, "calibrate": False}
@@ -47,10 +47,10 @@ def test_ranks_are_those_of_the_predictions(graph):
     model, known, ranks = latentdb.fit(train, **QUICK), set(graph.itertuples(False, None)), []
     for fact in test.to_dict("records"):
         for key in ("subject", "object"):
-            rivals = pd.DataFrame(fact | {key: [f"e{n}" for n in range(30)]})
-            scores = model.predict(rivals)["score"]
-            unknown = [row not in known for row in rivals.itertuples(False, None)]
-            ranks.append(1 + (scores[unknown] > scores[rivals[key] == fact[key]].item()).sum())
+            negatives = pd.DataFrame(fact | {key: [f"e{n}" for n in range(30)]})
+            scores = model.predict(negatives)["score"]
+            unknown = [row not in known for row in negatives.itertuples(False, None)]
+            ranks.append(1 + (scores[unknown] > scores[negatives[key] == fact[key]].item()).sum())
     found = latentdb.evaluate(train, test=test, **QUICK)
     assert found["mrr"] == pytest.approx(np.mean(1 / np.array(ranks)))
     assert sum(own["facts"] for own in found["relations"].values()) == 20
@@ -88,12 +88,12 @@ def test_inverse_leakage_is_reported(caplog):
 
 def test_folds_are_disjoint_and_lose_nothing(graph):
     database = latentdb.read(pd.concat([graph[:100], graph[:10]]).assign(value=np.arange(110.0)))
-    splits = [hide(database, fold, 3, seed=0).hidden[0] for fold in range(3)]
+    splits = [hide(database, fold, 3, seed=0).held_out[0] for fold in range(3)]
     for split in splits:
         assert len(split.training) + len(split.listed) == 110
         assert not split.training.mentions(split.listed.cells).any()
-    hidden = np.concatenate([split.listed.values for split in splits])
-    assert len(set(hidden)) == len(hidden) > 90
+    held_out = np.concatenate([split.listed.values for split in splits])
+    assert len(set(held_out)) == len(held_out) > 90
 
 
 def test_no_entity_is_stranded(graph):

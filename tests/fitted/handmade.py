@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from latentdb.fitted import FittedModel, Link, Member, Recipe
+from latentdb.api.model import FittedModel
+from latentdb.fitted import Calibrator, Member, Recipe
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import parse_model
 from latentdb.tables import Box, Database, Domain, Table, distinct
@@ -49,17 +50,20 @@ def member(database, model, likelihood="bernoulli-logit", seed=0, dtype="float32
     return Member(recipe, layout, scorers, values)
 
 
-def fitted(tables, models="cp(4)", likelihood="bernoulli-logit", seed=0, missing=0.1, **link):
+def fitted(tables, models="cp(4)", likelihood="bernoulli-logit", seed=0, missing=0.1, **calibrator):
     """`models` is one name, or a list of members."""
     database = Database(tuple(tables) if isinstance(tables, list) else (tables,))
     models = models if isinstance(models, list) else [models]
     members = [member(database, model, likelihood, seed + n) for n, model in enumerate(models)]
-    link = {"weights": (1.0,) * len(members), "spread": 0.5} | link
-    links = [
-        Link(**{"knots": KNOTS if t.kind == "facts" else None} | link) for t in database.tables
+    calibrator = {"weights": (1.0,) * len(members), "spread": 0.5} | calibrator
+    calibrators = [
+        Calibrator(**{"knots": KNOTS if t.kind == "facts" else None} | calibrator)
+        for t in database.tables
     ]
     summary = {"model": str(models[0]), "solver": "lbfgs", "seconds": 1.5, "loss": 2.0}
-    return FittedModel(database, members, links, summary, [(1, 0.5, 3.0), (2, 1.0, 2.0)], missing)
+    return FittedModel(
+        database, members, calibrators, summary, [(1, 0.5, 3.0), (2, 1.0, 2.0)], missing
+    )
 
 
 def every_cell(model):

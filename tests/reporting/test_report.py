@@ -79,7 +79,7 @@ def test_a_searched_fit_has_every_section(page):
     frame = frame[rng.random(len(frame)) < 0.8]
     model = ldb.fit(frame, model="cp", rank=[1, 4], likelihood="bernoulli-odds", threads=1)
     found = page(model, surprises=True)
-    axes = {"recall", "stated probability", "iteration", "loss on hidden cells", "stability"}
+    axes = {"recall", "stated probability", "iteration", "loss on held-out cells", "stability"}
     assert axes <= set(found.drawn)
     assert f"{model.summary['hidden']['data']['auprc']:.3g}" in found.words
     starts = [row[:3] for row in found.rows]

@@ -333,10 +333,10 @@ def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = No
     return fused(lambda: kernels(u.value).tiles(formula, *_values([u, v]), x, w, wanted), [u, v])
 
 
-def softmax_loss(rivals: Node, own: Node, offsets: Array, hits: Array, w: Array) -> Node:
-    """The kernel `softmax`. It overwrites the value of `rivals`, which nothing else may use."""
+def softmax_loss(negatives: Node, own: Node, offsets: Array, hits: Array, w: Array) -> Node:
+    """The kernel `softmax`. It overwrites the value of `negatives`, which nothing else may use."""
     return fused(
-        lambda: kernels(w).softmax(*_values([rivals, own]), offsets, hits, w), [rivals, own]
+        lambda: kernels(w).softmax(*_values([negatives, own]), offsets, hits, w), [negatives, own]
     )
 
 

@@ -37,7 +37,7 @@ def inspect(
 ) -> None:
     """Show what is read from data, or what was fitted and how well."""
     from latentdb import readers
-    from latentdb.fitted import is_model_file
+    from latentdb.storage.archive import is_model_file
 
     if as_schema and len(sources) > 1 and sources[-1].endswith(".toml"):
         *sources, schema = sources

@@ -19,7 +19,7 @@ from latentdb.cli.options import (
     label_file,
     takes,
 )
-from latentdb.cli.output import remark, show_figures, show_json, show_table
+from latentdb.cli.output import remark, show_json, show_metrics, show_table
 from latentdb.cli.paths import check_model_output, check_table_output, default_model_path, keep_copy
 
 app = Typer()
@@ -55,7 +55,7 @@ def fit(
 
 
 def save(model: "latentdb.FittedModel", path: Path) -> None:
-    from latentdb.fitted.summary import sentences
+    from latentdb.answers.summary import sentences
 
     model.save(path)
     remark("\n".join([*sentences(model), f"Saved {path}."]))
@@ -94,4 +94,4 @@ def evaluate(
     files = [*split.values(), options["types"], *map(label_file, where or ())]
     check_table_output(output, [*data, *files])
     chosen = given(folds=folds, where=conditions(where), **options)
-    show_figures(latentdb.evaluate(data, **split, **chosen), output, as_json=as_json)
+    show_metrics(latentdb.evaluate(data, **split, **chosen), output, as_json=as_json)

@@ -36,7 +36,7 @@ def write(path: Path | None, dump: Callable[[BinaryIO], object]) -> None:
         dump(sys.stdout.buffer)
         sys.stdout.buffer.flush()
         return
-    from latentdb.fitted.archive import replacing
+    from latentdb.storage.archive import replacing
 
     with replacing(path) as file:
         dump(file)
@@ -70,7 +70,7 @@ def show_table(frame: "DataFrame", path: Path | None = None) -> None:
         write(path, lambda file: file.writelines(formats.delimited(frame, separator)))
 
 
-def show_figures(figures: Mapping[str, Any], path: Path | None, *, as_json: bool) -> None:
+def show_metrics(figures: Mapping[str, Any], path: Path | None, *, as_json: bool) -> None:
     """Named figures, as one JSON object or as a table of two columns."""
     if as_json or (path and path.suffix.lower() == ".json"):
         show_json(figures, path)

@@ -36,7 +36,7 @@ def check_table_output(path: Path | None, inputs: Inputs) -> None:
 
 def check_model_output(path: Path, inputs: Inputs, *, named: bool = True) -> None:
     """A model replaces only a model, an empty file, or a .ldb file that the user `named`."""
-    from latentdb.fitted import is_model_file
+    from latentdb.storage.archive import is_model_file
 
     check_output(path, inputs)
     if not path.exists() or not path.stat().st_size or (named and path.suffix == ".ldb"):

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentdb.api.fitting import holdouts_for, learn
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.member import Link, Member, Recipe
+from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, Bias
 from latentdb.solvers import Budget
 from latentdb.tables import Database
-from latentdb.training.fitting import holdouts_for, learn
-from latentdb.training.holdout import Holdout
-from latentdb.training.judging import judge
 from latentdb.training.options import Options
+from latentdb.validation.scoring import validate
+from latentdb.validation.splits import Holdout
 
 MOST_COUNTS = 30_000_000
 """Frequencies are kept for each relation, unless that would take more numbers than this."""
@@ -46,8 +46,10 @@ def baseline(split: Holdout, seed: int, calibrate: bool = True) -> Answerer:
         plain = replace(database, tables=(replace(table, likelihood=None),))
         options = Options(model=Bias(), penalty=((1.0, 1.0),), seed=seed)
         model = learn(plain, options, Budget(), outer=split)
-        return answerers(plain, model.members, model.links)[0]
-    links = (Link(),)
+        return answerers(plain, model.members, model.calibrators)[0]
+    calibrators = (Calibrator(),)
     if calibrate and table.kind == "facts" and (holdouts := holdouts_for(database, seed, split)):
-        links = judge([(one, [frequencies(one.training)], links) for one in holdouts], seed).links  # type: ignore[assignment]
-    return answerers(database, [frequencies(database)], links)[0]
+        calibrators = validate(
+            [(one, [frequencies(one.training)], calibrators) for one in holdouts], seed
+        ).calibrators  # type: ignore[assignment]
+    return answerers(database, [frequencies(database)], calibrators)[0]

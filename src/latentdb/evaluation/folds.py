@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 
 from latentdb import metrics
+from latentdb.answers.suggest import within
+from latentdb.api.fitting import learn
+from latentdb.cluster import side_by_side
 from latentdb.errors import Error
 from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_figures
+from latentdb.evaluation.scoring import Limits, cell_metrics
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.suggest import within
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Table
-from latentdb.training.cluster import side_by_side
-from latentdb.training.fitting import learn
-from latentdb.training.holdout import Hidden, hide
 from latentdb.training.options import Options
-from latentdb.training.probes import probe
+from latentdb.validation.samples import validation_sample
+from latentdb.validation.splits import HeldOut, hide
 
 
-class Tally:
+class FoldMetrics:
     """One model's figures on one table, fold by fold."""
 
     def __init__(self) -> None:
@@ -29,22 +29,22 @@ class Tally:
         self.probable: list[Floats] = []
 
     @staticmethod
-    def pooled(parts: Sequence["Tally"]) -> "Tally":
-        whole = Tally()
+    def pooled(parts: Sequence["FoldMetrics"]) -> "FoldMetrics":
+        whole = FoldMetrics()
         whole.folds = [fold for part in parts for fold in part.folds]
         whole.probable = [cases for part in parts for cases in part.probable]
         return whole
 
-    def add(self, answerer: Answerer, hidden: Hidden, limits: Limits, seed: int) -> None:
-        cells = probe(hidden, answerer, seed, exact=True)
+    def add(self, answerer: Answerer, held_out: HeldOut, limits: Limits, seed: int) -> None:
+        cells = validation_sample(held_out, answerer, seed, exact=True)
         cells = cells.take(np.flatnonzero(within(cells.cells, limits)))
-        found, answers = cell_figures(answerer, hidden, cells)
+        found, answers = cell_metrics(answerer, held_out, cells)
         self.folds.append(found)
         if "calibration_error" in found:
             cases = np.stack([cells.values, answers, cells.weights])
             self.probable.append(cases[:, answers > metrics.CALIBRATION_FLOOR])
 
-    def figures(self, prefix: str = "") -> dict[str, float]:
+    def metrics(self, prefix: str = "") -> dict[str, float]:
         found = {}
         for name in dict.fromkeys(name for fold in self.folds for name in fold):
             values = [fold[name] for fold in self.folds if np.isfinite(fold.get(name, np.nan))]
@@ -72,24 +72,28 @@ def cross_validate(
     if options.max_seconds is not None:
         options = replace(options, max_seconds=options.max_seconds / folds)
 
-    def score(fold: int, options: Options, stage: Budget) -> dict[int, tuple[Tally, Tally]]:
+    def score(
+        fold: int, options: Options, stage: Budget
+    ) -> dict[int, tuple[FoldMetrics, FoldMetrics]]:
         split = hide(database, fold, folds, options.seed, only=only)
         model = learn(split.training, options, stage, outer=split)
-        fitted = answerers(split.training, model.members, model.links)
-        tallies = {at: (Tally(), Tally()) for at in chosen}
-        for at, (own, plain) in tallies.items():
-            own.add(fitted[at], split.hidden[at], limits, options.seed)
+        fitted = answerers(split.training, model.members, model.calibrators)
+        results = {at: (FoldMetrics(), FoldMetrics()) for at in chosen}
+        for at, (own, plain) in results.items():
+            own.add(fitted[at], split.held_out[at], limits, options.seed)
             plain.add(
-                baseline(split.alone(at), options.seed), split.hidden[at], limits, options.seed
+                baseline(split.alone(at), options.seed), split.held_out[at], limits, options.seed
             )
-        return tallies
+        return results
 
     scored = side_by_side(score, folds, database, options, budget, "Fold")
-    tallies = {at: map(Tally.pooled, zip(*(f[at] for f in scored), strict=True)) for at in chosen}
+    results = {
+        at: map(FoldMetrics.pooled, zip(*(f[at] for f in scored), strict=True)) for at in chosen
+    }
     tables = {
-        database.tables[at].name: own.figures() | plain.figures("baseline_")
-        for at, (own, plain) in tallies.items()
+        database.tables[at].name: own.metrics() | plain.metrics("baseline_")
+        for at, (own, plain) in results.items()
     }
     if not any(tables.values()):
-        raise Error("No cell could be hidden and scored. Give more data, or a wider --where.")
+        raise Error("No cell could be held out and scored. Give more data, or a wider --where.")
     return {"folds": folds} | (tables.popitem()[1] if len(tables) == 1 else {"tables": tables})

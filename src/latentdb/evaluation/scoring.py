@@ -6,20 +6,20 @@ import numpy as np
 
 from latentdb.fitted.answerer import Answerer
 from latentdb.tables import Floats, Ints
-from latentdb.training.holdout import Hidden
-from latentdb.training.judging import accuracy, answers_for, figures
-from latentdb.training.probes import Probe
+from latentdb.validation.samples import ValidationSample
+from latentdb.validation.scoring import accuracy, answers_for, metrics_of
+from latentdb.validation.splits import HeldOut
 
 Limits = Mapping[int, Ints]
 """For some keys, the labels whose cells are scored."""
 
 
-def cell_figures(
-    answerer: Answerer, hidden: Hidden, cells: Probe
+def cell_metrics(
+    answerer: Answerer, held_out: HeldOut, cells: ValidationSample
 ) -> tuple[dict[str, float], Floats]:
     """The figures that suit the table's kind, and the answers that they come from."""
-    kind, answers = answerer.table.kind, answers_for(answerer, hidden, cells)
-    found = figures(kind, answerer.column == "probability", cells.values, answers, cells.weights)
+    kind, answers = answerer.table.kind, answers_for(answerer, held_out, cells)
+    found = metrics_of(kind, answerer.column == "probability", cells.values, answers, cells.weights)
     if found and kind == "classes":
         found["accuracy"] = accuracy(answerer, cells)
     if found and kind == "measurements":
@@ -30,7 +30,7 @@ def cell_figures(
     return found, answers
 
 
-def rank_figures(ranks: Floats) -> dict[str, float]:
+def rank_metrics(ranks: Floats) -> dict[str, float]:
     """An infinite rank is a miss."""
     hits = {f"hits_at_{top}": float(np.mean(ranks <= top)) for top in (1, 3, 10)}
     return {"mrr": float(np.mean(1 / ranks)), **hits}

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 
 from latentdb import metrics
+from latentdb.answers.suggest import within
+from latentdb.api.fitting import learn
 from latentdb.errors import Error
 from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_figures, rank_figures
+from latentdb.evaluation.scoring import Limits, cell_metrics, rank_metrics
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.suggest import within
 from latentdb.readers import read_more
 from latentdb.solvers import Budget
 from latentdb.tables import CellIndex, Cells, Database, Floats, Table
-from latentdb.training.fitting import learn
-from latentdb.training.holdout import Hidden, Holdout, given_holdout
 from latentdb.training.options import Options
-from latentdb.training.probes import Probe
+from latentdb.validation.samples import ValidationSample
+from latentdb.validation.splits import HeldOut, Holdout, given_holdout
 
 log = logging.getLogger("latentdb")
 
@@ -63,13 +63,13 @@ def score_split(
     valid = _over(parts["valid"], table) if "valid" in parts else None
     given = None if valid is None else given_holdout(database, Database((valid,)))
     model = learn(database, options, budget, given)
-    answerer = answerers(database, model.members, model.links)[database.tables.index(table)]
-    hidden = Hidden(_over(test, table), table, 0.0, zeroed=False)
+    answerer = answerers(database, model.members, model.calibrators)[database.tables.index(table)]
+    held_out = HeldOut(_over(test, table), table, 0.0, zeroed=False)
     ranked = table.kind == "facts" and test.values.all()
-    plain = baseline(Holdout(Database((table,)), (hidden,)), options.seed, calibrate=not ranked)
+    plain = baseline(Holdout(Database((table,)), (held_out,)), options.seed, calibrate=not ranked)
     unseen, repeated = (
-        len(test) - len(hidden.listed),
-        int((table.index.find(hidden.listed.cells) >= 0).sum()),
+        len(test) - len(held_out.listed),
+        int((table.index.find(held_out.listed.cells) >= 0).sum()),
     )
     found: dict[str, Any] = {
         name: model.summary[name] for name in ("model", "likelihood", "penalty", "seconds")
@@ -85,22 +85,22 @@ def score_split(
     if not ranked:
         return (
             found
-            | _cell_figures(answerer, hidden, len(test))
-            | _prefixed(_cell_figures(plain, hidden, len(test)))
+            | _cell_metrics(answerer, held_out, len(test))
+            | _prefixed(_cell_metrics(plain, held_out, len(test)))
         )
     true = [
-        one.cells[:, one.values > 0] for one in (table, hidden.listed, valid) if one is not None
+        one.cells[:, one.values > 0] for one in (table, held_out.listed, valid) if one is not None
     ]
     ranks, baseline_ranks = (
         _ranks(one, test, np.concatenate(true, axis=1)) for one in (answerer, plain)
     )
-    found |= rank_figures(ranks[~np.isnan(ranks)]) | _prefixed(
-        rank_figures(baseline_ranks[~np.isnan(ranks)])
+    found |= rank_metrics(ranks[~np.isnan(ranks)]) | _prefixed(
+        rank_metrics(baseline_ranks[~np.isnan(ranks)])
     )
     if "negatives" in parts:
         found |= _classification(answerer, test, parts)
     if table.pair:
-        found["inverse_share"] = inverse_share(table, hidden.listed)
+        found["inverse_share"] = inverse_share(table, held_out.listed)
         if found["inverse_share"] > 0.05:
             log.info(
                 "%.0f%% of the test facts are mere inverses of training facts.",
@@ -115,11 +115,11 @@ def _prefixed(found: Mapping[str, float]) -> dict[str, float]:
     return {f"baseline_{name}": value for name, value in found.items()}
 
 
-def _cell_figures(answerer: Answerer, hidden: Hidden, tested: int) -> dict[str, float]:
-    listed = hidden.listed
+def _cell_metrics(answerer: Answerer, held_out: HeldOut, tested: int) -> dict[str, float]:
+    listed = held_out.listed
     weights = np.ones(len(listed)) if listed.weights is None else listed.weights
-    found = cell_figures(
-        answerer, hidden, Probe(listed.cells, listed.values, weights, listed.columns)
+    found = cell_metrics(
+        answerer, held_out, ValidationSample(listed.cells, listed.values, weights, listed.columns)
     )[0]
     if "accuracy" in found:
         found["accuracy"] *= len(listed) / tested
@@ -146,7 +146,7 @@ def _by_relation(test: Table, ranks: Floats) -> dict[str, dict[str, float]]:
     for rows in np.split(order, np.flatnonzero(np.diff(relations[order])) + 1):
         own = ranks[:, rows]
         name = test.domains[test.relation].labels[relations[rows[0]]]
-        found[name] = {"facts": len(rows), **rank_figures(own[~np.isnan(own)])}
+        found[name] = {"facts": len(rows), **rank_metrics(own[~np.isnan(own)])}
     return found
 
 

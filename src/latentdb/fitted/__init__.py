@@ -1,19 +1,7 @@
-"""The object users hold: predictions, top-k, filtered ranks, queries and the model file."""
+"""A fitted model's members, and how their scores become answers."""
 
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.archive import is_model_file
-from latentdb.fitted.member import Link, Member, Recipe
-from latentdb.fitted.model import FittedModel, check_missing
-from latentdb.fitted.storage import load
+from latentdb.fitted.ensemble import Ensemble, check_missing
+from latentdb.fitted.member import Calibrator, Member, Recipe
 
-__all__ = [
-    "Answerer",
-    "FittedModel",
-    "Link",
-    "Member",
-    "Recipe",
-    "answerers",
-    "check_missing",
-    "is_model_file",
-    "load",
-]
+__all__ = ["Answerer", "Calibrator", "Ensemble", "Member", "Recipe", "answerers", "check_missing"]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from latentdb.fitted.listing import Listing
-from latentdb.fitted.member import Link, Member
+from latentdb.fitted.member import Calibrator, Member
 from latentdb.fitted.ranks import filtered_ranks
 from latentdb.fitted.scoring import (
     CHUNK_CELLS,
@@ -26,7 +26,7 @@ from latentdb.tables import Cells, Database, Floats, Ints, Table
 SHARPNESS = 6
 """How late the probability of an unlisted fact bends away from proportion to its odds."""
 DOUBT = 0.1
-"""Keeps it about DOUBT/(1 + r) below 1, since hidden cells cannot vouch for more."""
+"""Keeps it about DOUBT/(1 + r) below 1, since held-out cells cannot vouch for more."""
 
 
 def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
@@ -53,24 +53,24 @@ class Answerer:
         scorers: Sequence[Scorer],
         values: Sequence[Mapping[str, Any]],
         likelihood: Likelihood,
-        link: Link,
+        calibrator: Calibrator,
         device: Device | None = None,
     ) -> None:
-        self.table, self.likelihood, self.link = table, likelihood, link
-        self.terms = weighed_terms(scorers, values, link.weights)
-        self.scoring = Scoring(table, self.terms, link.scales, likelihood.logarithmic, device)
+        self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
+        self.terms = weighed_terms(scorers, values, calibrator.weights)
+        self.scoring = Scoring(table, self.terms, calibrator.scales, likelihood.logarithmic, device)
         self.listing = Listing(table)
 
     @property
     def column(self) -> Literal["probability", "expected", "score"]:
         if self.table.kind == "facts":
-            return "score" if self.link.knots is None else "probability"
+            return "score" if self.calibrator.knots is None else "probability"
         return "probability" if self.table.kind == "classes" else "expected"
 
     @property
     def uses_missing(self) -> bool:
         """Whether answers depend on the share of true facts that are unlisted."""
-        calibrated = self.table.kind == "facts" and self.link.knots is not None
+        calibrated = self.table.kind == "facts" and self.calibrator.knots is not None
         return calibrated and self.table.unlisted == "zero"
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
@@ -94,7 +94,7 @@ class Answerer:
 
     def answers(self, cells: Cells, missing: float, columns: Columns = None) -> Floats:
         """The answer given what the table lists and what its types allow."""
-        return self.judge(cells, self.evidence(cells, columns), missing)[0]
+        return self.given_listing(cells, self.merit(cells, columns), missing)[0]
 
     def ranks(self, cells: Cells, key: int, known_cells: Cells, columns: Columns = None) -> Floats:
         """Each cell's rank by z among the labels that the types allow in `key`, from 1.
@@ -105,47 +105,47 @@ class Answerer:
         ranks = filtered_ranks(self.scoring.sides(key), cells, known_cells, columns)
         return np.where(self.listing.exists(cells), ranks, np.inf)
 
-    def evidence(self, cells: Cells, columns: Columns = None) -> Floats:
+    def merit(self, cells: Cells, columns: Columns = None) -> Floats:
         """What the answer rises with: z, or for classes the logarithm of their chance."""
         if self.table.kind != "classes":
             return self.scores(cells, columns)
         return np.log(np.maximum(self.unseen(cells, columns), 1e-300))
 
-    def evidence_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
+    def merit_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
         if self.table.kind != "classes":
             return self.scoring.sides(key).block(contexts, labels)
         if key < len(contexts) - 1:
-            return self.evidence(crossed(contexts, key, labels)).reshape(-1, len(labels))
+            return self.merit(crossed(contexts, key, labels)).reshape(-1, len(labels))
         parts = ranges(contexts.shape[1], self.tuples_at_once)
         return np.concatenate([self.class_logs(contexts[:, part])[:, labels] for part in parts])
 
-    def judge(self, cells: Cells, evidence: Floats, missing: float) -> tuple[Floats, Floats]:
+    def given_listing(self, cells: Cells, merit: Floats, missing: float) -> tuple[Floats, Floats]:
         """The cells' answers, given their `evidence`, and their listed values."""
 
         def both(part: slice) -> Floats:
             some = cells[:, part]
             known = self.listing.known(some)
-            return np.stack([self._judge(some, evidence[part], known, missing), known], axis=1)
+            return np.stack([self._given_listing(some, merit[part], known, missing), known], axis=1)
 
-        answers, known = over_ranges(both, len(evidence), CHUNK_CELLS).reshape(-1, 2).T
+        answers, known = over_ranges(both, len(merit), CHUNK_CELLS).reshape(-1, 2).T
         return answers, known
 
-    def _judge(self, cells: Cells, evidence: Floats, known: Floats, missing: float) -> Floats:
-        answers = self.unlisted(evidence, missing)
+    def _given_listing(self, cells: Cells, merit: Floats, known: Floats, missing: float) -> Floats:
+        answers = self.unlisted(merit, missing)
         if self.uses_missing:
             blank = self.listing.is_blank(cells)
-            answers[blank] = self.meaning(evidence[blank])
+            answers[blank] = self.meaning(merit[blank])
         exists = self.listing.exists(cells)
         if self.column != "probability":
             absent = 0 if self.table.kind == "counts" else np.nan
             return np.where(exists, answers, absent)
         return np.where(np.isnan(known), answers * exists, known)
 
-    def unlisted(self, evidence: Floats, missing: float) -> Floats:
+    def unlisted(self, merit: Floats, missing: float) -> Floats:
         """The answer for cells that the table does not mention."""
         if self.uses_missing:
-            return unlisted_probability(self.log_odds(evidence), missing)
-        return np.exp(evidence) if self.table.kind == "classes" else self.meaning(evidence)
+            return unlisted_probability(self.log_odds(merit), missing)
+        return np.exp(merit) if self.table.kind == "classes" else self.meaning(merit)
 
     def meaning(self, z: Floats) -> Floats:
         """`unseen` as a function of z, for all but classes."""
@@ -155,8 +155,8 @@ class Answerer:
 
     def log_odds(self, z: Floats) -> Floats:
         """The calibrated log-odds that an unseen fact is true."""
-        assert self.link.knots is not None
-        x, y = self.link.knots
+        assert self.calibrator.knots is not None
+        x, y = self.calibrator.knots
         position = self.linear(z)
         if len(x) == 1:
             return np.full(z.shape, y[0])
@@ -166,7 +166,7 @@ class Answerer:
 
     def distribution(self, z: Floats) -> Any:
         """That of the cells' values, or None if the likelihood implies none."""
-        return self.likelihood.distribution(self._bounded(z), self.link.spread)
+        return self.likelihood.distribution(self._bounded(z), self.calibrator.spread)
 
     @property
     def tuples_at_once(self) -> int:
@@ -176,7 +176,7 @@ class Answerer:
         """Shape (tuples, classes): the log of each class's chance. The last key is ignored."""
         key, classes = len(tuples) - 1, np.arange(self.table.shape[-1], dtype=np.int32)
         z = self.scoring.sides(key).block(tuples, classes, columns).astype(np.float64)
-        logs = self.link.temperature * self.linear(z)
+        logs = self.calibrator.temperature * self.linear(z)
         if self.table.types:
             logs[~self.listing.exists(crossed(tuples, key, classes)).reshape(logs.shape)] = -1e300
         logs -= logs.max(axis=1, keepdims=True)
@@ -191,7 +191,7 @@ class Answerer:
 
 
 def answerers(
-    database: Database, members: Sequence[Member], links: Sequence[Link]
+    database: Database, members: Sequence[Member], calibrators: Sequence[Calibrator]
 ) -> tuple[Answerer, ...]:
     """One for each table."""
     return tuple(
@@ -200,8 +200,8 @@ def answerers(
             [member.scorers[at] for member in members],
             [member.values for member in members],
             members[0].recipe.likelihoods[at],
-            link,
+            calibrator,
             members[0].device,
         )
-        for at, (table, link) in enumerate(zip(database.tables, links, strict=True))
+        for at, (table, calibrator) in enumerate(zip(database.tables, calibrators, strict=True))
     )

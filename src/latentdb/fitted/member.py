@@ -55,7 +55,7 @@ class Member:
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class Calibrator:
     """How one table's scores become answers. The likelihood is the first member's.
 
     z = Σ_i weights[i]·m_i over the members. Under a multinomial, z is first multiplied by its

@@ -13,7 +13,7 @@ TILE_ROWS = 512
 
 def filtered_ranks(sides: Sides, cells: Cells, known: Cells, columns: Columns = None) -> Floats:
     table, key = sides.scoring.table, sides.key
-    contexts, spared = known_rivals(cells, known, key, table.shape)
+    contexts, spared = known_alternatives(cells, known, key, table.shape)
     relations = sides.scoring.relations(cells)
     tasks = []
     for number, box in enumerate(table.boxes):
@@ -39,7 +39,9 @@ def filtered_ranks(sides: Sides, cells: Cells, known: Cells, columns: Columns = 
     return ranks
 
 
-def known_rivals(cells: Cells, known: Cells, key: int, shape: tuple[int, ...]) -> tuple[Ints, Any]:
+def known_alternatives(
+    cells: Cells, known: Cells, key: int, shape: tuple[int, ...]
+) -> tuple[Ints, Any]:
     """A number for each cell's context, and a sparse matrix of each context's known labels."""
     from scipy.sparse import csr_array
 

@@ -52,7 +52,7 @@ class _Fixed(Parameters):
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class ScoreTerm:
     """A scorer that is no sum, with its member's parameters and its weight in z."""
 
     weight: float
@@ -107,9 +107,9 @@ class Term:
                 )
 
 
-def terms_of(scorer: Scorer, values: Mapping[str, Any], weight: float = 1.0) -> Iterator[Term]:
+def terms_of(scorer: Scorer, values: Mapping[str, Any], weight: float = 1.0) -> Iterator[ScoreTerm]:
     if not isinstance(scorer, SumScorer):
-        yield Term(float(weight), scorer, values)
+        yield ScoreTerm(float(weight), scorer, values)
         return
     shares = [1.0] * len(scorer.parts) if scorer.weights is None else scorer.weights
     for part, share in zip(scorer.parts, shares, strict=True):
@@ -118,7 +118,7 @@ def terms_of(scorer: Scorer, values: Mapping[str, Any], weight: float = 1.0) -> 
 
 def weighed_terms(
     scorers: Sequence[Scorer], values: Sequence[Mapping[str, Any]], weights: Sequence[float]
-) -> list[Term]:
+) -> list[ScoreTerm]:
     """The members' terms that count, given a weight for each member or for each term."""
     members = [list(terms_of(*member)) for member in zip(scorers, values, strict=True)]
     groups = members if len(weights) == len(members) else [[t] for own in members for t in own]
@@ -133,7 +133,7 @@ class Scoring:
     def __init__(
         self,
         table: Table,
-        terms: Sequence[Term],
+        terms: Sequence[ScoreTerm],
         scales: Floats | None,
         logarithmic: bool,
         device: Device | None = None,
@@ -180,7 +180,7 @@ class Sides:
         self.scoring, self.key = scoring, key
         self.rest = [term for term in scoring.terms if key not in term.scorer.sided]
         # Terms with one V, such as a model's two directions, add their U and share one product.
-        groups: dict[int, tuple[Floats, list[Term]]] = {}
+        groups: dict[int, tuple[Floats, list[ScoreTerm]]] = {}
         for term in scoring.terms:
             if term not in self.rest:
                 v = term.scorer.candidates(term.p, key).value
@@ -196,7 +196,7 @@ class Sides:
         return np.concatenate([np.empty((rows, 0), self.scoring.dtype), *parts], axis=1)
 
     def u(self, contexts: Cells, columns: Columns = None) -> Floats:
-        def side(term: Term) -> Floats:
+        def side(term: ScoreTerm) -> Floats:
             u = term.scorer.contexts(term.p, term.batch(contexts, columns), self.key).value
             return u if term.weight == 1 else u * term.weight
 

@@ -228,10 +228,12 @@ def complex_cubes(a: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _softmax(rivals: Array, own: Array, offsets: Array, hits: Array, w: Array, out: Array) -> float:
+def _softmax(
+    negatives: Array, own: Array, offsets: Array, hits: Array, w: Array, out: Array
+) -> float:
     total = 0.0
     for e in range(len(own)):
-        row = rivals[e]
+        row = negatives[e]
         for j in range(len(row)):
             row[j] += offsets[j]
         if hits[e] >= 0:
@@ -248,14 +250,14 @@ def _softmax(rivals: Array, own: Array, offsets: Array, hits: Array, w: Array, o
 
 
 def softmax(
-    rivals: Array, own: Array, offsets: Array, hits: Array, w: Array
+    negatives: Array, own: Array, offsets: Array, hits: Array, w: Array
 ) -> tuple[Array, Array, Array]:
-    """Σ_e w·(log(e^own + Σ_j e^(rivals[e, j] + offsets[j])) − own), and its two gradients.
+    """Σ_e w·(log(e^own + Σ_j e^(negatives[e, j] + offsets[j])) − own), and its two gradients.
 
-    Column hits[e], unless it is -1, is row e's own label and is left out. Overwrites `rivals`.
+    Column hits[e], unless it is -1, is row e's own label and is left out. Overwrites `negatives`.
     """
     slopes = np.empty_like(own)
-    return np.float64(_softmax(rivals, own, offsets, hits, w, slopes)), rivals, slopes
+    return np.float64(_softmax(negatives, own, offsets, hits, w, slopes)), negatives, slopes
 
 
 @kernel

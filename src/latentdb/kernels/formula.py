@@ -10,7 +10,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from latentdb.errors import Error
 
-Term = Any
+Expression = Any
 """A float, the name of an input ("x" or "m"), or a tuple: a primitive's name, then its operands."""
 
 PRIMITIVES = {
@@ -19,7 +19,7 @@ PRIMITIVES = {
 }
 
 
-def _apply(name: str, *operands: Term) -> Term:
+def _apply(name: str, *operands: Expression) -> Expression:
     """Build a term, folding what is known, so that x = 0 drops the work that x multiplies."""
     if all(isinstance(operand, float) for operand in operands):
         with np.errstate(all="ignore"):
@@ -74,7 +74,7 @@ _DERIVED: dict[str, Callable[..., Any]] = {
 class Traced(NDArrayOperatorsMixin):
     """Stands in for an array, and records what NumPy is asked to do with it."""
 
-    def __init__(self, term: Term) -> None:
+    def __init__(self, term: Expression) -> None:
         self.term = term
 
     def __array_ufunc__(self, function: Any, method: str, *operands: Any, **_: Any) -> Any:
@@ -93,11 +93,11 @@ class Traced(NDArrayOperatorsMixin):
         raise Error("A loss works on whole arrays: write numpy.where(test, yes, no), not `if`.")
 
 
-def _term(value: Any) -> Term:
+def _term(value: Any) -> Expression:
     return value.term if isinstance(value, Traced) else float(value)
 
 
-def _slope(term: Term) -> Any:
+def _slope(term: Expression) -> Any:
     """The derivative with respect to m."""
     if not isinstance(term, tuple) or term[0] in ("less", "less_equal", "equal"):
         return Traced(1.0 if term == "m" else 0.0)
@@ -123,7 +123,7 @@ def _slope(term: Term) -> Any:
 class Formula:
     """The value of f(x, m) and its slope in m, as terms. Get one from `trace`."""
 
-    def __init__(self, value: Term) -> None:
+    def __init__(self, value: Expression) -> None:
         self.value, self.slope = value, _slope(value).term
         self.digest = hashlib.sha256(repr((value, self.slope)).encode()).hexdigest()[:20]
 
@@ -135,7 +135,7 @@ class Formula:
         """Value and slope in another language: `vocabulary` has a method for each primitive."""
         done = {"x": x, "m": m}
 
-        def visit(term: Term) -> Any:
+        def visit(term: Expression) -> Any:
             if isinstance(term, float):
                 return constant(term)
             if term not in done:
@@ -146,7 +146,7 @@ class Formula:
 
 
 @cache
-def _formula(value: Term) -> Formula:
+def _formula(value: Expression) -> Formula:
     return Formula(value)
 
 

@@ -55,7 +55,7 @@ class Softmax(Ranking):
     """In a step of `sgd`, a key with more candidates than this draws this many."""
 
     def loss(self, x: Any, m: Any) -> Any:
-        """The fact's own term. The rest depends on all its rivals at once."""
+        """The fact's own term. The rest depends on all its negatives at once."""
         return -x * m
 
     def __post_init__(self) -> None:

@@ -2,9 +2,9 @@
 
 m = b + Σ_n (b_{i_n} + w_nᵀx_{i_n}) + the product of the vectors a_{i_n} + B_nᵀx_{i_n}.
 
-x holds an entity's traits in the other tables. a is shared by all tables, while w and B are each
-table's own. The product is a dot product for two keys of different domains, is ComplEx's for more
-keys or a pair, and is left out for one key.
+x holds an entity's side features in the other tables. a is shared by all tables, while w and B
+are each table's own. The product is a dot product for two keys of different domains, is ComplEx's
+for more keys or a pair, and is left out for one key.
 """
 
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from latentdb.models.sum import SumScorer
 from latentdb.tables import Table
 
 if TYPE_CHECKING:
-    from latentdb.models.traits import Informants
+    from latentdb.models.side_features import SideFeatures
 
 OFFSET_CURVATURE, VECTOR_CURVATURE = 1 / 4, 1 / 32
 """About what one observation adds to `Block.stiffness`."""
@@ -37,9 +37,11 @@ class Linked(Factorization):
     name, subtracts, reads_cells = "linked", True, True
 
     def bind(self, table: Table, layout: Layout) -> Scorer:
-        from latentdb.models.traits import informants
+        from latentdb.models.side_features import side_features
 
-        found = {key: own for key in table.entity_keys if (own := informants(table, key, layout))}
+        found = {
+            key: own for key in table.entity_keys if (own := side_features(table, key, layout))
+        }
         offsets = LinkedOffsets(table, layout, found)
         _stiffen(layout, table, offsets.terms, OFFSET_CURVATURE)
         if len(table.keys) == 1:
@@ -60,10 +62,10 @@ def _stiffen(layout: Layout, table: Table, names: Mapping[Any, str], curvature: 
 
 
 class Effects:
-    """For some keys of a table, a linear function of their labels' traits."""
+    """For some keys of a table, a linear function of their labels' side features."""
 
     def __init__(
-        self, layout: Layout, table: Table, found: "dict[int, Informants]", width: int, role: Role
+        self, layout: Layout, table: Table, found: "dict[int, SideFeatures]", width: int, role: Role
     ) -> None:
         # Facing long vectors, a label's own vector would escape its penalty, and overfit.
         damped = role == "entity" and table.kind != "classes"
@@ -84,7 +86,7 @@ class Effects:
 
 
 class LinkedOffsets(BiasScorer):
-    def __init__(self, table: Table, layout: Layout, found: "dict[int, Informants]") -> None:
+    def __init__(self, table: Table, layout: Layout, found: "dict[int, SideFeatures]") -> None:
         super().__init__(table, layout)
         self.closed_forms = ()
         if table.kind == "classes":  # Among a tuple's classes, only the class's own offset counts.
@@ -97,7 +99,7 @@ class LinkedOffsets(BiasScorer):
 
 class LinkedComplex(ComplexScorer):
     def __init__(
-        self, rank: int, table: Table, layout: Layout, found: "dict[int, Informants]"
+        self, rank: int, table: Table, layout: Layout, found: "dict[int, SideFeatures]"
     ) -> None:
         super().__init__(rank, table, layout)
         self.affine, self.effects = True, Effects(layout, table, found, self.width, "entity")
@@ -108,12 +110,12 @@ class LinkedComplex(ComplexScorer):
 
 class LinkedDot(Factored):
     def __init__(
-        self, rank: int, table: Table, layout: Layout, found: "dict[int, Informants]"
+        self, rank: int, table: Table, layout: Layout, found: "dict[int, SideFeatures]"
     ) -> None:
         super().__init__(table, layout)
         self.sided, self.width = (0, 1), 2 * rank
         # An entity's own vector would learn its one class by heart, and tell nothing where the
-        # class is missing. So an attribute is predicted from traits alone.
+        # class is missing. So an attribute is predicted from side features alone.
         attribute = table.kind == "classes" and 0 in found and _seldom_repeats(table)
         for key in self.sided[attribute:]:
             self.add_factor(key, self.width, Block((), "entity", self.width**-0.25, 2))

@@ -19,10 +19,10 @@ import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
+from latentdb.features.graph import Graph, Walker, best, links, pairs_of
 from latentdb.kernels import Array, contiguous, kernels, like, namespace, to_host
 from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
-from latentdb.models.graph import Graph, Walker, best, links, pairs_of
 from latentdb.models.layout import Block, Layout
 from latentdb.models.sum import SumScorer
 from latentdb.tables import Floats, Ints, Table
@@ -30,7 +30,7 @@ from latentdb.tables import Floats, Ints, Table
 DENSE = 1 / 8
 """Cells that are at least this share of their rows are scored as whole rows."""
 
-Evidence = tuple[float, list[tuple[int, ...]]]
+Support = tuple[float, list[tuple[int, ...]]]
 """What a pattern adds to a score, and the listed cells along one of its walks."""
 
 _known: WeakKeyDictionary[Table, dict[Hashable, Any]] = WeakKeyDictionary()
@@ -110,7 +110,7 @@ class Features:
 class PatternsScorer(Scorer):
     def __init__(self, model: Patterns, table: Table, layout: Layout, pair: int) -> None:
         """For one of `pairs_of`. All of them share the rules and their weights."""
-        from latentdb.models.mining import mine
+        from latentdb.features.mining import mine
 
         # Beside other tables, one without a pair has an empty graph, and so no rules.
         self.table, self.number, self.pair = table, pair, [*pairs_of(table), (0, 0)][pair]
@@ -212,12 +212,12 @@ class PatternsScorer(Scorer):
 
     def describe(
         self, values: Mapping[str, Array], cells: Ints, most: int | None = None
-    ) -> list[list[Evidence]]:
+    ) -> list[list[Support]]:
         """Each cell's patterns, or the `most` of them that add most, in that order."""
         triples = self._triples(cells)
         places, rules, walks = self.forward.match(triples)
         terms = to_host(values[self.weights])[rules, 0] * phi(walks)
-        found: list[list[Evidence]] = [[] for _ in range(cells.shape[1])]
+        found: list[list[Support]] = [[] for _ in range(cells.shape[1])]
         for at in best(places, terms, len(terms) if most is None else most):
             _, length, *steps = self.rules[:, rules[at]]
             rows = self.graph.witness(np.array(steps[:length]), *triples[::2, places[at]])

@@ -1,4 +1,4 @@
-"""Members that are fitted apart and combined on hidden cells: what `auto` chooses, by name."""
+"""Members that are fitted apart and combined on held-out cells: what `auto` chooses, by name."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,6 @@
 """F and its gradient: listed cells, closed forms, tiles, samples and ranking."""
 
-from latentdb.objectives.evidence import Evidence
+from latentdb.objectives.data_term import DataTerm
 from latentdb.objectives.exact import ClosedForm, DenseTiles, Pass, Tiles
 from latentdb.objectives.multinomial import Normalized
 from latentdb.objectives.objective import Objective
@@ -10,9 +10,9 @@ from latentdb.objectives.streams import Stream
 
 __all__ = [
     "ClosedForm",
+    "DataTerm",
     "DenseTiles",
     "DrawnFromModel",
-    "Evidence",
     "FixedSample",
     "Normalized",
     "Objective",

@@ -8,11 +8,11 @@ from typing import Any
 from latentdb.autodiff import Parameters
 from latentdb.kernels import Array, Device, namespace, threads
 from latentdb.models import Layout
-from latentdb.objectives.evidence import Term
+from latentdb.objectives.data_term import Summand
 from latentdb.objectives.exact import Pass
 from latentdb.objectives.streams import Stream
 
-Weighted = list[tuple[float, Term]]
+Weighted = list[tuple[float, Summand]]
 
 
 class Objective:
@@ -56,7 +56,7 @@ class Objective:
     @cached_property
     def units(self) -> dict[str, float]:
         """For each block, the size that the magnitude of the data asks of its parameters."""
-        size = max(one.evidence.magnitude for one in self.passes)
+        size = max(one.data_term.magnitude for one in self.passes)
         return {
             name: size ** (1 / b.degree) if b.degree else 1
             for name, b in self.layout.blocks.items()
@@ -67,9 +67,9 @@ class Objective:
         """The blocks that each table's scores depend on."""
         found = []
         for one in self.passes:
-            p, evidence = Parameters(self.buffers(1)[0][1]), one.evidence
-            features = None if evidence.features is None else evidence.features[:1]
-            one.scorer.scores(p, evidence.batch(evidence.cells[:, :1], features))
+            p, data_term = Parameters(self.buffers(1)[0][1]), one.data_term
+            features = None if data_term.features is None else data_term.features[:1]
+            one.scorer.scores(p, data_term.batch(data_term.cells[:, :1], features))
             found.append(p.used)
         return found
 

@@ -1,4 +1,4 @@
-"""Losses that set a cell against its rivals along one key: ranking criteria, and classes."""
+"""Losses that set a cell against its negatives along one key: ranking criteria, and classes."""
 
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from latentdb.autodiff import Node, Parameters, ops
 from latentdb.kernels import Array, namespace, trace
 from latentdb.likelihoods import XI, Pairwise, Softmax
 from latentdb.models import Batch
-from latentdb.objectives.evidence import Evidence, Term
+from latentdb.objectives.data_term import DataTerm, Summand
 from latentdb.objectives.exact import Pass
 from latentdb.objectives.streams import Membership, Minibatch, Proposal, Stream
 
@@ -17,11 +17,11 @@ LOG = trace(lambda _, m: np.log(m + XI))
 LONG_KEY = 1000
 
 
-class RivalStream(Stream):
+class NegativeStream(Stream):
     """The observations are the true cells, each weighing its value."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence)
+    def __init__(self, data_term: DataTerm) -> None:
+        super().__init__(data_term)
         self.w = self.w * self.x
 
     def _choices(self, batch: Batch, key: int) -> Array:
@@ -29,37 +29,37 @@ class RivalStream(Stream):
         return self.candidates[key].row_of[batch.column(self.table.relation)]
 
 
-class SoftmaxStream(RivalStream):
+class SoftmaxStream(NegativeStream):
     """Softmax over each entity key, or over the classes. Where it is long, over a shared sample."""
 
-    def __init__(self, evidence: Evidence, penalty: float) -> None:
+    def __init__(self, data_term: DataTerm, penalty: float) -> None:
         """`penalty` is the weight of N3 or DURA."""
-        super().__init__(evidence)
-        likelihood, table = evidence.likelihood, self.table
+        super().__init__(data_term)
+        likelihood, table = data_term.likelihood, self.table
         self.settings = likelihood if isinstance(likelihood, Softmax) else Softmax()
         self.keys = table.ranked_keys
         self.penalty, self.terms_per_batch = penalty, len(self.keys)
         long = [key for key in self.keys if table.shape[key] > self.settings.negatives]
-        self.samplers = {key: Proposal(evidence, key, 0.75, 0.1) for key in long}
+        self.samplers = {key: Proposal(data_term, key, 0.75, 0.1) for key in long}
 
     @property
     def cost(self) -> float:
         widths = [min(self.table.shape[key], self.settings.negatives) for key in self.keys]
         return sum(
-            self.evidence.cell_cost + width * (40 + 2 * self.scorer.width) for width in widths
+            self.data_term.cell_cost + width * (40 + 2 * self.scorer.width) for width in widths
         )
 
     @cached_property
     def _everyone(self) -> list[tuple[Array, Array]]:
         """Each key's labels and offsets. A GPU multiplies long keys faster if they are padded."""
-        device, found = self.evidence.device, []
+        device, found = self.data_term.device, []
         for size in self.table.shape:
             padded = np.arange(size + (-size % 16 if device.torch and size > LONG_KEY else 0))
             labels = device.ints(padded % size) if len(padded) > size else None
             found.append((labels, device.floats(np.where(padded < size, 0, -np.inf))))
         return found
 
-    def _rivals(self, batch: Batch, key: int, rng: Any) -> tuple[Array, Array, Array]:
+    def _negatives(self, batch: Batch, key: int, rng: Any) -> tuple[Array, Array, Array]:
         """Labels, the log of the number of candidates that each stands for, and the cells' own."""
         xp, own = namespace(self.w), batch.cells[key]
         if rng is None or key not in self.samplers:
@@ -76,12 +76,12 @@ class SoftmaxStream(RivalStream):
         return labels, xp.log(copies / (count * sampler.chances[labels])), hits
 
     def _loss(
-        self, p: Parameters, scorer: Any, batch: Batch, key: int, w: Array, rivals: Any
+        self, p: Parameters, scorer: Any, batch: Batch, key: int, w: Array, negatives: Any
     ) -> Node:
-        labels, offsets, hits = rivals
+        labels, offsets, hits = negatives
         scores = scorer.block(p, batch, key, labels)
         own = scorer.sided_scores(p, batch, key) if key in scorer.sided else scorer.scores(p, batch)
-        if self.evidence.likelihood.nonnegative:
+        if self.data_term.likelihood.nonnegative:
             scores, own = ops.elementwise(LOG, scores), ops.elementwise(LOG, own)
         if key in self.candidates:
             barred = self.candidates[key].barred
@@ -98,14 +98,14 @@ class SoftmaxStream(RivalStream):
             # Padding is the only candidate in its place, and there is nothing to predict.
             rows = rows[self.candidates[key].counts[self._choices(batch, key)] > 1]
             batch = self.batch(rows)
-        w, rivals = self.w[rows], self._rivals(batch, key, rng)
-        touched = [*enumerate(batch.cells), (key, rivals[0])]
+        w, negatives = self.w[rows], self._negatives(batch, key, rng)
+        touched = [*enumerate(batch.cells), (key, negatives[0])]
         by_relation = self.settings.relation_weight if relation is not None else 0
 
         def term(p: Parameters) -> Node:
-            parts = [self._loss(p, scorer, batch, key, w, rivals)]
+            parts = [self._loss(p, scorer, batch, key, w, negatives)]
             if by_relation and relation is not None:
-                everyone = self._rivals(batch, relation, None)
+                everyone = self._negatives(batch, relation, None)
                 parts.append(self._loss(p, scorer, batch, relation, w, everyone) * by_relation)
             penalty = scorer.weighted_penalty(p, batch) if self.penalty else None
             return ops.add([*parts, penalty * self.penalty] if penalty else parts)
@@ -121,23 +121,23 @@ class SoftmaxStream(RivalStream):
         )
 
 
-class PairwiseStream(RivalStream):
+class PairwiseStream(NegativeStream):
     """A fact against corruptions of each entity key, drawn uniformly from the candidates."""
 
-    def __init__(self, evidence: Evidence, criterion: Pairwise) -> None:
-        super().__init__(evidence)
+    def __init__(self, data_term: DataTerm, criterion: Pairwise) -> None:
+        super().__init__(data_term)
         self.corruptions, self.anywhere = criterion.corruptions, criterion.anywhere
 
     @property
     def cost(self) -> float:
-        return self.evidence.cell_cost * len(self.table.ranked_keys) * (1 + self.corruptions)
+        return self.data_term.cell_cost * len(self.table.ranked_keys) * (1 + self.corruptions)
 
     @cached_property
     def facts(self) -> Any:
         """Corruptions are never facts, nor cells whose value is unknown."""
-        evidence = self.evidence
-        cells = np.concatenate([evidence.cells[:, evidence.x > 0], evidence.blanks], axis=1)
-        return Membership(evidence.device.ints(cells), self.table.shape)
+        data_term = self.data_term
+        cells = np.concatenate([data_term.cells[:, data_term.x > 0], data_term.blanks], axis=1)
+        return Membership(data_term.device.ints(cells), self.table.shape)
 
     def _corrupt(self, batch: Batch, key: int, rng: Any) -> Batch:
         xp = namespace(batch.cells)
@@ -152,13 +152,15 @@ class PairwiseStream(RivalStream):
         batch, count = self.batch(rows), len(rows) * self.corruptions
         cells, w = self.cells_for(count / self.table.size, count, rng)
         w = w * namespace(rows).repeat(self.w[rows], self.corruptions) * ~self.facts(cells)
-        rivals = Batch(cells, self.table.shape)
+        negatives = Batch(cells, self.table.shape)
 
         def term(p: Parameters) -> Node:
-            own, others = (self.scorer.scores(p, b).reshape(len(rows), -1) for b in (batch, rivals))
-            return ops.loss(self.evidence.loss, own + others * -1.0, w=w)
+            own, others = (
+                self.scorer.scores(p, b).reshape(len(rows), -1) for b in (batch, negatives)
+            )
+            return ops.loss(self.data_term.loss, own + others * -1.0, w=w)
 
-        return Minibatch([term], [*enumerate(batch.cells), *enumerate(rivals.cells)])
+        return Minibatch([term], [*enumerate(batch.cells), *enumerate(negatives.cells)])
 
     def minibatch(self, rows: Array, rng: Any) -> Minibatch:
         if self.anywhere:
@@ -170,13 +172,13 @@ class PairwiseStream(RivalStream):
         def against(p: Parameters, key: int, corrupted: Batch) -> Node:
             if key in scorer.sided:
                 sides = [scorer.contexts(p, batch, key), scorer.own_candidates(p, corrupted, key)]
-                rivals = ops.sum_products(sides, [owners, ops.positions(owners)])
+                negatives = ops.sum_products(sides, [owners, ops.positions(owners)])
                 own = scorer.sided_scores(p, batch, key)
             else:
-                rivals, own = scorer.scores(p, corrupted), scorer.scores(p, batch)
-            lead = own.reshape(-1, 1) + rivals.reshape(-1, self.corruptions) * -1.0
+                negatives, own = scorer.scores(p, corrupted), scorer.scores(p, batch)
+            lead = own.reshape(-1, 1) + negatives.reshape(-1, self.corruptions) * -1.0
             w = self.w[rows][owners] * ~self.facts(corrupted.cells)
-            return ops.loss(self.evidence.loss, lead, w=w)
+            return ops.loss(self.data_term.loss, lead, w=w)
 
         touched = [
             *enumerate(batch.cells),
@@ -193,22 +195,22 @@ class SoftmaxPass(Pass):
     name, adds_up = "softmax", False
 
     def __init__(self, stream: SoftmaxStream) -> None:
-        super().__init__(stream.evidence)
+        super().__init__(stream.data_term)
         self.stream = stream
 
     def _cost(self, key: int) -> float:
-        return self.evidence.cell_cost + self.table.shape[key] * (40 + 2 * self.scorer.width)
+        return self.data_term.cell_cost + self.table.shape[key] * (40 + 2 * self.scorer.width)
 
     @property
     def cost(self) -> float:
-        return len(self.evidence) * sum(map(self._cost, self.stream.keys))
+        return len(self.data_term) * sum(map(self._cost, self.stream.keys))
 
     @cached_property
-    def terms(self) -> list[Term]:
-        evidence, terms = self.evidence, []
+    def terms(self) -> list[Summand]:
+        data_term, terms = self.data_term, []
         for key in self.stream.keys:
             each = 2 if key in self.scorer.sided else self.scorer.cell_floats
             floats = each * self.table.shape[key] + self.scorer.cell_floats
-            for rows in evidence.shards(evidence.cells, self._cost(key), floats):
-                terms += self.stream.direction(evidence.device.ints(np.r_[rows]), key, None).terms
+            for rows in data_term.shards(data_term.cells, self._cost(key), floats):
+                terms += self.stream.direction(data_term.device.ints(np.r_[rows]), key, None).terms
         return terms

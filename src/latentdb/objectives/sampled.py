@@ -8,7 +8,7 @@ import numpy as np
 from latentdb.autodiff import Parameters, ops
 from latentdb.kernels import Array, Formula, namespace, threads, trace
 from latentdb.models import Batch
-from latentdb.objectives.evidence import Evidence, Listed, Term
+from latentdb.objectives.data_term import DataTerm, Listed, Summand
 from latentdb.objectives.exact import Pass, Tiles
 from latentdb.objectives.streams import Stream
 
@@ -21,36 +21,38 @@ class Sampled(Pass):
     name, exact, redraws, adds_up = "sampled", False, True, False
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream.evidence)
+        super().__init__(stream.data_term)
         self.stream = stream
         self.draws = max(stream.zeros_per_observation * len(stream), 16 * FEWEST_DRAWS)
 
     @property
     def cost(self) -> float:
-        return (self.evidence.count + self.draws) * self.evidence.cell_cost
+        return (self.data_term.count + self.draws) * self.data_term.cell_cost
 
     @cached_property
-    def _listed(self) -> list[list[Term]]:
-        return [self.evidence.listed_terms(f) for f in (self.evidence.loss, self.evidence.ceiling)]
+    def _listed(self) -> list[list[Summand]]:
+        return [
+            self.data_term.listed_terms(f) for f in (self.data_term.loss, self.data_term.ceiling)
+        ]
 
     def redraw(self, values: Mapping[str, Array], seed: int) -> None:
-        evidence, zeros = self.evidence, []
-        if evidence.zero_weight:
-            cells, w = self.stream.zeros_for(1.0, self.draws, evidence.device.random(seed))
-            zeros = self._terms(evidence.at_zero, cells, w)
+        data_term, zeros = self.data_term, []
+        if data_term.zero_weight:
+            cells, w = self.stream.zeros_for(1.0, self.draws, data_term.device.random(seed))
+            zeros = self._terms(data_term.at_zero, cells, w)
         self.terms, self.upper = (listed + zeros for listed in self._listed)
 
-    def all_cells(self, formula: Formula) -> list[Term]:
-        cells, w = self.stream.cells_for(1.0, self.draws, self.evidence.device.random(0))
+    def all_cells(self, formula: Formula) -> list[Summand]:
+        cells, w = self.stream.cells_for(1.0, self.draws, self.data_term.device.random(0))
         return self._terms(formula, cells, w)
 
-    def _terms(self, formula: Formula, cells: Array, w: Array) -> list[Term]:
+    def _terms(self, formula: Formula, cells: Array, w: Array) -> list[Summand]:
         """Over cells that are on the device already."""
-        evidence, scorer = self.evidence, self.scorer
-        most = max(1, evidence.device.shard_floats // (16 + scorer.cell_floats))
+        data_term, scorer = self.data_term, self.scorer
+        most = max(1, data_term.device.shard_floats // (16 + scorer.cell_floats))
         return [
             Listed(formula, scorer.scores, Batch(cells[:, part], self.table.shape), None, w[part])
-            for part in threads.split(len(w), len(w) * evidence.cell_cost, most)
+            for part in threads.split(len(w), len(w) * data_term.cell_cost, most)
         ]
 
 
@@ -59,33 +61,33 @@ class DrawnFromModel(Tiles):
 
     name, exact, redraws = "sampled", False, True
 
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence)
-        slope, loss = evidence.likelihood.zero_slope or 0, evidence.likelihood.loss
-        self.rest = trace(lambda _, m: evidence.zero_weight * (loss(0.0, m) - slope * m))
-        self.closed = self.moment(1, slope * evidence.zero_weight)
-        self.draws = max(len(evidence) // 4, FEWEST_DRAWS)
+    def __init__(self, data_term: DataTerm) -> None:
+        super().__init__(data_term)
+        slope, loss = data_term.likelihood.zero_slope or 0, data_term.likelihood.loss
+        self.rest = trace(lambda _, m: data_term.zero_weight * (loss(0.0, m) - slope * m))
+        self.closed = self.moment(1, slope * data_term.zero_weight)
+        self.draws = max(len(data_term) // 4, FEWEST_DRAWS)
 
     @property
     def cost(self) -> float:
-        return (self.evidence.count + self.draws) * self.evidence.cell_cost
+        return (self.data_term.count + self.draws) * self.data_term.cell_cost
 
     @cached_property
-    def _listed(self) -> list[Term]:
-        return self.evidence.excess_terms()
+    def _listed(self) -> list[Summand]:
+        return self.data_term.excess_terms()
 
     def redraw(self, values: Mapping[str, Array], seed: int) -> None:
-        p, scorer, evidence = Parameters(values), self.scorer, self.evidence
+        p, scorer, data_term = Parameters(values), self.scorer, self.data_term
         cells = scorer.draw(values, self.draws, seed)
         mass = float(ops.total(scorer.sums(p, [None] * len(cells))).value)
 
-        def term(part: slice) -> Term:
+        def term(part: slice) -> Summand:
             batch = Batch(cells[:, part], self.table.shape)
             m = scorer.scores(Parameters(values), batch).value
             w = mass / self.draws / namespace(m).clip(m, 1e-20, None)
             return Listed(self.rest, scorer.scores, batch, None, w)
 
-        parts = threads.split(self.draws, self.draws * evidence.cell_cost / 4)
+        parts = threads.split(self.draws, self.draws * data_term.cell_cost / 4)
         self.terms = [*self._listed, *threads.each(term, parts)]
 
 
@@ -96,7 +98,7 @@ class FixedSample(Pass):
     BATCH, MOST = 1024, 16
 
     def __init__(self, stream: Stream) -> None:
-        super().__init__(stream.evidence)
+        super().__init__(stream.data_term)
         self.stream = stream
         self.rows = min(len(stream), max(len(stream) // 8, 4096), self.BATCH * self.MOST)
 
@@ -105,8 +107,8 @@ class FixedSample(Pass):
         return self.rows * self.stream.cost
 
     @cached_property
-    def terms(self) -> list[Term]:
-        device, stream = self.evidence.device, self.stream
+    def terms(self) -> list[Summand]:
+        device, stream = self.data_term.device, self.stream
         rows = np.random.default_rng(0).choice(len(stream), self.rows, False)
         scale, rng = len(stream) / len(rows), device.random(0)
         # A GPU spends its time on launches, so it takes the same rows in fewer batches.

@@ -10,7 +10,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.kernels import Array, namespace
 from latentdb.models import Batch
-from latentdb.objectives.evidence import Evidence, Term
+from latentdb.objectives.data_term import DataTerm, Summand
 
 UNIFORM_SHARE = 0.25
 """The share of a key's draws that ignore frequency, so that rare labels are reached too."""
@@ -18,7 +18,7 @@ UNIFORM_SHARE = 0.25
 
 @dataclass(frozen=True)
 class Minibatch:
-    terms: list[Term]
+    terms: list[Summand]
     touched: list[tuple[int, Array]]
     """Keys, and labels of theirs that the terms use; None for all."""
 
@@ -68,14 +68,14 @@ class Membership:
 class Proposal:
     """Draws one key's labels by a power of their frequency, in constant time for each."""
 
-    def __init__(self, evidence: Evidence, key: int, power: float, uniform: float) -> None:
-        size = evidence.table.shape[key]
-        weights = np.bincount(evidence.cells[key], minlength=size) ** power
+    def __init__(self, data_term: DataTerm, key: int, power: float, uniform: float) -> None:
+        size = data_term.table.shape[key]
+        weights = np.bincount(data_term.cells[key], minlength=size) ** power
         chances = (1 - uniform) * weights / weights.sum() + uniform / size
         # A label has as many slots as its chance deserves, and the slots then define its chance.
         slots = np.ceil(chances * 8 * size).astype(int)
-        self.slots = evidence.device.ints(np.repeat(np.arange(size), slots))
-        self.chances = evidence.device.floats(slots / slots.sum())
+        self.slots = data_term.device.ints(np.repeat(np.arange(size), slots))
+        self.chances = data_term.device.floats(slots / slots.sum())
 
     def draw(self, count: int, rng: Any) -> Array:
         return self.slots[rng.integers(len(self.slots), size=count)]
@@ -84,8 +84,8 @@ class Proposal:
 class Candidates:
     """The labels that types allow in one key. Boxes with the same ones share a row."""
 
-    def __init__(self, evidence: Evidence, key: int) -> None:
-        table, self._device = evidence.table, evidence.device
+    def __init__(self, data_term: DataTerm, key: int) -> None:
+        table, self._device = data_term.table, data_term.device
         rows: dict[bytes, int] = {}
         row_of = [rows.setdefault(box.labels[key].tobytes(), len(rows)) for box in table.boxes]
         self._sets, self._size = [np.frombuffer(own, np.int32) for own in rows], table.shape[key]
@@ -114,44 +114,44 @@ class Stream:
 
     zeros_per_observation, terms_per_batch = 4, 1
 
-    def __init__(self, evidence: Evidence) -> None:
-        self.evidence, self.scorer, self.table = evidence, evidence.scorer, evidence.table
+    def __init__(self, data_term: DataTerm) -> None:
+        self.data_term, self.scorer, self.table = data_term, data_term.scorer, data_term.table
 
     @cached_property
     def cells(self) -> Array:
-        return self.evidence.device.ints(self.evidence.cells)
+        return self.data_term.device.ints(self.data_term.cells)
 
     @cached_property
     def features(self) -> Array:
-        return self.evidence.device.floats(self.evidence.features)
+        return self.data_term.device.floats(self.data_term.features)
 
     @cached_property
     def x(self) -> Array:
-        return self.evidence.device.floats(self.evidence.x)
+        return self.data_term.device.floats(self.data_term.x)
 
     @cached_property
     def w(self) -> Array:
-        return self.evidence.device.floats(self.evidence.weights)
+        return self.data_term.device.floats(self.data_term.weights)
 
     def __len__(self) -> int:
-        return len(self.evidence)
+        return len(self.data_term)
 
     @property
     def cost(self) -> float:
         """Of one observation in a minibatch, as in `Pass.cost`."""
-        return self.evidence.cell_cost * (
-            1 + self.zeros_per_observation * bool(self.evidence.zero_weight)
+        return self.data_term.cell_cost * (
+            1 + self.zeros_per_observation * bool(self.data_term.zero_weight)
         )
 
     @cached_property
     def listed(self) -> Membership:
-        cells = np.concatenate([self.evidence.cells, self.evidence.blanks], axis=1)
-        return Membership(self.evidence.device.ints(cells), self.table.shape)
+        cells = np.concatenate([self.data_term.cells, self.data_term.blanks], axis=1)
+        return Membership(self.data_term.device.ints(cells), self.table.shape)
 
     @cached_property
     def proposals(self) -> list[Proposal]:
         return [
-            Proposal(self.evidence, key, 1, UNIFORM_SHARE) for key in range(len(self.table.keys))
+            Proposal(self.data_term, key, 1, UNIFORM_SHARE) for key in range(len(self.table.keys))
         ]
 
     def cells_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
@@ -170,7 +170,7 @@ class Stream:
     @cached_property
     def candidates(self) -> dict[int, Candidates]:
         typed = self.table.entity_keys if self.table.types else ()
-        return {key: Candidates(self.evidence, key) for key in typed}
+        return {key: Candidates(self.data_term, key) for key in typed}
 
     @cached_property
     def _boxes(self) -> tuple[Array, Array, list[Candidates]]:
@@ -180,8 +180,8 @@ class Stream:
         """
         sizes = np.array([float(box.size) for box in self.table.boxes])
         chances = (sizes / sizes.sum() + (sizes > 0) / np.count_nonzero(sizes)) / 2
-        keys, floats = range(len(self.table.keys)), self.evidence.device.floats
-        labels = [self.candidates.get(key) or Candidates(self.evidence, key) for key in keys]
+        keys, floats = range(len(self.table.keys)), self.data_term.device.floats
+        labels = [self.candidates.get(key) or Candidates(self.data_term, key) for key in keys]
         return floats(chances.cumsum()[:-1]), floats(sizes / np.maximum(chances, 1e-300)), labels
 
     def _typed_cells(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
@@ -192,7 +192,7 @@ class Stream:
     def zeros_for(self, share: float, count: int, rng: Any) -> tuple[Array, Array]:
         """The same for the unlisted zeros."""
         cells, weights = self.cells_for(share, count, rng)
-        return cells, weights * ~self.listed(cells) * self.evidence.zero_weight
+        return cells, weights * ~self.listed(cells) * self.data_term.zero_weight
 
     def batch(self, rows: Array) -> Batch:
         features = None if self.features is None else self.features[rows]
@@ -200,23 +200,23 @@ class Stream:
 
     def minibatch(self, rows: Array, rng: Any) -> Minibatch:
         """The loss of these observations, and their share of the loss of all other cells."""
-        xp, evidence = namespace(rows), self.evidence
+        xp, data_term = namespace(rows), self.data_term
         batch, share = self.batch(rows), len(rows) / len(self)
         parts, count = (
             [(batch.cells, self.x[rows], self.w[rows])],
             self.zeros_per_observation * len(rows),
         )
-        if evidence.zero_weight:
+        if data_term.zero_weight:
             cells, weights = self.zeros_for(share, count, rng)
             parts.append((cells, xp.zeros_like(weights), weights))
-        if evidence.everywhere:
-            weight, value = evidence.everywhere
+        if data_term.everywhere:
+            weight, value = data_term.everywhere
             cells, weights = self.cells_for(share * weight, count, rng)
             parts.append((cells, xp.full_like(weights, value), weights))
         cells, x, w = (xp.concat(arrays, axis=-1) for arrays in zip(*parts, strict=True))
         batch = Batch(cells, self.table.shape, batch.features)
 
         def term(p: Parameters) -> Node:
-            return ops.loss(evidence.loss, self.scorer.scores(p, batch), x, w)
+            return ops.loss(data_term.loss, self.scorer.scores(p, batch), x, w)
 
         return Minibatch([term], list(enumerate(batch.cells)))

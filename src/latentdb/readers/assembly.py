@@ -7,7 +7,7 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers import boxes
 from latentdb.readers.domains import make_domain, near_twins
-from latentdb.readers.links import Key, link
+from latentdb.readers.inference.links import Key, link
 from latentdb.readers.parts import Coding, Part
 from latentdb.readers.sheet import fresh_name
 from latentdb.tables import Database, Domain, Ints, Table
@@ -45,7 +45,7 @@ def _tables(
 
 
 def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Database:
-    linked, doubts = link(parts, same)
+    linked, ambiguities = link(parts, same)
     codings = _domains(linked)
     tables: list[Table] = []
     sheets = {}
@@ -64,5 +64,5 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
     named = [[f"{key.part.sheet.name}.{key.column}" for key in keys] for keys in linked]
     options = {"sheets": sheets, "same": [group for group in named if len(group) > 1]}
     database = Database(tuple(tables), (), options)
-    doubts += [remark for domain in database.domains.values() for remark in near_twins(domain)]
-    return replace(database, remarks=(*remarks, *doubts))
+    ambiguities += [remark for domain in database.domains.values() for remark in near_twins(domain)]
+    return replace(database, remarks=(*remarks, *ambiguities))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from latentdb.errors import Error
-from latentdb.readers.options import Options
+from latentdb.readers.options import ReadOptions
 from latentdb.readers.sheet import Sheet, count, find
 from latentdb.readers.sources.layout import Header
 from latentdb.tables import Database, Table
@@ -16,7 +16,7 @@ class Form:
     name: str
     fields: list[str]
     """All the source's columns, in its order."""
-    options: Options
+    options: ReadOptions
     tables: dict[str, str | None]
     """Each table that was made, with its value column."""
 
@@ -65,13 +65,13 @@ def form_of(table: Table, options: Mapping[str, Any]) -> Form:
     for name, sheet in options.get("sheets", {}).items():
         if table.name in sheet["tables"]:
             own = {table.name: sheet["tables"][table.name]}
-            return Form(name, sheet["fields"], Options(**sheet["options"]), own)
+            return Form(name, sheet["fields"], ReadOptions(**sheet["options"]), own)
     classes = table.kind == "classes"
     keys = list(table.keys[: -1 if classes else None])
     value = table.keys[-1] if classes else table.value
     if value is None and table.kind == "measurements":
         value = "value"
-    settings = Options(
+    settings = ReadOptions(
         keys=keys,
         value=[value] if value else [],
         relation=None if table.relation is None else table.keys[table.relation],

@@ -17,7 +17,7 @@ MAX_ARITY = 16
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """None asks for the default. Once roles are settled, no column's role is left to a default."""
 
     header: bool | None = None
@@ -37,7 +37,7 @@ class Options:
     importance: Any = None
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any], known: Collection[str] = ()) -> "Options":
+    def parse(cls, given: Mapping[str, Any], known: Collection[str] = ()) -> "ReadOptions":
         """`known` holds the columns, whose names may have commas."""
         given = {name: setting for name, setting in given.items() if setting is not None}
         for name in {"keys", "value", "attributes", "columns"} & set(given):
@@ -56,7 +56,7 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that are not at their defaults, as JSON values."""
-        default = Options()
+        default = ReadOptions()
         pairs = ((option.name, getattr(self, option.name)) for option in fields(self))
         return {name: setting for name, setting in pairs if setting != getattr(default, name)}
 
@@ -66,7 +66,7 @@ class Options:
         found = [name for group in lists for name in group or ()] + [self.weight, self.relation]
         return [name for name in found if name and name.lower() != "none"]
 
-    def respelled(self, spell: Callable[[str], str | None]) -> "Options":
+    def respelled(self, spell: Callable[[str], str | None]) -> "ReadOptions":
         """With each column as `spell` names it, and without those for which it gives None."""
 
         def several(group: list[str] | None) -> list[str] | None:
@@ -88,7 +88,7 @@ class Options:
             bin={own: size for name, size in self.bin.items() if (own := spell(name))},
         )
 
-    def within(self, sheet: Sheet) -> "Options":
+    def within(self, sheet: Sheet) -> "ReadOptions":
         """The part that concerns one of several sheets: it must have all the keys to take any."""
         keys = [key for key in self.keys or () if "." not in key]
         fits = all(column_of(key, sheet) for key in keys)

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from latentdb.readers import roles
 from latentdb.readers.assembly import assemble
-from latentdb.readers.options import ROW_NUMBER, Options, groups
+from latentdb.readers.inference import roles
+from latentdb.readers.options import ROW_NUMBER, ReadOptions, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.sheet import Sheet, join, qualified_columns
 from latentdb.readers.sources.frames import as_parquet, parquet_fields, sheet_of
@@ -98,7 +98,7 @@ def thinned(sheet: Sheet, share: float) -> Sheet:
 
 @dataclass(frozen=True)
 class Roles:
-    options: Options
+    options: ReadOptions
     prefer: Kind | None
     values: Values
     """Without numbers."""
@@ -116,18 +116,18 @@ def labels_of(part: Part) -> dict[str, Text]:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Agreement:
     sample: Part
     roles: Roles
     same: list[list[str]]
     remarks: tuple[str, ...]
 
     @classmethod
-    def of(cls, sheet: Sheet, given: Mapping[str, Any]) -> "Plan | None":
+    def of(cls, sheet: Sheet, given: Mapping[str, Any]) -> "Agreement | None":
         """From a sample, and the options of `read`. None unless it is one table of one arity."""
         own, known = dict(given), qualified_columns([sheet])
         same, prefer = groups(own.pop("same", None), known), own.pop("prefer", None)
-        options = Options.parse(own, known)
+        options = ReadOptions.parse(own, known)
         stored = set(sheet.columns)
         sheet, options = roles.settle(roles.prepare(sheet, options), options, [sheet])
         if ROW_NUMBER in set(sheet.columns) - stored:  # no partition knows where its rows begin

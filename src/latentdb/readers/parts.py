@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.readers.observations import arrange
-from latentdb.readers.options import Options, setting_for
+from latentdb.readers.options import ReadOptions, setting_for
 from latentdb.readers.rows import lacks_a_key, without_total
 from latentdb.readers.sheet import Sheet, count
 from latentdb.readers.text.column import Text
@@ -23,7 +23,7 @@ Coding = Mapping[str, tuple[Domain, Ints]]
 @dataclass(frozen=True, eq=False)
 class Part:
     sheet: Sheet
-    options: Options
+    options: ReadOptions
     texts: dict[str, Text]
     """The keys, then the columns of classes."""
     values: dict[str | None, Values]
@@ -84,7 +84,7 @@ class Part:
         return numbers
 
 
-def make_part(sheet: Sheet, options: Options, prefer: Kind | None, pad: bool = True) -> Part:
+def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool = True) -> Part:
     """`pad` allows mixed arities."""
     keys = options.keys or []
     sheet = replace(sheet, columns={**sheet.columns, **{key: sheet.text(key) for key in keys}})

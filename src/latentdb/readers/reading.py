@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers import roles
 from latentdb.readers.assembly import assemble
 from latentdb.readers.conversion import convert
 from latentdb.readers.entity_types import with_types
-from latentdb.readers.options import Options, column_of, groups
+from latentdb.readers.inference import roles
+from latentdb.readers.options import ReadOptions, column_of, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
 from latentdb.readers.sheet import Sheet, find, qualified_columns
@@ -61,7 +61,7 @@ def read(
         "attributes": attributes,
         "columns": columns,
     }
-    options = Options.parse(given)
+    options = ReadOptions.parse(given)
     if isinstance(source, Database):
         for name, setting in (options.given() | {"same": same, "schema": schema}).items():
             if setting and name not in ("kind", "unlisted"):
@@ -71,7 +71,7 @@ def read(
     plan = Schema({}) if schema is None else read_schema(schema)
     sheets = load(source, _header(options, plan), apart=plan.tables)
     known = qualified_columns(sheets)
-    options = Options.parse(given, known)
+    options = ReadOptions.parse(given, known)
     if weights is not None:
         sheets = [_with_weights(sheets, weights, options)]
     parts, remarks = _parts(sheets, options, plan, prefer)
@@ -79,15 +79,15 @@ def read(
     return with_types(database, plan.types if types is None else types, sheets)
 
 
-def _header(options: Options, plan: Schema) -> Header:
-    planned = [Options.parse(table) for table in plan.tables.values()]
+def _header(options: ReadOptions, plan: Schema) -> Header:
+    planned = [ReadOptions.parse(table) for table in plan.tables.values()]
     mentioned = [name for own in (options, *planned) for name in own.mentioned()]
     headers = {own.header for own in planned}
     present = headers.pop() if options.header is None and len(headers) == 1 else options.header
     return Header(present, frozenset(name.casefold() for name in mentioned))
 
 
-def _with_weights(sheets: list[Sheet], weights: Any, options: Options) -> Sheet:
+def _with_weights(sheets: list[Sheet], weights: Any, options: ReadOptions) -> Sheet:
     """An array of weights becomes a column."""
     sheet = roles.prepare(sheets[0], replace(options, weight=None))
     try:
@@ -105,18 +105,22 @@ def _with_weights(sheets: list[Sheet], weights: Any, options: Options) -> Sheet:
     return replace(sheet, columns={**sheet.columns, "weight": weights.ravel()})
 
 
-def _own_options(sheet: Sheet, options: Options, plan: Schema, alone: bool) -> Options | None:
+def _own_options(
+    sheet: Sheet, options: ReadOptions, plan: Schema, alone: bool
+) -> ReadOptions | None:
     """A sheet's options, or None if a schema leaves it out. The caller's override the schema's."""
     own = options if alone or (sheet.tensor and options.keys) else options.within(sheet)
     if not plan.tables:
         return own
     only = next(iter(plan.tables)) if alone and len(plan.tables) == 1 else None
     name = find(sheet.name, plan.tables) or only
-    return None if name is None else Options.parse(plan.tables[name] | own.given(), sheet.columns)
+    return (
+        None if name is None else ReadOptions.parse(plan.tables[name] | own.given(), sheet.columns)
+    )
 
 
 def _parts(
-    sheets: list[Sheet], options: Options, plan: Schema, prefer: Kind | None
+    sheets: list[Sheet], options: ReadOptions, plan: Schema, prefer: Kind | None
 ) -> tuple[list[Part], list[str]]:
     alone = len(sheets) == 1
     if not alone or len(plan.tables) > 1:
@@ -151,7 +155,7 @@ def _listing(title: str, names: Sequence[str]) -> list[str]:
     return [f"{title}: {', '.join(names)}."] if names else []
 
 
-def _check_names(sheets: list[Sheet], options: Options, plan: Schema) -> None:
+def _check_names(sheets: list[Sheet], options: ReadOptions, plan: Schema) -> None:
     tables = [sheet.name for sheet in sheets]
     for name in plan.tables:
         if find(name, tables) is None:

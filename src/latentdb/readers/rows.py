@@ -3,14 +3,14 @@
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.readers.options import Options
+from latentdb.readers.options import ReadOptions
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.text.column import Mask
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def lacks_a_key(sheet: Sheet, options: Options, pad: bool) -> Mask:
+def lacks_a_key(sheet: Sheet, options: ReadOptions, pad: bool) -> Mask:
     """Rows with an empty key, unless it is padding: one that trails throughout its relation."""
     lacking = np.zeros(len(sheet), bool)
     texts = {key: sheet.text(key) for key in options.keys or ()}
@@ -27,7 +27,7 @@ def lacks_a_key(sheet: Sheet, options: Options, pad: bool) -> Mask:
     return lacking | relation.holds("")
 
 
-def without_total(sheet: Sheet, options: Options) -> Sheet:
+def without_total(sheet: Sheet, options: ReadOptions) -> Sheet:
     """Drops a last row that is called a total, and is the sum of the others."""
     last = len(sheet) - 1
     labels = [sheet.text(key).label(last) for key in options.keys or () if last > 1]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from latentdb.errors import Error
-from latentdb.readers.options import FACTS, Options, each
+from latentdb.readers.options import FACTS, ReadOptions, each
 from latentdb.tables import Database
 
 _TYPES: dict[str, Any] = {
@@ -61,7 +61,7 @@ def _check_names(content: Mapping[str, Any], allowed: tuple[str, ...], origin: s
 
 
 def _check_table(table: Mapping[str, Any], origin: str) -> None:
-    _check_names(table, tuple(option.name for option in fields(Options)), origin)
+    _check_names(table, tuple(option.name for option in fields(ReadOptions)), origin)
     for name, setting in table.items():
         if name == "importance":
             right = all(isinstance(x, int | float) and 0 < x < float("inf") for x in each(setting))

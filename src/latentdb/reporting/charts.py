@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from latentdb.fitted import FittedModel
+from latentdb.api.model import FittedModel
 from latentdb.reporting.canvas import COLORS, FAINT, RULE, Picture, short
 from latentdb.reporting.groups import Groups
 from latentdb.reporting.loadings import plane

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 
+from latentdb.api.model import FittedModel
+from latentdb.components.factors import Kruskal
 from latentdb.errors import Error
-from latentdb.fitted import FittedModel
-from latentdb.fitted.factors import Kruskal
 from latentdb.reporting.canvas import FAINT, STYLE, Picture, number, short
 from latentdb.reporting.groups import Groups, groups_from
 from latentdb.reporting.loadings import Loadings, cp_forms, largest, principal_axes

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentdb.answers.suggest import suggest
+from latentdb.answers.summary import METRICS
+from latentdb.api.model import PREVIEW_WORK, FittedModel
 from latentdb.errors import Error
-from latentdb.fitted import FittedModel
-from latentdb.fitted.model import PREVIEW_WORK
-from latentdb.fitted.suggest import suggest
-from latentdb.fitted.summary import METRICS
 from latentdb.reporting.canvas import short
 from latentdb.reporting.loadings import largest
 from latentdb.tables import Domain, Table, distinct
@@ -52,13 +51,13 @@ def first_labels(model: FittedModel) -> pd.DataFrame:
     return pd.DataFrame(map(row, model.database.domains.values()))
 
 
-def on_hidden_cells(model: FittedModel) -> pd.DataFrame:
+def on_held_out_cells(model: FittedModel) -> pd.DataFrame:
     hidden = model.summary.get("hidden", {})
     return worded(pd.DataFrame({"table": name} | figures for name, figures in hidden.items()))
 
 
 def relations(model: FittedModel, table: Table) -> pd.DataFrame:
-    """The most listed relations, with whatever the summary knows of each on hidden cells."""
+    """The most listed relations, with whatever the summary knows of each on held-out cells."""
     assert table.relation is not None
     own, size = table.cells[table.relation], table.relations
     listed = np.bincount(own, minlength=size)
@@ -75,7 +74,7 @@ def relations(model: FittedModel, table: Table) -> pd.DataFrame:
         frame["mean"] = totals / np.where(listed[shown], listed[shown], np.nan)
     figures = model.summary.get("relations", {}).get(table.name, {})
     hidden = worded(pd.DataFrame([figures.get(label, {}) for label in labels]))
-    return frame.join(hidden.rename(columns={name: f"{name} (hidden)" for name in frame}))
+    return frame.join(hidden.rename(columns={name: f"{name} (held-out)" for name in frame}))
 
 
 def has_gaps(table: Table) -> bool:

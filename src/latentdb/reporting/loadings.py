@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latentdb.fitted import FittedModel
-from latentdb.fitted.factors import Kruskal, kruskals, vectors
+from latentdb.api.model import FittedModel
+from latentdb.components.factors import Kruskal, kruskals, vectors
 from latentdb.models.cp import CPScorer
 from latentdb.tables import Domain, Floats, Ints
 

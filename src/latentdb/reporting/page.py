@@ -9,15 +9,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib import rc_context
 
-from latentdb.fitted import FittedModel
-from latentdb.fitted.archive import FilePath, replacing
-from latentdb.fitted.summary import sentences
+from latentdb.answers.summary import sentences
+from latentdb.api.model import FittedModel
 from latentdb.reporting import charts, listings
 from latentdb.reporting.canvas import COLORS, STYLE, Picture, number
 from latentdb.reporting.components import check_model, draw_cp
 from latentdb.reporting.groups import Groups, groups_from
 from latentdb.reporting.loadings import cp_forms
 from latentdb.spelling import printable
+from latentdb.storage.archive import FilePath, replacing
 from latentdb.tables import Table
 
 MOST_TABLES, MOST_MAPS, COMPONENTS, FEWEST_MAPPED = 3, 4, 8, 5
@@ -52,11 +52,11 @@ def report(
             title=", ".join(table.name for table in featured),
             table_count=len(tables),
             featured_count=len(featured),
-            sentences=[line for line in sentences(model) if not line.startswith("On hidden")],
+            sentences=[line for line in sentences(model) if not line.startswith("On held-out")],
             remarks=model.database.remarks,
             read=listings.what_was_read(model),
             labels=listings.first_labels(model),
-            hidden=listings.on_hidden_cells(model),
+            hidden=listings.on_held_out_cells(model),
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),
             relations=[(t, listings.relations(model, t)) for t in tables if t.relation is not None],
@@ -78,7 +78,7 @@ def report(
 def _is_quick(model: FittedModel, tables: Sequence[Table]) -> bool:
     """A fit that was cut short says nothing of a refit's time, which has no limit."""
     summary = model.summary
-    if summary.get("stopped_because") not in ("converged", "no gain on hidden cells"):
+    if summary.get("stopped_because") not in ("converged", "no gain on held-out cells"):
         return False
     each = summary.get("seconds", QUICK_SECONDS) / (1 + len(summary.get("tried", [])))
     seconds = max([each, *(seconds for _, seconds, _ in model.history[-1:])])
@@ -95,7 +95,7 @@ def _charts(model: FittedModel, tables: Sequence[Table]) -> dict[str, Picture | 
         "reliability": charts.reliability(curves) if curves else None,
         "progress": charts.progress(model.history),
         "starts": charts.starts(summary.get("starts", [])),
-        "loss": charts.against_rank(tried, "hidden_loss", "loss on hidden cells"),
+        "loss": charts.against_rank(tried, "hidden_loss", "loss on held-out cells"),
         "stability": charts.against_rank(tried, "stability", "stability"),
     }
 

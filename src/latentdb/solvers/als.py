@@ -36,10 +36,10 @@ class ALS(Sweeping):
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         values, span = objective.layout.views(state.vector), objective.spans[name]
         tables, block, penalty = objective.tables([name]), values[name], objective.penalties[name]
-        form, evidence = objective.layout.blocks[name], [one.evidence for _, one in tables]
-        curvatures = [one.scorer.curvature(values, name) for one in evidence]
-        uniform = all(curvatures) and all(one.uniform for one in evidence)
-        weights = [weight * (one.evidence.zero_weight if uniform else 1) for weight, one in tables]
+        form, data_term = objective.layout.blocks[name], [one.data_term for _, one in tables]
+        curvatures = [one.scorer.curvature(values, name) for one in data_term]
+        uniform = all(curvatures) and all(one.uniform for one in data_term)
+        weights = [weight * (one.data_term.zero_weight if uniform else 1) for weight, one in tables]
         coverage = None if uniform else _coverage(objective, name, tables)
         solve = _inverse(curvatures, weights, penalty, coverage)
 
@@ -49,7 +49,7 @@ class ALS(Sweeping):
 
         # Where F is an exact quadratic in the block, its fall follows from the step.
         predictable = (
-            loss and form.uses == 1 and not (uniform and any(one.gaps for one in evidence))
+            loss and form.uses == 1 and not (uniform and any(one.gaps for one in data_term))
         )
         if uniform and all(one.closed and not one.scorer.affine for _, one in tables):
             # The closed form's gradient is the Hessian times the block, and cancels in the step.
@@ -57,7 +57,7 @@ class ALS(Sweeping):
             block[...] = solve(listed.reshape(block.shape))
             block *= -0.5
             if predictable and len(objective.passes) == 1:
-                at_zero = tables[0][0] * evidence[0].squares + objective.penalty(
+                at_zero = tables[0][0] * data_term[0].squares + objective.penalty(
                     state.vector, but=name
                 )
                 return at_zero + 0.5 * float(inner(listed, state.vector[span]))
@@ -137,13 +137,13 @@ def _coverage(objective: Objective, name: str, tables: list[tuple[float, Pass]])
     """For each row of a block, the mean weight of its cells."""
     domain = objective.layout.blocks[name].domain
     shares = [
-        one.evidence.coverage[key]
+        one.data_term.coverage[key]
         for _, one in tables
         for key, own in enumerate(one.table.domains)
         if own.name == domain
     ]
     if not shares:
-        return float(np.mean([one.evidence.coverage[0].mean() for _, one in tables]))
+        return float(np.mean([one.data_term.coverage[0].mean() for _, one in tables]))
     return objective.device.floats(np.mean(shares, axis=0)[:, None])
 
 

@@ -13,7 +13,7 @@ from latentdb.solvers.base import Solver, State, copy
 from latentdb.solvers.budget import Budget
 
 Monitor = Callable[[Array], float]
-"""Judges parameters on hidden cells; lower is better."""
+"""Judges parameters on held-out cells; lower is better."""
 
 
 @dataclass
@@ -106,7 +106,7 @@ def _reason(solver: Solver, run: Run, limit: int, budget: Budget, monitored: boo
         # A loss has an arbitrary offset, so the gain so far bounds its scale.
         scale = abs(records[-1]) if monitored else min(abs(records[-1]), records[0] - records[-1])
         if records[-1 - solver.patience] - records[-1] <= solver.tolerance * scale:
-            return "no gain on hidden cells" if monitored else "converged"
+            return "no gain on held-out cells" if monitored else "converged"
     if run.state.finished:
         return "converged"
     if run.state.iteration >= limit:

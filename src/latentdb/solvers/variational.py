@@ -17,7 +17,7 @@ FIRST_NOISE, NOISE_GROWTH = 0.1, 1.3
 
 Much noise at a random start would make every component fade before it had found its structure.
 """
-FADED = 1e-8
+IRRELEVANT = 1e-8
 """The least prior variance of a column, for values of unit size."""
 
 
@@ -32,9 +32,9 @@ class Variational(ALS):
     name, vectors = "variational", 5
 
     def start(self, objective: Objective, state: State) -> None:
-        evidence = objective.passes[0].evidence
+        data_term = objective.passes[0].data_term
         state.variances = namespace(state.vector).zeros_like(state.vector)
-        state.noise = FIRST_NOISE * (evidence.squares / evidence.known or 1)
+        state.noise = FIRST_NOISE * (data_term.squares / data_term.known or 1)
         for name in objective.spans:
             self.update(objective, state, name, loss=False)
         self.prepare(state, _free_energy(objective, state))
@@ -70,13 +70,13 @@ def _prior(objective: Objective, state: State, name: str) -> Array:
     moments = (state.vector[span] ** 2 + state.variances[span]).reshape(form.shape)
     xp, unit = namespace(moments), objective.units[name] ** 2
     means = xp.astype(xp.mean(xp.astype(moments, xp.float64), axis=0), moments.dtype)
-    return xp.where(means > 0, means + FADED * unit, unit)
+    return xp.where(means > 0, means + IRRELEVANT * unit, unit)
 
 
 def _free_energy(objective: Objective, state: State) -> float:
     """Renew the noise. Returns the bound on −log evidence, as the squared error that it equals."""
     cells, squares, xp = (
-        objective.passes[0].evidence.known,
+        objective.passes[0].data_term.known,
         state.vector**2,
         namespace(state.vector),
     )

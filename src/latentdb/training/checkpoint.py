@@ -23,14 +23,14 @@ from typing import Any
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.fitted.archive import replacing
 from latentdb.fitted.member import Member
 from latentdb.kernels import trace
 from latentdb.likelihoods import Likelihood
 from latentdb.solvers import Budget
+from latentdb.storage.archive import replacing
 from latentdb.tables import Database, Domain
+from latentdb.training.init.start import factor_matrices
 from latentdb.training.options import Options
-from latentdb.training.start import factor_matrices
 
 log = logging.getLogger("latentdb")
 

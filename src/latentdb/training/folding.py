@@ -13,13 +13,13 @@ from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import Ranking, Softmax
 from latentdb.models import Block, Layout
 from latentdb.models.suns import SUNSScorer
-from latentdb.objectives import Evidence, FixedSample, Objective
+from latentdb.objectives import DataTerm, FixedSample, Objective
 from latentdb.solvers import LBFGS, SGD, Budget, advance, begin
 from latentdb.tables import Cells, Database, Floats, Ints, Table
+from latentdb.training.init.start import carry_over
 from latentdb.training.job import device_for
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan, choose_pass, fastest, plan, stream_for
-from latentdb.training.start import carry_over
 
 Mask = NDArray[np.bool_]
 
@@ -27,8 +27,8 @@ GROWTH = 0.3
 """An old label is fitted again if it gains at least this share of the observations that it had."""
 STEPS, TOLERANCE = 60, 1e-3
 PASSES, NEGATIVES, BATCH = 4, 256, 256
-"""Those of `sgd`. Beside fixed vectors a few rivals are enough."""
-RIVALS = 3
+"""Those of `sgd`. Beside fixed vectors a few negatives are enough."""
+OTHERS = 3
 """For each observation of a free label, this many others teach it where it does not belong."""
 FROZEN = 1e30
 """A sum of squared gradients so large that `sgd` never moves the parameter."""
@@ -97,10 +97,10 @@ def _cells_of(table: Table, free: list[Mask]) -> Table:
     return replace(part, types=tuple(box for box in boxes if box.size))
 
 
-def _contests_of(table: Table, free: list[Mask], rng: np.random.Generator) -> Table:
-    """The observations of free labels, and a weighted sample of those that they are rivals in."""
+def _rankings_of(table: Table, free: list[Mask], rng: np.random.Generator) -> Table:
+    """The observations of free labels, and a weighted sample of those where they are negatives."""
     own = _touching(table.cells, free)
-    share = min(RIVALS * max(own.sum(), BATCH) / max((~own).sum(), 1), 1)
+    share = min(OTHERS * max(own.sum(), BATCH) / max((~own).sum(), 1), 1)
     if not any(free[key].any() for key in table.ranked_keys):
         return table.take(own)
     weights = np.where(own, 1, 1 / share) * (1 if table.weights is None else table.weights)
@@ -116,13 +116,13 @@ def _local(planned: Plan, change: Change, whole: bool, seed: int) -> tuple[Objec
     ):
         table, free, part = scorer.table, change.concerned(scorer.table), copy(scorer)
         if table.kind == "classes" or isinstance(loss, Ranking):
-            part.table = _contests_of(table, free, rng)
+            part.table = _rankings_of(table, free, rng)
         elif not (whole or loss.normalized):
             part.table = _cells_of(table, free)
         if len(part.table):
             if isinstance(loss, Softmax):
                 loss = replace(loss, negatives=min(loss.negatives, NEGATIVES))
-            streams.append(stream_for(Evidence(part, loss, full.device, recipe.prior), recipe))
+            streams.append(stream_for(DataTerm(part, loss, full.device, recipe.prior), recipe))
             importances.append(weight)
     solver: Any = fastest(recipe, planned.layout, streams)
     if isinstance(solver, SGD):

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.fitted.member import Link, Member, Recipe
+from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood
 from latentdb.tables import Database, Table
@@ -22,7 +22,7 @@ FLOAT64_RANGE = (1e-100, 1e100)
 @dataclass(frozen=True)
 class Trained:
     member: Member
-    links: tuple[Link, ...]
+    calibrators: tuple[Calibrator, ...]
     """Not yet calibrated."""
     solver: str
     loss: float
@@ -64,7 +64,7 @@ class Job:
     database: Database
     recipe: Recipe
     options: Options
-    judge: Callable[[Member], float] | None = None
+    monitor: Callable[[Member], float] | None = None
 
     def plan(self) -> Plan:
         device = device_for(self.database, self.recipe, self.options)

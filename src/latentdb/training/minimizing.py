@@ -12,15 +12,20 @@ from latentdb.solvers import SGD, Budget, Run, advance, begin
 from latentdb.solvers.driver import restore, snapshot
 from latentdb.tables import Floats
 from latentdb.training.checkpoint import Record, deciding
+from latentdb.training.init.start import start
+from latentdb.training.init.strategies import (
+    collapsed,
+    gentle_start,
+    initialization,
+    is_worth_restarting,
+)
 from latentdb.training.job import Job
-from latentdb.training.opening import collapsed, gentle_start, is_worth_racing, opening
 from latentdb.training.options import Options
 from latentdb.training.plan import Plan
-from latentdb.training.start import start
 
 SHORT_PASS = 4e7
 """Below this many operations, moving parameters between cores costs what the second saves."""
-RIVALS, HEAT = 3, 30
+RESTARTS, HEAT = 3, 30
 """How many further starts a quick fit tries, and the steps after which each is judged."""
 
 
@@ -48,7 +53,7 @@ class Memory:
         self.checkpoint, self.budget = job.options.checkpoint, budget
         self.saved: Record = {}
         if self.checkpoint:
-            deciders = job.database.tables, job.recipe, deciding(job.options), bool(job.judge)
+            deciders = job.database.tables, job.recipe, deciding(job.options), bool(job.monitor)
             self.name = self.checkpoint.name(*deciders)
             self.saved = self.checkpoint.recall(self.name) or {}
 
@@ -75,17 +80,19 @@ def minimize(planned: Plan, job: Job, budget: Budget) -> Outcome:
         return _run(planned, job, budget)
 
 
-def _race(planned: Plan, leader: Run, options: Options, budget: Budget) -> Run:
-    """Further openings, each followed to its end only if it soon leads where the best had got."""
+def _restarted(planned: Plan, leader: Run, options: Options, budget: Budget) -> Run:
+    """Further starts, each followed to its end only if it soon leads where the best had got."""
     objective, solver = planned.objective, planned.solver
-    for seed in np.random.default_rng(options.seed).integers(1 << 20, size=RIVALS).tolist():
+    for seed in np.random.default_rng(options.seed).integers(1 << 20, size=RESTARTS).tolist():
         if budget.spent():
             break
-        vector = objective.device.vector(start(planned, seed, opening(planned, seed, budget)))
-        rival = advance(objective, solver, begin(objective, solver, vector, seed), budget, HEAT)
-        if rival.records[-1] < leader.records[: HEAT + 1][-1]:
-            advance(objective, solver, rival, budget, options.iterations)
-            leader = min(leader, rival, key=lambda one: one.records[-1])
+        vector = objective.device.vector(
+            start(planned, seed, initialization(planned, seed, budget))
+        )
+        restart = advance(objective, solver, begin(objective, solver, vector, seed), budget, HEAT)
+        if restart.records[-1] < leader.records[: HEAT + 1][-1]:
+            advance(objective, solver, restart, budget, options.iterations)
+            leader = min(leader, restart, key=lambda one: one.records[-1])
     return leader
 
 
@@ -101,27 +108,27 @@ def _run(planned: Plan, job: Job, budget: Budget) -> Outcome:
         restore(run, {name: saved for name, saved in memory.saved.items() if name != "seconds"})
     else:
         init, seed = options.init, options.seed
-        init = opening(planned, seed, budget.share(0.5)) if init is None else init
+        init = initialization(planned, seed, budget.share(0.5)) if init is None else init
         run = begin(objective, solver, objective.device.vector(start(planned, seed, init)), seed)
 
-    def judged(vector: Array) -> float:
-        assert job.judge
+    def monitored(vector: Array) -> float:
+        assert job.monitor
         values = planned.layout.views(to_host(vector))
-        return job.judge(
+        return job.monitor(
             Member(planned.recipe, planned.layout, planned.scorers, values, objective.device)
         )
 
     def stepped(run: Run) -> None:
         memory.progress(run, budget.clock() - began)
 
-    monitor = judged if job.judge and isinstance(solver, SGD) else None
+    monitor = monitored if job.monitor and isinstance(solver, SGD) else None
     advance(objective, solver, run, budget, options.iterations, monitor, stepped)
     if run.stopped_because == "converged" and collapsed(planned, run.best):
         again = begin(objective, solver, gentle_start(planned, options.seed, budget), options.seed)
         advance(objective, solver, again, budget, options.iterations, monitor)
         run = min(run, again, key=lambda one: one.records[-1])
-    if run.stopped_because == "converged" and options.init is None and is_worth_racing(planned):
-        run = _race(planned, run, options, budget)
+    if run.stopped_because == "converged" and options.init is None and is_worth_restarting(planned):
+        run = _restarted(planned, run, options, budget)
     objective.redraw(run.best, 0)
     values = planned.layout.views(run.best)
     outcome = Outcome(

@@ -12,9 +12,9 @@ from latentdb.likelihoods import Likelihood, Pairwise, Ranking, Softmax
 from latentdb.models import CP, Bias, Layout, Scorer
 from latentdb.objectives import (
     ClosedForm,
+    DataTerm,
     DenseTiles,
     DrawnFromModel,
-    Evidence,
     FixedSample,
     Normalized,
     Objective,
@@ -60,16 +60,16 @@ def plan(
         raise Error(
             f"{recipe.model} finds nothing that recurs in this data. Use cp, or add it to one."
         )
-    evidence = [
-        Evidence(scorer, likelihood, device, recipe.prior)
+    data_terms = [
+        DataTerm(scorer, likelihood, device, recipe.prior)
         for scorer, likelihood in zip(scorers, recipe.likelihoods, strict=True)
     ]
-    streams = [stream_for(one, recipe) for one in evidence]
+    streams = [stream_for(one, recipe) for one in data_terms]
     solver = parse_solver(recipe.solver) if recipe.solver else fastest(recipe, layout, streams)
     if reason := objection(recipe, solver):
         raise Error(reason)
     passes = [choose_pass(stream, solver, recipe.nonnegative) for stream in streams]
-    _check_memory(recipe, layout, solver, evidence)
+    _check_memory(recipe, layout, solver, data_terms)
     # N3 and DURA are paid in the softmax's own terms, in place of the squared norm.
     ranked = all(isinstance(stream, SoftmaxStream) for stream in streams) and _uses_softmax(recipe)
     rates = {"entity": recipe.penalty[0], "weight": recipe.penalty[1], "intercept": 0.0}
@@ -180,50 +180,52 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
     return None
 
 
-def stream_for(evidence: Evidence, recipe: Recipe) -> Stream:
-    likelihood = evidence.likelihood
+def stream_for(data_term: DataTerm, recipe: Recipe) -> Stream:
+    likelihood = data_term.likelihood
     if isinstance(likelihood, Pairwise):
-        return PairwiseStream(evidence, likelihood)
-    if isinstance(likelihood, Softmax) or evidence.table.kind == "classes":
-        return SoftmaxStream(evidence, recipe.penalty[0] if _uses_softmax(recipe) else 0.0)
-    return Stream(evidence)
+        return PairwiseStream(data_term, likelihood)
+    if isinstance(likelihood, Softmax) or data_term.table.kind == "classes":
+        return SoftmaxStream(data_term, recipe.penalty[0] if _uses_softmax(recipe) else 0.0)
+    return Stream(data_term)
 
 
 def _exact_pass(stream: Stream) -> Pass:
     """The cheapest pass that gives the loss exactly."""
-    evidence, table = stream.evidence, stream.table
+    data_term, table = stream.data_term, stream.table
     if isinstance(stream, SoftmaxStream):
         return SoftmaxPass(stream)
-    if evidence.likelihood.normalized:
-        return Normalized(evidence)
-    closed = evidence.likelihood.zero_power in evidence.scorer.closed_forms
-    sparse = (ClosedForm if closed else Tiles)(evidence) if evidence.zero_weight else Pass(evidence)
-    dense = DenseTiles(evidence)
-    fits = table.size <= MOST_DENSE_CELLS and not table.types and evidence.features is None
+    if data_term.likelihood.normalized:
+        return Normalized(data_term)
+    closed = data_term.likelihood.zero_power in data_term.scorer.closed_forms
+    sparse = (
+        (ClosedForm if closed else Tiles)(data_term) if data_term.zero_weight else Pass(data_term)
+    )
+    dense = DenseTiles(data_term)
+    fits = table.size <= MOST_DENSE_CELLS and not table.types and data_term.features is None
     cheaper = fits and not table.is_sample and dense.cost < sparse.cost
-    return dense if cheaper and evidence.first.all() else sparse
+    return dense if cheaper and data_term.first.all() else sparse
 
 
 def _sampled_pass(stream: Stream, nonnegative: bool) -> Pass | None:
-    evidence = stream.evidence
-    if isinstance(stream, SoftmaxStream) or evidence.likelihood.normalized:
+    data_term = stream.data_term
+    if isinstance(stream, SoftmaxStream) or data_term.likelihood.normalized:
         return None
-    bounded = evidence.likelihood.zero_slope and evidence.zero_weight and not evidence.everywhere
-    if nonnegative and bounded and evidence.scorer.draws and not evidence.table.types:
-        return DrawnFromModel(evidence)
+    bounded = data_term.likelihood.zero_slope and data_term.zero_weight and not data_term.everywhere
+    if nonnegative and bounded and data_term.scorer.draws and not data_term.table.types:
+        return DrawnFromModel(data_term)
     return Sampled(stream)
 
 
 def _worth_sampling(stream: Stream, sampled_cost: float) -> bool:
     exact = _exact_pass(stream)
-    cost = exact.cost + (exact.tile_cost if stream.evidence.everywhere else 0)
+    cost = exact.cost + (exact.tile_cost if stream.data_term.everywhere else 0)
     return cost > max(CHEAP_PASS, SAMPLING_GAIN * sampled_cost)
 
 
 def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
     if isinstance(stream, PairwiseStream):
         return FixedSample(stream)
-    exact, table, likelihood = _exact_pass(stream), stream.table, stream.evidence.likelihood
+    exact, table, likelihood = _exact_pass(stream), stream.table, stream.data_term.likelihood
     if isinstance(solver, SGD):
         if isinstance(exact, Normalized):
             like = "poisson" if likelihood.nonnegative else "poisson-log"
@@ -257,10 +259,10 @@ def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
     if any(isinstance(loss, Ranking) for loss in recipe.likelihoods):
         return SGD(method="adagrad")
     exact = [_exact_pass(stream) for stream in streams]
-    huge = any(_worth_sampling(one, one.evidence.count * one.cost) for one in streams)
+    huge = any(_worth_sampling(one, one.data_term.count * one.cost) for one in streams)
     # A factor that occurs twice in a score has a good step only where Gram matrices give it.
     gram = all(
-        s.evidence.uniform and any(2 in p.closed_forms for p in s.scorer.parts) for s in streams
+        s.data_term.uniform and any(2 in p.closed_forms for p in s.scorer.parts) for s in streams
     )
     linear = all(block.uses == 1 for block in layout.blocks.values())
     if not objection(recipe, ALS()) and not huge and (linear or gram):
@@ -275,10 +277,12 @@ def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
     return SGD() if huge or slow or layout.size > 2e7 else LBFGS()
 
 
-def _check_memory(recipe: Recipe, layout: Layout, solver: Solver, evidence: list[Evidence]) -> None:
-    device = evidence[0].device
+def _check_memory(
+    recipe: Recipe, layout: Layout, solver: Solver, data_terms: list[DataTerm]
+) -> None:
+    device = data_terms[0].device
     copies = solver.vectors + threads.count() + 2
-    cells = sum(len(one) * (8 * len(one.table.keys) + 24) for one in evidence)
+    cells = sum(len(one) * (8 * len(one.table.keys) + 24) for one in data_terms)
     needed = layout.size * copies * np.dtype(device.dtype).itemsize + cells
     if needed > 1e8 and needed > (free := device.free_memory()):
         smaller = "a lower rank" + (", or --solver sgd" if isinstance(solver, LBFGS) else "")

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from latentdb.autodiff import Parameters
-from latentdb.fitted.member import Link, Member, Recipe
+from latentdb.cluster import alone, as_tasks, spread
+from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.kernels import Device
 from latentdb.models import Batch, Scorer
 from latentdb.solvers import SGD, Budget, parse_solver
 from latentdb.tables import Database, Floats
-from latentdb.training.cluster import alone, as_tasks, spread
 from latentdb.training.job import Job, Trained
 from latentdb.training.minimizing import Memory, Outcome, minimize
 from latentdb.training.options import Options
@@ -30,7 +30,7 @@ def _best(job: Job, outcomes: Sequence[Outcome], planned: Plan | None = None) ->
     device = planned.objective.device if planned else Device()
     return Trained(
         Member(job.recipe, layout, scorers, layout.views(best.vector), device),
-        tuple(Link(scales=None if own is None else np.asarray(own)) for own in best.scales),
+        tuple(Calibrator(scales=None if own is None else np.asarray(own)) for own in best.scales),
         best.solver,
         best.loss,
         best.loss_is_exact,
@@ -38,7 +38,7 @@ def _best(job: Job, outcomes: Sequence[Outcome], planned: Plan | None = None) ->
         best.best_iteration,
         best.stopped_because,
         [outcome.figure for outcome in outcomes],
-        best.figure if job.judge and isinstance(parse_solver(best.solver), SGD) else None,
+        best.figure if job.monitor and isinstance(parse_solver(best.solver), SGD) else None,
     )
 
 
@@ -67,10 +67,10 @@ def train(
     recipe: Recipe,
     options: Options,
     budget: Budget,
-    judge: Callable[[Member], float] | None = None,
+    monitor: Callable[[Member], float] | None = None,
 ) -> Trained:
-    """`judge` scores a member on hidden cells, lower being better; `sgd` stops early by it."""
-    trained = _best_start(Job(database, recipe, options, judge), budget)
+    """`judge` scores a member on held-out cells, lower being better; `sgd` stops early by it."""
+    trained = _best_start(Job(database, recipe, options, monitor), budget)
     for _ in range(ESTIMATIONS):
         member = trained.member
         likelihoods = tuple(
@@ -80,7 +80,7 @@ def train(
         if likelihoods == member.recipe.likelihoods:
             break
         again = replace(recipe, likelihoods=likelihoods), replace(options, init=member, starts=1)
-        trained = _best_start(Job(database, *again, judge), budget)
+        trained = _best_start(Job(database, *again, monitor), budget)
     return trained
 
 
@@ -117,6 +117,6 @@ def train_each(jobs: Sequence[Job], budget: Budget) -> list[Trained]:
     if cluster and len(jobs) > 1 and cluster.can_copy(*{job.database for job in jobs}):
         return _on_workers(jobs, budget)
     return [
-        train(job.database, job.recipe, job.options, budget.share(1 / (len(jobs) - n)), job.judge)
+        train(job.database, job.recipe, job.options, budget.share(1 / (len(jobs) - n)), job.monitor)
         for n, job in enumerate(jobs)
     ]

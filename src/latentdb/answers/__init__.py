@@ -1,0 +1,1 @@
+"""Predictions, suggestions, samples and explanations, as frames."""

@@ -1,0 +1,72 @@
+"""Label numbers become labels again, in the frames that users see."""
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdb.errors import Error
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.quantiles import interval
+from latentdb.tables import Cells, Domain, Floats, Ints, Table
+
+
+def check_top(top: Any) -> int:
+    if not isinstance(top, Integral) or int(top) < 1:
+        raise Error(f"top must be a whole number of at least 1, not {top!r}.")
+    return int(top)
+
+
+def texts(words: Any, numbers: Ints) -> Any:
+    """words[numbers] as a column of text, converting as few Python strings as it can."""
+    words = np.asarray(words, object)
+    if len(numbers) <= len(words):
+        return pd.Series(words[numbers], dtype=str).array
+    return pd.Series(words, dtype=str).array.take(numbers)
+
+
+def labelled(table: Table, cells: Cells) -> pd.DataFrame:
+    columns = zip(table.keys, table.domains, cells, strict=True)
+    return pd.DataFrame({key: texts(domain.labels, at) for key, domain, at in columns})
+
+
+def free_name(name: str, taken: Iterable[Any]) -> str:
+    """The name, with underscores added until it differs from the others in any letter case."""
+    names = {str(other).casefold() for other in taken}
+    while name.casefold() in names:
+        name += "_"
+    return name
+
+
+def beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """The key columns, then the given ones under names that no key has."""
+    return keys.assign(**{free_name(name, keys): column for name, column in columns.items()})
+
+
+def answer_columns(answerer: Answerer, answers: Floats, merit: Floats) -> dict[str, Floats]:
+    """The answers, with their predictive interval where they have one."""
+    columns: dict[str, Floats] = {answerer.column: answers}
+    if answerer.column == "expected" and (ends := interval(answerer, merit)) is not None:
+        columns["lower"], columns["upper"] = ends
+    return columns
+
+
+def support(table: Table, cells: Cells, counts: Mapping[Domain, Ints]) -> Ints:
+    """How many listed cells have each cell's rarest label."""
+    pairs = zip(table.domains, cells, strict=True)
+    return reduce(np.minimum, (counts[domain].take(labels) for domain, labels in pairs))
+
+
+def because(answerer: Answerer, cells: Cells) -> list[str]:
+    from latentdb.answers.explain import explain
+
+    return explain(answerer, cells)
+
+
+def stating(frame: pd.DataFrame, missing: float, *answerers: Answerer) -> pd.DataFrame:
+    """The frame, which states `missing` if that had a part in its answers."""
+    frame.attrs = {"missing": missing} if any(a.uses_missing for a in answerers) else {}
+    return frame

@@ -1,0 +1,111 @@
+"""One answer for each given row, in order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdb.answers import frames
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
+from latentdb.tables import Cells, Domain, Floats, Ints, Table
+
+UNSEEN, NO_CLASS = -1, -2
+
+
+def predict(
+    answerer: Answerer,
+    source: Any,
+    options: Mapping[str, Any],
+    counts: Mapping[Domain, Ints],
+    missing: float,
+    explain: bool,
+) -> pd.DataFrame:
+    table = answerer.table
+    given, cells, columns = _rows(answerer, source, options)
+    unclassed = table.kind == "classes" and (cells[-1] == NO_CLASS).all()
+    features = {name for term in answerer.terms for name in term.scorer.features}
+    columns = {name: column for name, column in columns.items() if name in features}
+    faults = {f"unseen {key}": row == UNSEEN for key, row in zip(table.keys, cells, strict=True)}
+    faults |= {f"no {name}": np.isnan(column) for name, column in columns.items()}
+    rows = np.flatnonzero(~np.any(list(faults.values()), axis=0))
+    cells, usable = cells.take(rows, axis=1), columns_at(columns, rows)
+
+    def spread(values: Any, empty: Any) -> Any:
+        """A value for every given row."""
+        if len(rows) == len(given):
+            return values
+        whole = np.full(len(given), empty)
+        whole[rows] = values
+        return whole
+
+    if unclassed:
+        cells[-1] = _best_classes(answerer, cells, usable)
+        classes = np.append(table.domains[-1].labels, "")
+        given = given.assign(**{table.keys[-1]: frames.texts(classes, spread(cells[-1], -1))})
+    merit = answerer.merit(cells, usable)
+    answers, known = answerer.given_listing(cells, merit, missing)
+    exists = answerer.listing.exists(cells)
+    added = frames.answer_columns(answerer, answers, merit)
+    for end in added.keys() & {"lower", "upper"}:
+        added[end] = np.where(exists, added[end], answers)
+    added = {name: spread(values, np.nan) for name, values in (added | {"known": known}).items()}
+    added["support"] = spread(frames.support(table, cells, counts), 0)
+    added["note"] = _notes(faults | {"outside the types": spread(~exists, False)})
+    if explain:
+        reasons = [*frames.because(answerer, cells), ""]
+        added["because"] = frames.texts(reasons, spread(np.arange(len(rows)), -1))
+    return frames.stating(_arranged(table, given, added), missing, answerer)
+
+
+def _rows(
+    answerer: Answerer, source: Any, options: Mapping[str, Any]
+) -> tuple[pd.DataFrame, Cells, dict[str, Floats]]:
+    table = answerer.table
+    if source is not None:
+        from latentdb.readers import read_cells
+
+        return read_cells(source, table, options)
+    cells = answerer.listing.blanks.copy()
+    given = frames.labelled(table, cells)
+    if table.kind == "classes":
+        cells[-1] = NO_CLASS
+    return given, cells, {}
+
+
+def _best_classes(answerer: Answerer, tuples: Cells, columns: Columns) -> Ints:
+    """The listed class where there is one, and otherwise the likeliest."""
+    classes = np.arange(answerer.table.shape[-1], dtype=np.int32)
+    tuples[-1] = 0
+
+    def best(part: slice) -> Floats:
+        logs = answerer.class_logs(tuples[:, part], columns_at(columns, part))
+        shares = answerer.listing.known(crossed(tuples[:, part], len(tuples) - 1, classes))
+        shares = shares.reshape(logs.shape)
+        outvoted = shares < shares.max(axis=1, keepdims=True)
+        return np.where(outvoted, -np.inf, logs).argmax(axis=1)
+
+    return over_ranges(best, tuples.shape[1], answerer.tuples_at_once).astype(np.int32)
+
+
+def _notes(faults: Mapping[str, Any]) -> Any:
+    """Each row's faults, in words."""
+    codes, notes = np.zeros(len(next(iter(faults.values()))), np.intp), [""]
+    for words, faulty in faults.items():
+        before, places = np.unique(codes[faulty], return_inverse=True)
+        codes[faulty] = len(notes) + places
+        notes += [f"{notes[code]}; {words}" if code else words for code in before]
+    return frames.texts(notes, codes)
+
+
+def _arranged(table: Table, given: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
+    """The keys, the answers, then the other given columns, renamed if an answer has their name."""
+    keys = {key.casefold(): at for at, key in enumerate(table.keys)}
+    ranks = [keys.get(str(name).strip().casefold(), len(keys)) for name in given.columns]
+    order = np.argsort(ranks, kind="stable")
+    frame = frames.beside(given.iloc[:, [at for at in order if ranks[at] < len(keys)]], added)
+    others = given.iloc[:, [at for at in order if ranks[at] == len(keys)]]
+    taken = [*frame.columns, *others.columns]
+    names = {name: frames.free_name(f"given_{name}", taken) for name in others if name in frame}
+    return pd.concat([frame, others.rename(columns=names)], axis=1) if others.shape[1] else frame

@@ -1,0 +1,244 @@
+"""The best cells of some boxes: exact, in bounded memory, and pruned by norms."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from latentdb.answers.leaders import Leaders
+from latentdb.errors import Error
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.listing import Mask
+from latentdb.fitted.scoring import ranges
+from latentdb.kernels import threads
+from latentdb.tables import Box, Cells, Floats, Ints
+
+TILE_CELLS, CONTEXT_FLOATS = 1 << 19, 1 << 20
+FEW_CONTEXTS = 64
+"""With no more than these, sorting the candidates costs more than pruning saves."""
+QUICK, SLOW, HOPELESS = 2e10, 2e12, 1e14
+"""Work in multiply-adds, of which a core does some tens of billions a second."""
+PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
+ROUNDING = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """A key's labels, farthest from their centre c first.
+
+    With each axis in units of its spread d, u·v ≤ u·c + ‖u·d‖·‖(v − c)/d‖. Centring keeps an
+    intercept from loosening the bound.
+    """
+
+    labels: Ints
+    v: Floats
+    radii: Floats
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def of(cls, labels: Ints, v: Floats) -> "Candidates":
+        parts = ranges(len(v), 1 + CONTEXT_FLOATS // (1 + v.shape[1]))
+        centre = v.mean(axis=0, dtype=np.float64).astype(v.dtype)
+        squares = sum(np.square(v[part] - centre, dtype=np.float64).sum(axis=0) for part in parts)
+        spread = np.sqrt(squares / len(v)).astype(v.dtype)
+        units = np.where(spread > 0, spread, 1)
+        radii = np.concatenate([_norms((v[part] - centre) / units) for part in parts])
+        order = np.argsort(-radii, kind="stable")
+        return cls(labels[order], v[order], radii[order], centre, spread)
+
+    def bounds(self, u: Floats) -> tuple[Floats, Floats]:
+        """a and b such that u·v ≤ a + b·radius, with room for rounding."""
+        weights = np.stack([self.spread, self.centre], axis=1) ** 2
+        slope, shift = np.sqrt((u * u) @ weights).T
+        return u @ self.centre + ROUNDING * shift, slope * (1 + ROUNDING)
+
+
+def _norms(rows: Floats) -> Floats:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+class BoxSearch:
+    """One box, as contexts by candidates for the key that makes that cheapest."""
+
+    def __init__(self, search: "TopK", box: Box) -> None:
+        self.search, self.box, self.answerer = search, box, search.answerer
+        table, terms = self.answerer.table, self.answerer.terms
+        self.classes = table.kind == "classes"
+
+        def merit(key: int) -> tuple[float, bool, int]:
+            unsided = sum(key not in term.scorer.sided and not term.sparse for term in terms)
+            share = min(1 + 16 * unsided, 32) * (2 if key == search.per else 1)
+            return box.shape[key] / share, key != table.relation, key
+
+        keys = range(len(box.shape))
+        self.key = keys[-1] if self.classes else max(keys, key=merit)
+        self.sides = self.answerer.scoring.sides(self.key)
+        self.contexts, self.labels = box.contexts(self.key), box.labels[self.key]
+        self.prunes = (
+            self.contexts.size > FEW_CONTEXTS
+            and not self.classes
+            and self.key != table.relation
+            and all(term.sparse and term.weight > 0 for term in self.sides.rest)
+        )
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        return Candidates.of(self.labels, self.sides.candidates(self.labels))
+
+    @cached_property
+    def sparse_bounds(self) -> Floats:
+        """For each relation, the most that the sparse terms add."""
+        bounds = (t.weight * np.maximum(t.scorer.upper_bound(t.p), 0) for t in self.sides.rest)
+        return sum(bounds, np.zeros(self.answerer.table.relations))
+
+    def _ceiling(self, contexts: Cells, u: Floats) -> Callable[[Ints, Ints | int], Floats]:
+        """The most that some of the contexts can score with the candidates from a position on."""
+        scoring = self.answerer.scoring
+        (base, slope), relations = self.candidates.bounds(u), scoring.relations(contexts)
+        base = base + self.sparse_bounds[relations]
+        return lambda rows, position: scoring.scaled(
+            base[rows] + slope[rows] * self.candidates.radii[position], relations[rows]
+        )
+
+    def _floors(self, leaders: Leaders, contexts: Cells) -> Floats:
+        """The least that a cell of each context must score."""
+        if leaders.per == self.key:
+            return np.full(contexts.shape[1], leaders.floors_of(self.labels).min())
+        return leaders.floors_of(leaders.groups(contexts))
+
+    def reach(self, leaders: Leaders, rng: np.random.Generator) -> float:
+        """About how many candidates a context must meet."""
+        if not self.prunes:
+            return len(self.labels)
+        count = max(16, min(PILOT_CONTEXTS, self.answerer.scoring.chunk))
+        contexts = self.contexts.sample(count, rng)
+        ceiling = self._ceiling(contexts, self.sides.u(contexts))
+        rows, least = np.arange(count), self._floors(leaders, contexts)
+        return sum(
+            (part.stop - part.start) * float(np.mean(ceiling(rows, part.start) > least))
+            for part in self._columns(1)
+        )
+
+    def _columns(self, contexts: int) -> Iterator[slice]:
+        """Ranges of candidates; narrow at first where they are sorted, as few contexts go far."""
+        start, widest = 0, max(self.sides.tile_columns, TILE_CELLS // contexts)
+        growth = 32 if self.sides.rest else 1
+        while start < len(self.labels):
+            width = min(max(32, growth * start), widest) if self.prunes else widest
+            yield slice(start, min(start + width, len(self.labels)))
+            start += width
+
+    def run(self, leaders: Leaders) -> None:
+        step = min(self.answerer.scoring.chunk, 1 + CONTEXT_FLOATS // (1 + self.sides.v.shape[1]))
+        count, workers = self.contexts.size, threads.count()
+        if self.sides.cost(count, self.box.size) > 100 * threads.WORTH_A_THREAD:
+            step = min(step, -(-count // workers))
+        first = self.answerer.table.relation if leaders.per is None else leaders.per
+        if self.prunes:
+            _ = self.candidates, self.sparse_bounds  # Once, before the threads need them.
+
+        def scan(start: int) -> Leaders:
+            return self._scan(self.contexts.cells(start, start + step, first), leaders)
+
+        # Threads share their findings only between rounds, so ties always fall the same way.
+        for start in range(0, count, step * workers):
+            starts = range(start, min(count, start + step * workers), step)
+            for found in threads.each(scan, starts):
+                leaders.offer(*found.best())
+
+    def _scan(self, contexts: Cells, overall: Leaders) -> Leaders:
+        leaders = overall.branch(self.labels if overall.per == self.key else None, contexts)
+        u, rows = self.sides.u(contexts), np.arange(contexts.shape[1])
+        ceiling = self._ceiling(contexts, u) if self.prunes else None
+        for part in self._columns(len(rows)):
+            if ceiling:
+                labels, v = self.candidates.labels[part], self.candidates.v[part]
+                floors = self._floors(leaders, contexts.take(rows, axis=1))
+                rows = rows[ceiling(rows, part.start) > floors]
+            else:
+                labels, v = self.labels[part], self.sides.candidates(self.labels[part])
+            if not len(rows):
+                break
+            for chosen in ranges(len(rows), max(1, TILE_CELLS // len(labels))):
+                some = contexts.take(rows[chosen], axis=1)
+                if self.classes:
+                    tile = self.answerer.merit_block(some, self.key, labels)
+                else:
+                    tile = self.sides.tile(some, u[rows[chosen]], labels, v)
+                leaders.offer_tile(tile, some, self.key, labels, self.search.admits)
+        return leaders
+
+
+@dataclass(frozen=True, eq=False)
+class TopK:
+    """For the `top` admitted cells of most evidence, overall or for each label of key `per`."""
+
+    answerer: Answerer
+    top: int
+    per: int | None
+    admits: Callable[[Cells], Mask]
+
+    def best(self, boxes: Sequence[Box], limit: float = HOPELESS) -> Cells:
+        """Raises an error, before much is done, if the work would exceed the limit."""
+        leaders = Leaders.empty(self.answerer.table.shape, self.top, self.per)
+        with threads.limit():
+            if self._cost(boxes, lambda search: len(search.labels)) > min(QUICK, limit):
+                self._check(self._pilot(boxes, leaders), boxes, limit)
+            for box in boxes:
+                BoxSearch(self, box).run(leaders)
+        return leaders.best()[0]
+
+    def _cost(self, boxes: Sequence[Box], reach: Callable[[BoxSearch], float]) -> float:
+        searches = (BoxSearch(self, box) for box in boxes)
+        return sum(s.sides.cost(s.contexts.size, s.contexts.size * reach(s)) for s in searches)
+
+    def _pilot(self, boxes: Sequence[Box], leaders: Leaders) -> float:
+        """Search the labels of largest norm, which sets a high floor, and estimate the work left.
+
+        With `per`, a few of its labels stand for all.
+        """
+        rng, limits = np.random.default_rng(0), {}
+        if self.per is not None:
+            groups = np.unique(np.concatenate([box.labels[self.per] for box in boxes]))
+            limits[self.per] = rng.permutation(groups)[:PILOT_GROUPS]
+        trials = [trial for box in boxes if (trial := box.within(limits)).size]
+        strengths = [self._strengths(key) for key in range(len(boxes[0].shape))]
+        share = min(1.0, QUICK / self._cost(trials, lambda search: len(search.labels)))
+        cells = min(PILOT_CELLS, share * sum(trial.size for trial in trials)) / len(trials)
+        for trial in trials:
+            BoxSearch(self, _strongest(trial, strengths, cells, self.per)).run(leaders)
+        leaders.best()
+        scale = sum(box.size for box in boxes) / sum(trial.size for trial in trials)
+        return scale * self._cost(trials, lambda search: search.reach(leaders, rng))
+
+    def _strengths(self, key: int) -> Floats:
+        vectors = filter(None, (term.scorer.vectors(term.p, key) for term in self.answerer.terms))
+        return sum((_norms(v.value) for v in vectors), np.zeros(self.answerer.table.shape[key]))
+
+    def _check(self, work: float, boxes: Sequence[Box], limit: float) -> None:
+        cells = f"{float(sum(box.size for box in boxes)):.1e} cells"
+        if work > limit:
+            raise Error(
+                f"There are {cells} to search, and too few can be ruled out unscored. "
+                f"Narrow the search, as in --where {self.answerer.table.keys[0]}=LABEL."
+            )
+        if work > SLOW:
+            logging.getLogger("latentdb").warning(
+                "Searching %s, which may take minutes. --where narrows the search.", cells
+            )
+
+
+def _strongest(box: Box, strengths: Sequence[Floats], cells: float, per: int | None) -> Box:
+    """A part of about this many cells, with each key's strongest labels and all those of `per`."""
+    labels = list(box.labels)
+    keys = sorted(range(len(labels)), key=lambda key: (key != per, box.shape[key]))
+    for done, key in enumerate(keys):
+        count = max(1, round(cells ** (1 / (len(keys) - done))))
+        if key != per and count < len(labels[key]):
+            chosen = np.argpartition(-strengths[key][labels[key]], count)[:count]
+            labels[key] = labels[key][np.sort(chosen)]
+        cells /= len(labels[key])
+    return Box(tuple(labels))

@@ -1,0 +1,1 @@
+"""The calls, and the object that users hold."""

@@ -1,0 +1,79 @@
+"""`extend`: new observations and new labels join a fitted model, without a full refit."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentdb.api.model import FittedModel
+from latentdb.api.options import parse_options
+from latentdb.errors import Error
+from latentdb.fitted.member import Calibrator, Member
+from latentdb.kernels import Device
+from latentdb.kernels.threads import limit as thread_limit
+from latentdb.models.offsets import Offsets
+from latentdb.objectives import DataTerm, Normalized
+from latentdb.readers import combine, read_more
+from latentdb.selection.stacking import refresh
+from latentdb.solvers import budget_of
+from latentdb.tables import Database
+from latentdb.training.folding import Change, fold_in
+
+log = logging.getLogger("latentdb")
+
+
+def extend(
+    model: FittedModel,
+    data: Any,
+    *,
+    max_seconds: float | None = None,
+    threads: int | None = None,
+    seed: int | None = None,
+) -> FittedModel:
+    """A model that also knows `data`, which has the columns of one or more of the model's tables.
+
+    Only the parameters of new labels, and of old ones that gain many observations, are fitted.
+    The given model is not changed. docs/extend.md has the details.
+    """
+    if not isinstance(model, FittedModel):
+        raise Error("extend takes a fitted model first. Open a saved one with latentdb.load.")
+    options, _ = parse_options({"max_seconds": max_seconds, "threads": threads, "seed": seed})
+    with budget_of(options.max_seconds) as budget, thread_limit(options.threads):
+        began, more = budget.clock(), read_more(data, model.database)
+        for remark in more.remarks:
+            log.info("%s", remark)
+        database = combine(model.database, more)
+        change = Change.between(model.database, more, database)
+        trained = [one for one in model.members if not isinstance(one.recipe.model, Offsets)]
+        members = [
+            fold_in(member, change, budget.share(1 / (len(trained) - n), "Extending"), options.seed)
+            for n, member in enumerate(trained)
+        ]
+        calibrators = [
+            _rescaled(calibrator, members[0], at) for at, calibrator in enumerate(model.calibrators)
+        ]
+        members = refresh(database, [*members, *model.members[len(trained) :]])
+        record = _record(model.database, more, database) | {"seconds": budget.clock() - began}
+    log.info(
+        "Took in %s rows, with %s new labels.", *(f"{record[n]:,}" for n in ("rows", "labels"))
+    )
+    summary = model.summary | {"extended": [*model.summary.get("extended", []), record]}
+    added = sum(one["rows"] for one in summary["extended"])
+    if 2 * added > sum(map(len, database.tables)):
+        log.info("Most rows have come since the fit, so a new fit may well do better.")
+    return FittedModel(database, members, calibrators, summary, model.history, model.missing)
+
+
+def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:
+    """A multinomial's normalizers cover the new cells too."""
+    if calibrator.scales is None:
+        return calibrator
+    device = Device(dtype=np.result_type(*member.values.values()).name)
+    data_term = DataTerm(member.scorers[at], member.recipe.likelihoods[at], device)
+    return replace(calibrator, scales=Normalized(data_term).scales(member.values))
+
+
+def _record(old: Database, more: Database, database: Database) -> dict[str, Any]:
+    labels = sum(len(domain) - len(old.domains[name]) for name, domain in database.domains.items())
+    return {"rows": sum(map(len, more.tables)), "labels": labels}

@@ -1,0 +1,168 @@
+"""The object that users hold. Each call imports what it needs, so that a command starts quickly."""
+
+import html
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from latentdb.answers.summary import sentences
+from latentdb.errors import Error
+from latentdb.fitted.ensemble import Ensemble, check_missing
+from latentdb.storage import manifest
+from latentdb.storage.archive import FilePath
+from latentdb.tables import Floats
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+PREVIEW_WORK, PREVIEW_ROWS = 5e10, 10_000_000
+
+
+class FittedModel(Ensemble):
+    """A probabilistic database: tables, and an answer for every cell that they do not list.
+
+    `table` picks the table where there are several. `missing` is the share of true facts assumed
+    to be unlisted, by default the one given to `fit`.
+    """
+
+    def _missing(self, missing: float | None) -> float:
+        return self.missing if missing is None else check_missing(missing)
+
+    def predict(
+        self,
+        cells: Any = None,
+        *,
+        table: str | None = None,
+        missing: float | None = None,
+        explain: bool = False,
+    ) -> "DataFrame":
+        """An answer for each row of a file, frame or list, in order; by default for the blanks."""
+        from latentdb.answers.predict import predict
+
+        answerer, options = self.answerer(table), self.database.options
+        return predict(answerer, cells, options, self.label_counts, self._missing(missing), explain)
+
+    def suggest(
+        self,
+        where: Mapping[str, Any] | None = None,
+        top: int = 20,
+        per: str | None = None,
+        include_known: bool = False,
+        *,
+        table: str | None = None,
+        missing: float | None = None,
+        explain: bool = False,
+    ) -> "DataFrame":
+        """The unlisted cells with the highest answer, overall or `per` label of one key.
+
+        `where` maps keys to a label, or to a list of them.
+        """
+        from latentdb.answers.suggest import suggest
+
+        known = self.answerer(table), self.label_counts, self._missing(missing)
+        return suggest(*known, where, top, per, include_known, explain)
+
+    def preview(self) -> "DataFrame | None":
+        """A few suggestions for the first table, or None if there are none or they are slow."""
+        from latentdb.answers.suggest import suggest
+
+        if sum(map(len, self.database.tables)) > PREVIEW_ROWS:
+            return None
+        try:
+            known = self.answerers[0], self.label_counts, self.missing
+            frame = suggest(*known, top=5, limit=PREVIEW_WORK)
+        except Error:
+            return None
+        return frame if len(frame) else None
+
+    def surprises(self, top: int = 20, *, table: str | None = None) -> "DataFrame":
+        """The listed cells that fits which did not see them find least likely. It refits."""
+        from latentdb.api.surprises import surprises
+
+        return surprises(self, [self.answerer(table)] if table else self.answerers, top)
+
+    def similar(self, label: Any, top: int = 20, *, domain: str | None = None) -> "DataFrame":
+        """The labels of the same domain whose vectors are nearest, by cosine."""
+        from latentdb.components.similar import similar
+
+        return similar(self, label, top, domain)
+
+    def query(self, sql: str, *, missing: float | None = None, seed: int = 0) -> "DataFrame":
+        """The rows that a SELECT statement may return, each with its `probability`."""
+        from latentdb.answers.query import query
+
+        return query(self.answerers, sql, self._missing(missing), seed)
+
+    def sample(
+        self, seed: int = 0, *, table: str | None = None, missing: float | None = None
+    ) -> "DataFrame":
+        """A possible world."""
+        from latentdb.answers.sample import sample
+
+        return sample(self.answerer(table), self._missing(missing), seed)
+
+    def scores(self, cells: Any, table: str | None = None) -> Floats:
+        """The raw score z of cells given as label numbers, of shape (keys, cells)."""
+        answerer, cells = self.answerer(table), np.asarray(cells)
+        shape = answerer.table.shape
+        if cells.ndim != 2 or len(cells) != len(shape) or cells.dtype.kind not in "iu":
+            raise Error(f"Give integers of shape ({len(shape)}, cells), or labels to `predict`.")
+        if cells.size and (cells.min() < 0 or (cells.max(axis=1) >= shape).any()):
+            raise Error(f"A label number is outside the table's shape, {shape}.")
+        return answerer.scores(cells.astype(np.int32, copy=False))
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        """The first member's arrays, as they were fitted."""
+        return self.members[0].values
+
+    @property
+    def factors(self) -> "dict[str, DataFrame]":
+        """Labels by components, for each key and domain. CP's columns have unit length."""
+        from latentdb.components.factors import factors
+
+        return factors(self)
+
+    @property
+    def weights(self) -> Floats | None:
+        """The sizes of CP's components, descending. None for other models."""
+        from latentdb.components.factors import weights
+
+        return weights(self)
+
+    def to_pyttb(self, table: str | None = None) -> Any:
+        """A `ktensor` for CP, or a `ttensor` for Tucker and RESCAL."""
+        from latentdb.components.export import to_pyttb
+
+        return to_pyttb(self, table)
+
+    def to_tensorly(self, table: str | None = None) -> Any:
+        """A `CPTensor` for CP, or a `TuckerTensor` for Tucker and RESCAL."""
+        from latentdb.components.export import to_tensorly
+
+        return to_tensorly(self, table)
+
+    def export(self, path: FilePath) -> None:
+        """Write the factors: to a .npz file, a .ktensor or .txt file, or else a folder of TSV."""
+        from latentdb.components.export import export
+
+        export(self, path)
+
+    def save(self, path: FilePath) -> None:
+        manifest.save(self, path)
+
+    def __str__(self) -> str:
+        from latentdb.readers import describe
+
+        return "\n".join([describe(self.database), *sentences(self)])
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+
+
+def load(path: FilePath, likelihood: Any = None) -> FittedModel:
+    """Open a saved model. One fitted with your own loss needs it again, or a list of several."""
+    return manifest.load(path, likelihood, FittedModel)

@@ -1,0 +1,1 @@
+"""Factors, for people and for other programs."""

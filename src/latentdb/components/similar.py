@@ -1,0 +1,67 @@
+"""The labels whose vectors point the same way."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdb.answers import frames
+from latentdb.answers.suggest import unseen_label
+from latentdb.components.factors import vectors
+from latentdb.errors import Error
+from latentdb.fitted import Ensemble
+from latentdb.readers import label_numbers
+from latentdb.tables import Database, Domain, Floats
+
+
+def similar(model: Ensemble, label: Any, top: int, name: str | None) -> pd.DataFrame:
+    top, (domain, number) = frames.check_top(top), _find(model.database, label, name)
+    places = [
+        (at, key)
+        for at, table in enumerate(model.database.tables)
+        for key, other in enumerate(table.domains)
+        if other is domain
+    ]
+    matrices = list(filter(None, (vectors(member, places) for member in model.members)))
+    if not matrices:
+        raise Error(f"This model gives {domain.name} no vectors. Fit with --model cp or rescal.")
+    cosines = np.mean([_cosines(own, number) for own in matrices], axis=0)
+    others = np.flatnonzero((np.arange(len(domain)) != number) & (domain.labels != ""))
+    if len(others) > top:
+        others = np.sort(others[np.argpartition(-cosines[others], top)[:top]])
+    best = others[np.argsort(-cosines[others], kind="stable")]
+    labels = pd.DataFrame({domain.name: frames.texts(domain.labels, best)})
+    support = model.label_counts[domain][best]
+    return frames.beside(labels, {"similarity": cosines[best], "support": support})
+
+
+def _cosines(matrices: list[Floats], row: int) -> Floats:
+    """Of each row with one of them, were the matrices side by side."""
+    dots = np.sum([matrix @ matrix[row] for matrix in matrices], axis=0, dtype=np.float64)
+    squares = sum((np.einsum("ij,ij->i", m, m) for m in matrices), np.zeros(len(matrices[0])))
+    return np.clip(dots / np.maximum(np.sqrt(squares * squares[row]), 1e-300), -1, 1)
+
+
+def _number(domain: Domain, label: Any) -> int:
+    try:
+        return int(label_numbers(domain, [label])[0])
+    except Error:  # It cannot be binned, so it is some other domain's.
+        return -1
+
+
+def _find(database: Database, label: Any, name: str | None) -> tuple[Domain, int]:
+    """The label's domain and number. `name` may be that of a domain or of a key."""
+    domains = list(database.domains.values())
+    if name is not None:
+        keys = {k: d for t in database.tables for k, d in zip(t.keys, t.domains, strict=True)}
+        named = {own.casefold(): domain for own, domain in (keys | database.domains).items()}
+        if name.casefold() not in named:
+            raise Error(f"There is no domain {name!r}; choose from {', '.join(database.domains)}.")
+        domains = [named[name.casefold()]]
+    found = [(domain, at) for domain in domains if (at := _number(domain, label)) >= 0]
+    if not found:
+        raise unseen_label(label, name or "label", domains)
+    if len(found) > 1:
+        names = ", ".join(domain.name for domain, _ in found)
+        raise Error(f"Several domains have {str(label)!r}; choose one with --domain: {names}.")
+    return found[0]

@@ -1,0 +1,1 @@
+"""What can be counted about a cell or a row."""

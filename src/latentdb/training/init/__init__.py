@@ -1,0 +1,1 @@
+"""The parameters that a fit starts from."""

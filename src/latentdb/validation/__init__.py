@@ -1,0 +1,1 @@
+"""Splits, samples of held-out cells, scoring and calibration."""

@@ -1,0 +1,194 @@
+"""The cells on which a fit is judged: held-out ones that are listed, and a sample of the zeros."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.ranks import known_alternatives
+from latentdb.fitted.scoring import over_ranges
+from latentdb.kernels import threads
+from latentdb.tables import Cells, Floats, Ints, Table, distinct
+from latentdb.validation.splits import HeldOut, all_cells
+
+MOST_LISTED = 200_000
+STRATUM = 30_000
+"""About how many zeros are kept of the highest scoring, of the next, and of all the rest."""
+SECOND_STRATUM_RATE = 1 / 16
+SCANNING_WORK = 1e11
+"""How many operations may go into finding the zeros that score high."""
+MOST_ENUMERATED = 30_000_000
+MOST_RANKED, NEGATIVES = 8000, 24
+TEMPER = 0.8
+
+
+@dataclass(frozen=True)
+class ValidationSample:
+    cells: Cells
+    values: Floats
+    weights: Floats
+    """A cell's own weight, times how many held-out cells it stands for."""
+    columns: Mapping[str, Floats] | None = None
+
+    def take(self, rows: Ints) -> "ValidationSample":
+        columns = self.columns and {name: column[rows] for name, column in self.columns.items()}
+        return ValidationSample(
+            np.ascontiguousarray(self.cells[:, rows]),
+            self.values[rows],
+            self.weights[rows],
+            columns,
+        )
+
+
+def validation_sample(
+    held_out: HeldOut,
+    guide: Answerer,
+    seed: int = 0,
+    exact: bool = False,
+    work: float = SCANNING_WORK,
+) -> ValidationSample:
+    """Sums over the sample, with its weights, estimate sums over the held-out cells without bias.
+
+    With `exact`, a table that can be enumerated gives just its held-out cells.
+    """
+    rng, listed = np.random.default_rng(seed), held_out.listed
+    weights = np.ones(len(listed)) if listed.weights is None else listed.weights
+    found = ValidationSample(listed.cells, listed.values.astype(float), weights, listed.columns)
+    if len(listed) > MOST_LISTED and not exact:
+        found = ValidationSample(
+            listed.cells, found.values, weights * (len(listed) / MOST_LISTED), listed.columns
+        )
+        found = found.take(np.sort(rng.choice(len(listed), MOST_LISTED, replace=False)))
+    if not held_out.zeroed:
+        return found
+    if exact and held_out.among and listed.size <= MOST_ENUMERATED:
+        zeros = all_cells(held_out.training, held_out.among)
+        stands_for: Floats = np.ones(zeros.shape[1])
+    else:
+        zeros, stands_for = _stratified(held_out.training, guide, rng, work)
+        stands_for *= held_out.share * ~held_out.training.mentions(zeros)
+    kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
+    if held_out.apart:
+        kept &= ~held_out.apart(zeros)
+    return ValidationSample(
+        np.concatenate([found.cells, zeros[:, kept]], axis=1),
+        np.append(found.values, np.zeros(kept.sum())),
+        np.append(found.weights, stands_for[kept]),
+    )
+
+
+def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> tuple[Cells, Floats]:
+    """All combinations of the other keys, or a weighted sample that favours the frequent ones."""
+    shape = [1 if n == key else size for n, size in enumerate(table.shape)]
+    if np.prod(shape, dtype=float) <= count:
+        contexts = np.indices(shape, np.int32).reshape(len(shape), -1)
+        return contexts, np.ones(contexts.shape[1])
+    # Half are those of listed cells. The rest take each label apart, by frequency or uniformly.
+    listed = table.cells[:, rng.integers(len(table), size=min(len(table), 50 * count))]
+    listed[key], half = 0, count // 2
+    apart, chances = np.zeros((len(shape), half), np.int32), []
+    for n, size in enumerate(shape):
+        chances.append(0.7 * np.bincount(listed[n], minlength=size) / listed.shape[1] + 0.3 / size)
+        apart[n] = rng.choice(size, half, p=chances[n])
+    drawn = np.concatenate([listed[:, rng.integers(listed.shape[1], size=half)], apart], axis=1)
+    every, places = distinct(np.concatenate([drawn, listed], axis=1), shape)
+    times, frequency = (
+        np.bincount(part, minlength=every.shape[1]) for part in np.split(places, [2 * half])
+    )
+    contexts = np.ascontiguousarray(every[:, times > 0])
+    chance = frequency[times > 0] / listed.shape[1]
+    chance += np.prod([own[labels] for own, labels in zip(chances, contexts, strict=True)], axis=0)
+    return contexts, times[times > 0] / (half * chance)
+
+
+def _stratified(
+    table: Table, guide: Answerer, rng: np.random.Generator, work: float
+) -> tuple[Cells, Floats]:
+    """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
+    unpadded = [
+        (d.labels != "")[own].all() for d, own in zip(table.domains, table.cells, strict=True)
+    ]
+    key = max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
+    labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
+    count = int(np.clip(work / sides.cost(1, len(labels)), 500, 100_000))
+    contexts, weights = _contexts(table, key, count, rng)
+    size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
+    if size <= 3 * STRATUM:
+        high = low = -np.inf
+    else:
+        pilot = np.sort(rng.permutation(len(weights))[: 2 * step])
+        shares = np.minimum(
+            np.array([1, 1 / SECOND_STRATUM_RATE])
+            * (STRATUM + len(table) * (weights == 1).all())
+            / size,
+            1,
+        )
+        high, low = np.quantile(sides.block(contexts[:, pilot], labels).ravel()[::3], 1 - shares)
+    rest_rate = min(STRATUM / size, 1)
+    seeds = rng.integers(2**32, size=-(-len(weights) // step))
+
+    def scan(part: int) -> tuple[Ints, Floats]:
+        own = np.random.default_rng(seeds[part])
+        z = sides.block(contexts[:, part * step : (part + 1) * step], labels).ravel()
+        upper = np.flatnonzero(z > low)
+        rates = np.where(z[upper] > high, 1, max(SECOND_STRATUM_RATE, rest_rate))
+        chosen = own.random(len(upper)) < rates
+        rest = own.integers(len(z), size=own.poisson(rest_rate * len(z)))
+        rest = rest[z[rest] <= low]
+        at = np.append(upper[chosen], rest) + part * step * len(labels)
+        return at, np.append(rates[chosen], np.full(len(rest), rest_rate))
+
+    at, rates = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
+    # The pilot may have missed contexts in which most labels score high.
+    share = min((5 * STRATUM + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1)
+    kept = rng.random(len(at)) < share
+    at, rates = at[kept], rates[kept] * share
+    cells = contexts.take(at // len(labels), axis=1)
+    cells[key] = at % len(labels)
+    return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)
+
+
+def negatives(
+    held_out: HeldOut, guide: Answerer, key: int, seed: int, work: float
+) -> tuple[Cells, Floats, int]:
+    """Some held-out facts, each followed by a sample of the cells that compete with it in one key.
+
+    With them comes, for each fact, how many negatives each drawn one stands for; and how many
+    held-out facts have a label in this key.
+    """
+    rng, table, listed = np.random.default_rng([seed, key]), held_out.training, held_out.listed
+    labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
+    most = max(MOST_RANKED * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
+    most = int(np.clip(work / sides.cost(1, len(labels)), 200, most))
+    padding = table.domains[key].labels == ""
+    usable = (listed.values > 0) & ~padding[listed.cells[key]]
+    facts = listed.cells.take(np.sort(rng.permutation(np.flatnonzero(usable))[:most]), axis=1)
+    contexts, known = known_alternatives(
+        facts, np.hstack([table.cells, listed.cells]), key, table.shape
+    )
+    points = (np.arange(NEGATIVES) + rng.random((facts.shape[1], 1))) / NEGATIVES
+
+    def draw(part: slice) -> Floats:
+        # Tempered, since the second stage may prefer negatives that the guide does not.
+        z = sides.block(facts[:, part], labels)
+        z[known[contexts[part]].nonzero()] = z[:, padding] = -np.inf
+        chances = np.exp(TEMPER * (z - z.max(axis=1, keepdims=True).clip(min=-1e30)))
+        sums = chances.cumsum(axis=1, dtype=float)
+        totals = sums[:, -1:] + 1e-300
+        rows = np.arange(len(z))[:, None]
+        at = np.searchsorted((sums / totals + rows).ravel(), points[part] + rows) - rows * len(
+            labels
+        )
+        at = at.clip(0, len(labels) - 1)
+        own = chances[rows, at]
+        return np.hstack([at, np.where(own > 0, totals / (NEGATIVES * own + 1e-30), 0)])
+
+    step = max(1, (1 << 20) // len(labels))
+    drawn, counts = np.hsplit(over_ranges(draw, facts.shape[1], step).reshape(-1, 2 * NEGATIVES), 2)
+    cells = facts.repeat(NEGATIVES + 1, axis=1)
+    cells[key] = np.column_stack([facts[key], drawn]).ravel()
+    allowed = guide.listing.exists(cells) & ~(
+        held_out.apart(cells) if held_out.apart else np.False_
+    )
+    return cells, counts * allowed.reshape(-1, NEGATIVES + 1)[:, 1:], int(usable.sum())
