@@ -86,3 +86,15 @@ def test_similar_names_its_problems():
         model.similar("zed")
     with pytest.raises(Error, match="no vectors"):
         fitted(triples(), "bias").similar("e1")
+
+
+def test_export_refuses_a_file_type_that_it_cannot_write(tmp_path):
+    model = fitted(table({"a": domain("x", 4), "b": domain("y", 3)}, [[0], [1]]), "cp(2)")
+    for name in ("x.mat", "x.h5", "x.csv"):
+        with pytest.raises(Error, match="cannot be written to a"):
+            model.export(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "made.first").mkdir()
+    for name in ("made.first", "run.2"):
+        model.export(tmp_path / name)
+        assert (tmp_path / name / "a.tsv").exists()

@@ -58,9 +58,13 @@ def to_tensorly(model: Ensemble, table: str | None) -> Any:
 def export(model: Ensemble, path: FilePath) -> None:
     path = Path(path).expanduser()
     suffix = "" if path.is_dir() else path.suffix.lower()
-    if suffix in (".tsv", ".csv", ".parquet", ".json", ".xlsx", ".ldb"):
-        raise Error(f"Factors do not fit one {suffix} file. Name a folder, or a .npz file.")
-    {".npz": _npz, ".ktensor": _ktensor, ".txt": _ktensor}.get(suffix, _folder)(model, path)
+    writers = {".npz": _npz, ".ktensor": _ktensor, ".txt": _ktensor}
+    if suffix not in writers and suffix[1:2].isalpha():
+        raise Error(
+            f"Factors cannot be written to a {suffix} file. Name a folder, a .npz file, or a "
+            f".ktensor file for MATLAB's Tensor Toolbox. For a folder of that name, make it first."
+        )
+    writers.get(suffix, _folder)(model, path)
 
 
 def _folder(model: Ensemble, path: Path) -> None:
