@@ -1,7 +1,7 @@
 """The tile pass in Triton: the loss of every score in u @ v.T, and its gradients."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -24,6 +24,8 @@ SHAPES = {
 }
 """For each padded rank: a tile's height and width, its warps, its stages of loading, and how v's
 gradient is made: as rows, as columns, or in a sweep apart."""
+SHRINKINGS = 2
+"""The most times that a tile gives up half its height and a stage, to fit in shared memory."""
 HALF_STEP = tl.constexpr(0x1000)
 """Half of TF32's last place, in the bits of a float32."""
 PROGRAMS = 2048
@@ -117,9 +119,21 @@ def _zeros(
 def _sweep(
     formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool], summed: bool = True
 ) -> tuple[Array, ...]:
+    """With the largest tile that the card has room for. Only the compiler knows what one needs,
+    and Triton refuses one that is too large before it launches anything."""
+    for shrinkings in range(SHRINKINGS):
+        with suppress(triton.OutOfResources):
+            return _launch(formula, u, v, wanted, summed, shrinkings)
+    return _launch(formula, u, v, wanted, summed, SHRINKINGS)
+
+
+def _launch(
+    formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool], summed: bool, shrinkings: int
+) -> tuple[Array, ...]:
     rank = u.shape[1]
     width = _width(rank)
     height, breadth, warps, stages, way = SHAPES[width]
+    height, stages = height >> shrinkings, stages - shrinkings
     bands, tiles = triton.cdiv(len(u), height), triton.cdiv(len(v), breadth)
     V, VT = v.new_empty(2, tiles * breadth, width)
     _prepare[(tiles,)](v, V, VT, len(v), rank, width, breadth)
