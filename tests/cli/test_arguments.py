@@ -2,11 +2,13 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from typer.main import get_command
 
 import latentdb
+from latentdb import cli
 from latentdb.cli import app
 from latentdb.cli.options import conditions
 from latentdb.cli.paths import default_model_path
@@ -110,3 +112,13 @@ def test_where_gathers_labels(tmp_path):
     (file := tmp_path / "names.txt").write_bytes("\ufeffbé\r\n\r\n 007 \r\n".encode())
     where = ["a=x=1", f"a=@{file}", "b=@@ann"]
     assert conditions(where) == {"a": ["x=1", "bé", "007"], "b": ["@ann"]}
+
+
+def test_windows_expands_wildcards_and_leaves_passwords_alone(tmp_path, monkeypatch):
+    (tmp_path / "a.csv").touch()
+    url, received = "postgresql://me:pa$$w%PATH%@host/shop", []
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "sys", SimpleNamespace(platform="win32", argv=["", "*.csv", url]))
+    monkeypatch.setattr(cli, "app", lambda arguments, **_: received.extend(arguments))
+    cli.main()
+    assert received == ["a.csv", url]

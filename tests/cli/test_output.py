@@ -112,3 +112,15 @@ def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
     (calibrator := tmp_path / "link.tsv").symlink_to(path)
     write(calibrator, lambda file: file.write(b"new"))
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+
+
+@pytest.mark.parametrize("earlier", [None, 0o600])
+def test_a_draft_has_the_rights_that_its_file_will_have(tmp_path, earlier):
+    """On Windows those are inherited from the folder where it is made."""
+    (usual := tmp_path / "usual").touch(earlier or 0o666)
+    path, drafts = usual if earlier else tmp_path / "out.tsv", []
+    write(
+        path, lambda file: drafts.append((os.path.dirname(file.name), os.stat(file.name).st_mode))
+    )
+    assert drafts == [(str(tmp_path), usual.stat().st_mode)]
+    assert path.stat().st_mode == usual.stat().st_mode

@@ -1,7 +1,10 @@
 """The `latentdb` command: parse, call the library, print."""
 
 import logging
+import os
+import sys
 from collections.abc import Sequence
+from glob import glob
 from typing import Annotated
 
 import typer
@@ -39,13 +42,22 @@ def root(
     """Turn tables into a probabilistic database. Start with: latentdb fit DATA"""
 
 
+def shell_arguments() -> list[str]:
+    """Windows leaves wildcards to the program. Typer would also expand the $ and % of passwords."""
+    words = sys.argv[1:]
+    if sys.platform != "win32":
+        return words
+    patterns = (os.path.expanduser(word) for word in words)
+    return [name for pattern in patterns for name in glob(pattern, recursive=True) or [pattern]]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is one message, and status 2."""
     logger = logging.getLogger("latentdb")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler := Remarks())
     try:
-        app(arguments, prog_name="latentdb")
+        app(shell_arguments() if arguments is None else arguments, prog_name="latentdb")
     except (Error, OSError) as error:
         if isinstance(error, OSError) and error.filename:
             remark(f"Error: {error.filename}: {error.strerror}.")

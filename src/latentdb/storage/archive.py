@@ -5,9 +5,9 @@ import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -35,19 +35,23 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise Error(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+    # Not in a temporary folder: on Windows, a file keeps the owner-only rights of one.
+    draft = target.with_name(f".latentdb-{os.urandom(8).hex()}")
     try:
-        with TemporaryDirectory(dir=target.parent, prefix=".latentdb-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            draft.replace(target)
+        rights = target.stat().st_mode if target.exists() else 0o666
+        with open(draft, "xb", opener=partial(os.open, mode=rights)) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
     except OSError as error:
         reason = error.strerror or error
         raise Error(f"Cannot write {path}: {reason}. Any earlier file is unchanged.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def write(path: FilePath, manifest: Mapping[str, Any]) -> None:
