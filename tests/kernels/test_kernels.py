@@ -1,9 +1,11 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info
 
 from latentdb.errors import Error
 from latentdb.kernels import cpu, threads, trace
@@ -89,3 +91,20 @@ def test_threads_keep_order_and_restore_denormals():
     with threads.limit(3):
         assert threads.each(lambda n: (n, threads.count()), range(7)) == [(n, 1) for n in range(7)]
     assert np.float32(1e-38) / np.float32(100) > 0
+
+
+def test_blas_is_restored_by_the_last_of_two_fits_at_once():
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threads.limit():  # Loads SciPy's own BLAS.
+        first, second = threads.limit(), threads.limit()
+    before = blas_threads()
+    if before <= {1}:
+        pytest.skip("BLAS has one thread anyway")
+    with ThreadPoolExecutor(1) as other:
+        with first:
+            other.submit(second.__enter__).result()
+        during = blas_threads()
+        other.submit(second.__exit__, None, None, None).result()
+    assert (during, blas_threads()) == ({1}, before)

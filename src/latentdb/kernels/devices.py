@@ -1,15 +1,18 @@
 """Where arrays live, and which kernels serve them."""
 
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from latentdb.errors import Error
 from latentdb.extras import require
+from latentdb.kernels import machine
 
 Array = Any
 """A NumPy array or a PyTorch tensor."""
@@ -59,6 +62,10 @@ class Device:
             return cls(None, dtype)
         if name != "cuda":
             raise Error(f"There is no device {name!r}. Use cpu or cuda.")
+        if sys.platform != "linux" and not find_spec("triton"):
+            raise Error(
+                "The device cuda needs Triton, which is made for Linux. Use the device cpu."
+            )
         needed = ("torch", "triton", "array_api_compat")
         torch, *_ = (require(module, "gpu", "The device cuda") for module in needed)
         if os.environ.get("TRITON_INTERPRET") == "1":
@@ -80,7 +87,7 @@ class Device:
         if self.torch == "cuda":
             cuda = _module("torch").cuda
             return int(cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated())
-        return int(_module("psutil").virtual_memory().available)
+        return machine.free_memory()
 
     def _put(self, values: Any, dtype: str) -> Array:
         array = np.ascontiguousarray(values, dtype)

@@ -5,11 +5,13 @@ import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+
+from latentdb.kernels.machine import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,8 +20,8 @@ _state = threading.local()
 """`count` is how many threads the calling thread may use: 1 outside `limit` and inside a task."""
 
 
-def available() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+available = cache(cores)
+"""Read once, since every answer asks."""
 
 
 def count() -> int:
@@ -32,6 +34,30 @@ def _blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Most builds of BLAS have one thread count for the whole process, so of several fits at once
+    the first limits it and the last restores it. threadpoolctl wants one thread to do both."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                blas, keeper = _blas(), _pool(1, os.getpid())
+                keeper.submit(lambda: self._limit.enter_context(blas.limit(limits=1))).result()
+            self._holders += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                _pool(1, os.getpid()).submit(self._limit.close).result()
+
+
+_serial_blas = _SerialBlas()
 
 
 @cache
@@ -70,7 +96,8 @@ def limit(threads: int | None = None) -> Iterator[None]:
     _keep_freed_memory()
     try:
         # Overflow is no surprise in a line search; the driver checks what comes of it.
-        with _blas().limit(limits=1), np.errstate(all="ignore"):
+        # The second limit is for a BLAS that has a count for each thread.
+        with _serial_blas, _blas().limit(limits=1), np.errstate(all="ignore"):
             yield
     finally:
         _state.count, _state.limited = outer, nested
