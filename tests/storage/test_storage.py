@@ -189,7 +189,7 @@ def test_a_consistent_zip_with_wrong_contents_is_refused(path, change, capsys):
 
 
 def test_a_later_format_asks_for_an_upgrade(path):
-    rewrite(path, lambda manifest, _: manifest.update(format=2))
+    rewrite(path, lambda manifest, _: manifest.update(format=3))
     with pytest.raises(Error, match="Upgrade"):
         load(path)
 

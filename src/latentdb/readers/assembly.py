@@ -9,6 +9,7 @@ from latentdb.readers import boxes
 from latentdb.readers.domains import make_domain, near_twins
 from latentdb.readers.inference.links import Key, link
 from latentdb.readers.parts import Coding, Part
+from latentdb.readers.records import completed, keeps_rows, records_of, referred
 from latentdb.readers.sheet import fresh_name
 from latentdb.tables import Database, Domain, Ints, Table
 
@@ -48,11 +49,13 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
     linked, ambiguities = link(parts, same)
     codings = _domains(linked)
     tables: list[Table] = []
-    sheets = {}
+    sheets, stored = {}, []
     for part in parts:
         made, said = _tables(part, codings[part], [table.name for table in tables])
         tables += made.values()
         remarks += said
+        if keeps_rows(part):
+            stored.append(records_of(part, made, codings[part], referred(part.sheet, parts)))
         sheets[part.sheet.name] = {
             "fields": list(part.sheet.columns),
             "options": part.options.given(),
@@ -65,4 +68,5 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
     options = {"sheets": sheets, "same": [group for group in named if len(group) > 1]}
     database = Database(tuple(tables), (), options)
     ambiguities += [remark for domain in database.domains.values() for remark in near_twins(domain)]
-    return replace(database, remarks=(*remarks, *ambiguities))
+    rows = completed(stored, database.domains)
+    return replace(database, remarks=(*remarks, *ambiguities), stored=rows)

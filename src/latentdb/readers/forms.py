@@ -6,7 +6,7 @@ from typing import Any
 
 from latentdb.errors import Error
 from latentdb.readers.options import ReadOptions
-from latentdb.readers.sheet import Sheet, count, find
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, count, find
 from latentdb.readers.sources.layout import Header
 from latentdb.tables import Database, Table
 
@@ -28,7 +28,8 @@ class Form:
         """The columns that a row without a header may have."""
         values = [column for column in self.tables.values() if column]
         own = [self.keys, self.keys + values, self.keys + self.options.columns]
-        return [self.fields, *own] if from_file else [*own, self.fields]
+        whole = [self.fields, [name for name in self.fields if name != ROW_NUMBER]]
+        return [*whole, *own] if from_file else [*own, *whole]
 
     def _is_positional(self, sheet: Sheet) -> bool:
         unknown = not any(find(name, self.fields) for name in sheet.columns)
@@ -39,8 +40,10 @@ class Form:
         if not sheet.named:
             return int(len(sheet.columns) in map(len, self._layouts(True)))
         has = [column is None or find(column, sheet.columns) for column in self.tables.values()]
-        if not all(find(key, sheet.columns) for key in self.keys):
+        if not all(find(key, [*sheet.columns, ROW_NUMBER]) for key in self.keys):
             return 0
+        if not self.tables:
+            return len(sheet.columns) * all(find(name, self.fields) for name in sheet.columns)
         if not any(has) and not (self.options.value and len(sheet.columns) == len(self.keys)):
             return 0
         return sum(find(name, sheet.columns) is not None for name in self.options.mentioned())
@@ -88,6 +91,9 @@ def forms(database: Database) -> list[Form]:
     for table in database.tables:
         form = form_of(table, database.options)
         found.setdefault(form.name, form).tables.update(form.tables)
+    for name in (records.name for records in database.stored if not records.tables):
+        sheet = database.options["sheets"][name]
+        found[name] = Form(name, sheet["fields"], ReadOptions(**sheet["options"]), {})
     return list(found.values())
 
 

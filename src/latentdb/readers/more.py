@@ -13,40 +13,33 @@ from latentdb.readers.forms import Form, form_of, forms, header_for
 from latentdb.readers.observations import together
 from latentdb.readers.options import FACTS
 from latentdb.readers.parts import Part, make_part
-from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.records import appended, asked_records, more_records, recoded
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, find
 from latentdb.readers.sources import is_path, load
 from latentdb.readers.sources.layout import no_rows
 from latentdb.readers.text.column import Text, strings
-from latentdb.tables import Database, Domain, Floats, Table
+from latentdb.tables import Database, Domain, Floats, Records, Table
 
 
 def read_more(source: Any, database: Database) -> Database:
     """Only the new observations, over the old domains with any unseen labels appended."""
-    known = forms(database)
-    sheets = (
-        _sheets_of(source)
-        if isinstance(source, Database)
-        else load(source, header_for(known), [f.name for f in known])
-    )
-    from_file = is_path(source) or (isinstance(source, list) and all(map(is_path, source)))
-    parts, remarks = [], []
-    for sheet in sheets:
-        if len(sheet) and (form := _form_of(sheet, known, alone=len(sheets) == 1)):
-            parts.append(_part(form.aligned(sheet, from_file), form, database, sheet.named))
-        else:
-            remarks.append(f"Left out {sheet.origin}, which adds to no table of the model.")
-    if not parts:
-        raise no_rows(sheets[0].origin) if not len(sheets[0]) else _no_form(sheets[0], known)
+    sheets, remarks = _sheets_and_forms(source, database)
+    parts = [_part(sheet, form, database) for sheet, form in sheets]
     texts: dict[str, list[Text]] = {}
     for part, tables in parts:
         for key, domain in _keyed(tables).items():
             texts.setdefault(domain.name, []).append(part.texts[key])
     domains = {name: grow(database.domains[name], own) for name, own in texts.items()}
     found: dict[str, Table] = {}
-    for part, tables in parts:
+    before = {records.name: records for records in database.stored}
+    rows: dict[str, Records] = {}
+    for (part, tables), (_, form) in zip(parts, sheets, strict=True):
         grown = {key: domains[domain.name] for key, domain in _keyed(tables).items()}
         coding = {k: (d, numbers_in(d, part.texts[k]).clip(0)) for k, d in grown.items()}
         remarks += part.sheet.remarks
+        if form.name in before:
+            added = more_records(part, before[form.name], database, coding)
+            rows[form.name] = appended(rows[form.name], added) if form.name in rows else added
         for column, old in tables.items():
             table, said = part.table(old.name, column, coding)
             table = replace(
@@ -55,7 +48,38 @@ def read_more(source: Any, database: Database) -> Database:
             found[old.name] = together([found[old.name], table]) if old.name in found else table
             remarks += said
     new = (boxes.inherited(found[old.name], old) for old in database.tables if old.name in found)
-    return Database(tuple(new), tuple(remarks), database.options)
+    return Database(tuple(new), tuple(remarks), database.options, tuple(rows.values()))
+
+
+def read_records(source: Any, database: Database) -> tuple[Records, ...]:
+    """Every row and column of further data, typed as the database's are. Rows may be new."""
+    known = {records.name: records for records in database.stored}
+    sheets, _ = _sheets_and_forms(source, database)
+    if any(form.name not in known for _, form in sheets):
+        known = {records.name: records for records in database.records}
+    return tuple(asked_records(sheet, known[form.name], database) for sheet, form in sheets)
+
+
+def _sheets_and_forms(
+    source: Any, database: Database
+) -> tuple[list[tuple[Sheet, Form]], list[str]]:
+    """Each sheet that has a known form, with its columns named as they were, and remarks."""
+    known = forms(database)
+    sheets = (
+        _sheets_of(source)
+        if isinstance(source, Database)
+        else load(source, header_for(known), [f.name for f in known])
+    )
+    from_file = is_path(source) or (isinstance(source, list) and all(map(is_path, source)))
+    found, remarks = [], []
+    for sheet in sheets:
+        if len(sheet) and (form := _form_of(sheet, known, alone=len(sheets) == 1)):
+            found.append((form.aligned(sheet, from_file), form))
+        else:
+            remarks.append(f"Left out {sheet.origin}, which adds to no table of the model.")
+    if not found:
+        raise no_rows(sheets[0].origin) if not len(sheets[0]) else _no_form(sheets[0], known)
+    return found, remarks
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:
@@ -82,13 +106,13 @@ def _no_form(sheet: Sheet, known: Sequence[Form]) -> Error:
     return Error(f"{sheet.origin} has the columns of no table; give it those of one: {choices}.")
 
 
-def _part(
-    sheet: Sheet, form: Form, database: Database, named: bool
-) -> tuple[Part, dict[str | None, Table]]:
+def _part(sheet: Sheet, form: Form, database: Database) -> tuple[Part, dict[str | None, Table]]:
     """The sheet's part, and the old table that each of its value columns adds to."""
     old = {column: database.table(name) for name, column in form.tables.items()}
+    if form.keys == [ROW_NUMBER] and old:
+        sheet = sheet.numbered(after=len(next(iter(old.values())).domains[0]))
     tables = {column: t for column, t in old.items() if column is None or column in sheet.columns}
-    if not tables:
+    if old and not tables:
         column, table = next(iter(old.items()))
         if table.kind not in ("facts", "counts") or not form.options.value:
             sheet.column(column or FACTS)
@@ -104,11 +128,10 @@ def _part(
         kind={column or FACTS: table.kind for column, table in tables.items()},
         unlisted={column or FACTS: table.unlisted for column, table in tables.items()},
     )
-    first = next(iter(tables.values()))
-    pairs = list(zip(form.keys, first.domains, strict=False))
+    pairs = [(key, domain) for key, domain in _keyed(tables).items() if key in form.keys]
     if (
         form.options.header
-        and not named
+        and not sheet.named
         and sheet.paths
         and not any(d.bin or label_numbers(d, [sheet.text(k).label(0)])[0] >= 0 for k, d in pairs)
     ):
@@ -169,4 +192,7 @@ def combine(old: Database, new: Database) -> Database:
         else table
         for table, before in zip(widen(old, new.domains).tables, old.tables, strict=True)
     ]
-    return replace(old, tables=tuple(tables))
+    rows = {records.name: records for records in new.stored}
+    stored = (appended(own, rows[own.name]) if own.name in rows else own for own in old.stored)
+    both = replace(old, tables=tuple(tables))
+    return replace(both, stored=tuple(recoded(records, both.domains) for records in stored))

@@ -11,8 +11,6 @@ from latentdb.tables import Kind, Unlisted
 
 FACTS = "facts"
 """In a setting given for each column, the name of the table that has no value column."""
-ROW_NUMBER = "row_number"
-"""As the only key of a wide table that has no such column, it numbers the rows from 1."""
 MAX_ARITY = 16
 
 
@@ -28,6 +26,8 @@ class ReadOptions:
     """Whether the rows are facts too, beside their attributes."""
     weight: str | None = None
     relation: str | None = None
+    name: str | None = None
+    """The column that holds each row's name or title."""
     columns: list[str] = field(default_factory=list)
     bin: dict[str, str] = field(default_factory=dict)
     kind: Any = None
@@ -42,7 +42,7 @@ class ReadOptions:
         given = {name: setting for name, setting in given.items() if setting is not None}
         for name in {"keys", "value", "attributes", "columns"} & set(given):
             given[name] = names(given[name], known)
-        for name in {"weight", "relation"} & set(given):
+        for name in {"weight", "relation", "name"} & set(given):
             given[name] = str(given[name])
         if "bin" in given:
             given["bin"] = _bins(given["bin"])
@@ -85,6 +85,7 @@ class ReadOptions:
             columns=several(self.columns) or [],
             weight=one(self.weight),
             relation=one(self.relation),
+            name=self.name and spell(self.name),
             bin={own: size for name, size in self.bin.items() if (own := spell(name))},
         )
 

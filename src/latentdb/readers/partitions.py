@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from latentdb.readers.assembly import assemble
 from latentdb.readers.inference import roles
-from latentdb.readers.options import ROW_NUMBER, ReadOptions, groups
+from latentdb.readers.options import ReadOptions, groups
 from latentdb.readers.parts import Part, make_part
-from latentdb.readers.sheet import Sheet, join, qualified_columns
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, join, qualified_columns
 from latentdb.readers.sources.frames import as_parquet, parquet_fields, sheet_of
 from latentdb.readers.text.column import Text, stack, strings
 from latentdb.readers.values import Values
@@ -112,7 +112,10 @@ class Roles:
 
 
 def labels_of(part: Part) -> dict[str, Text]:
-    return {key: replace(text, codes=np.empty(0, np.int32)) for key, text in part.texts.items()}
+    return {
+        key: replace(text, codes=np.empty(0, np.int32), exact=None)
+        for key, text in part.texts.items()
+    }
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Agreement:
             texts = {key: stack([text, more[key]]) for key, text in texts.items()}
         sheet = replace(part.sheet.keep(np.zeros(len(part.sheet), bool)), remarks=self.remarks)
         values = dict.fromkeys(part.values, self.roles.values)
-        return assemble([Part(sheet, part.options, texts, values)], self.same, [])
+        return assemble([Part(sheet, part.options, texts, values, sheet)], self.same, [])
 
 
 @dataclass(frozen=True)

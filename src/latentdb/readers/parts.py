@@ -11,7 +11,7 @@ from latentdb.readers.observations import arrange
 from latentdb.readers.options import ReadOptions, setting_for
 from latentdb.readers.rows import lacks_a_key, without_total
 from latentdb.readers.sheet import Sheet, count
-from latentdb.readers.text.column import Text
+from latentdb.readers.text.column import Mask, Text
 from latentdb.readers.text.numbers import FALSE, TRUE, among
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
@@ -28,6 +28,10 @@ class Part:
     """The keys, then the columns of classes."""
     values: dict[str | None, Values]
     """One entry for each table to be made, under its value column."""
+    source: Sheet
+    """With the rows that name no cell, which `sheet` lacks."""
+    lacking: Mask | None = None
+    """Those rows, if there are any."""
 
     @property
     def keys(self) -> list[str]:
@@ -88,7 +92,7 @@ def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool
     """`pad` allows mixed arities."""
     keys = options.keys or []
     sheet = replace(sheet, columns={**sheet.columns, **{key: sheet.text(key) for key in keys}})
-    sheet = without_total(sheet, options)
+    source = sheet = without_total(sheet, options)
     if (lacking := lacks_a_key(sheet, options, pad)).any():
         place = sheet.locate(int(lacking.argmax()))
         if lacking.all():
@@ -105,15 +109,15 @@ def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool
         attribute = column in (options.attributes or ())
         found = read_values(sheet, column, kind, None if attribute else prefer)
         if column and found.kind == "classes":
-            texts[column] = _classes(sheet, column, options.bin.get(column))
+            texts[column] = class_labels(sheet, column, options.bin.get(column))
         else:
             default = "unknown" if attribute else found.unlisted
             found = replace(found, unlisted=setting_for(options.unlisted, column) or default)
         values[column] = found
-    return Part(sheet, options, texts, values)
+    return Part(sheet, options, texts, values, source, lacking if lacking.any() else None)
 
 
-def _classes(sheet: Sheet, name: str, bin: str | None) -> Text:
+def class_labels(sheet: Sheet, name: str, bin: str | None) -> Text:
     text = sheet.text(name)
     text = text.relabel(pc.if_else(pc.equal(text.labels, "NA"), "", text.labels))
     return replace(sheet, columns={name: text}).labels(name, bin)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Column, Mask, Text, as_text, stack
 from latentdb.readers.text.numbers import BadLabel, parse_numbers
-from latentdb.tables import Floats
+from latentdb.tables import Floats, ForeignKey
 
 MAX_LABEL = 10_000
+ROW_NUMBER = "row_number"
+"""As the only key of a wide table that has no such column, it numbers the rows from 1."""
 
 
 def find(name: str, names: Iterable[str]) -> str | None:
@@ -56,15 +59,26 @@ class Sheet:
     """Set where the columns are an array's axes and then its values."""
     primary: tuple[str, ...] = ()
     """The primary key that a database declares."""
-    references: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """Foreign keys: the sheet and column that each refers to."""
+    foreign: tuple[ForeignKey, ...] = ()
+    sql: bool = False
+    """Whether it is a database's table, whose columns have declared types and NULL for a blank."""
+    fields: tuple[str, ...] = ()
+    """The source's columns, if some have been dropped from `columns`."""
     left_out: tuple[str, ...] = ()
     """Attributes that say nothing a model could use."""
+    graph: bool = False
+    """Whether it comes from RDF, where a subject may have any number of values."""
     typing: str | None = None
     """The relation whose facts give entities their types."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
+
+    @property
+    def references(self) -> dict[str, tuple[str, str]]:
+        """The sheet and column that each column of a foreign key refers to."""
+        pairs = ((key, zip(key.columns, key.to, strict=True)) for key in self.foreign)
+        return {column: (key.table, to) for key, own in pairs for column, to in own}
 
     def column(self, name: str) -> str:
         """The column's own spelling of its name."""
@@ -130,6 +144,19 @@ class Sheet:
         }
         locate = self.locate
         return replace(self, columns=columns, locate=lambda row: locate(np.flatnonzero(kept)[row]))
+
+    def numbered(self, after: int = 0) -> "Sheet":
+        """With a column of row numbers, unless it has its own."""
+        if find(ROW_NUMBER, self.columns):
+            return self
+        numbers, codes = (
+            pa.array(np.arange(len(self)) + after + 1),
+            np.arange(len(self), dtype="i4"),
+        )
+        exact = pa.DictionaryArray.from_arrays(codes, numbers, safe=False)
+        columns = {ROW_NUMBER: Text(codes, numbers.cast(pa.string()), True, exact=exact)}
+        fields = self.fields or tuple(self.columns)
+        return replace(self, columns={**columns, **self.columns}, fields=fields)
 
     def renamed(self, names: Sequence[str]) -> "Sheet":
         return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))

@@ -29,6 +29,11 @@ def require(holds: Any, fault: str) -> None:
         raise Damaged(fault)
 
 
+def words(items: Any) -> tuple[str, ...]:
+    require(isinstance(items, list) and set(map(type, items)) <= {str}, "a name is not text")
+    return tuple(items)
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is whole and on the disk."""

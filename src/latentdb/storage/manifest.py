@@ -22,13 +22,15 @@ from latentdb.storage.archive import (
     is_finite,
     is_model_file,
     require,
+    words,
     write,
 )
+from latentdb.storage.records import read_stored, records_entry
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
 Model = TypeVar("Model", bound=Ensemble)
 
-FORMAT = 1
+FORMAT = 2
 FLOATS = "float32 float64"
 
 
@@ -49,6 +51,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "options": dict(database.options),
         "domains": [_domain_entry(domain) for domain in database.domains.values()],
         "tables": [_table_entry(table) for table in database.tables],
+        "records": [records_entry(records) for records in database.stored],
         "members": [_member_entry(member) for member in model.members],
         "links": [
             vars(calibrator)
@@ -132,11 +135,12 @@ def load(path: FilePath, likelihood: Any, kind: type[Model]) -> Model:
 
 def _model(archive: Archive, own: Mapping[str, Likelihood], kind: type[Model]) -> Model:
     manifest = archive.manifest
-    if manifest["format"] != FORMAT:
+    if manifest["format"] not in range(1, FORMAT + 1):
         raise _Refusal(f"has format {manifest['format']}, not {FORMAT}. Upgrade latentdb.")
     domains = {entry["name"]: _domain(archive, entry) for entry in manifest["domains"]}
     tables = tuple(_table(archive, entry, domains) for entry in manifest["tables"])
-    database = Database(tables, _words(manifest["remarks"]), dict(manifest["options"]))
+    stored = read_stored(archive, manifest.get("records", []), tables, domains)
+    database = Database(tables, words(manifest["remarks"]), dict(manifest["options"]), stored)
     members = [_member(archive, entry, database, own) for entry in manifest["members"]]
     require(tables and members, "it is empty")
     calibrators = [
@@ -147,24 +151,19 @@ def _model(archive: Archive, own: Mapping[str, Likelihood], kind: type[Model]) -
     return kind(database, members, calibrators, summary, history, manifest["missing"])
 
 
-def _words(items: Sequence[Any]) -> tuple[str, ...]:
-    require(isinstance(items, list) and set(map(type, items)) <= {str}, "a name is not text")
-    return tuple(items)
-
-
 def _number(value: Any) -> float:
     require(math.isfinite(value), "a setting is not finite")
     return float(value)
 
 
 def _domain(archive: Archive, entry: Mapping[str, Any]) -> Domain:
-    labels = _words(json.loads(archive.array(entry["labels"], "uint8", None).tobytes()))
+    labels = words(json.loads(archive.array(entry["labels"], "uint8", None).tobytes()))
     # Distinct hashes settle it many times faster than a set of millions.
     hashes = np.sort(np.fromiter(map(hash, labels), np.int64, len(labels)))
     distinct = np.diff(hashes).all() or len(labels) == len(set(labels))
     require(labels and distinct, "a domain's labels are not distinct")
     require(entry["order"] in (None, "number", "date"), "a domain has no such order")
-    _words([entry["name"], entry["bin"] or ""])
+    words([entry["name"], entry["bin"] or ""])
     return Domain(entry["name"], np.array(labels, object), entry["order"], entry["bin"])
 
 
@@ -174,7 +173,7 @@ def _check_labels(labels: Any, size: int) -> Any:
 
 
 def _table(archive: Archive, entry: Mapping[str, Any], domains: Mapping[str, Domain]) -> Table:
-    keys, own = _words(entry["keys"]), tuple(domains[name] for name in entry["domains"])
+    keys, own = words(entry["keys"]), tuple(domains[name] for name in entry["domains"])
     shape, relation = [len(domain) for domain in own], entry["relation"]
     require(0 < len(keys) == len(set(keys)) == len(own), "a table's keys are wrong")
     require(
@@ -182,7 +181,7 @@ def _table(archive: Archive, entry: Mapping[str, Any], domains: Mapping[str, Dom
     )
     kinds = entry["kind"] in get_args(Kind) and entry["unlisted"] in get_args(Unlisted)
     require(kinds, "a table is of no known kind")
-    _words([entry["name"], entry["value"] or "", entry["likelihood"] or ""])
+    words([entry["name"], entry["value"] or "", entry["likelihood"] or ""])
     _number(entry["importance"] or 0)
     cells, blanks = (archive.array(entry[n], "int32", len(keys), None) for n in ("cells", "blanks"))
     for labels, size in zip([*cells, *blanks], shape * 2, strict=True):
@@ -227,7 +226,7 @@ def _member(
     archive: Archive, entry: Mapping[str, Any], database: Database, own: Mapping[str, Likelihood]
 ) -> Member:
     entities, weights = map(_number, entry["penalty"])
-    _words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
+    words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
     names = re.findall(r"(?:^|\+)([\w-]+)", entry["model"])
     if unknown := [name for name in names if name not in MODELS | ASSEMBLED]:
         raise _Refusal(

@@ -1,6 +1,5 @@
-"""A database: tables of cells over shared domains."""
+"""A table of cells, and the domains of its keys."""
 
-import html
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -173,49 +172,3 @@ class Table:
         shares = np.array([box.size / self.size for box in self.boxes])
         counts = zip(self.boxes, rng.multinomial(count, shares), strict=True)
         return np.concatenate([box.sample(n, rng) for box, n in counts if box.size], axis=1)
-
-
-@dataclass(frozen=True, eq=False)
-class Database:
-    """Tables whose keys share a `Domain` object wherever they name the same things."""
-
-    tables: tuple[Table, ...]
-    remarks: tuple[str, ...] = ()
-    """What the reader merged, converted or skipped, as sentences."""
-    options: Mapping[str, Any] = field(default_factory=dict)
-    """What the reader needs to read more data of the same form. JSON values only."""
-
-    @property
-    def domains(self) -> dict[str, Domain]:
-        return {domain.name: domain for table in self.tables for domain in table.domains}
-
-    def table(self, name: str | None = None) -> Table:
-        """The named table, or the only one."""
-        matches = [t for t in self.tables if name is None or t.name.lower() == name.lower()]
-        if len(matches) == 1:
-            return matches[0]
-        problem = "There are several tables" if matches else f"There is no table {name!r}"
-        names = ", ".join(table.name for table in self.tables)
-        raise Error(f"{problem}; choose one with --table: {names}.")
-
-    def _lines(self) -> list[tuple[str, str, str]]:
-        """Each table's name, contents and keys."""
-        lines = []
-        for table in self.tables:
-            keys = (f"{key} ({size:,})" for key, size in zip(table.keys, table.shape, strict=True))
-            unlisted = "" if table.kind == "classes" else f", unlisted {table.unlisted}"
-            lines.append((table.name, f"{len(table):,} {table.kind}{unlisted}", " × ".join(keys)))
-        return lines
-
-    def __repr__(self) -> str:
-        lines = (f"  {name}: {contents}; {keys}" for name, contents, keys in self._lines())
-        return "\n".join(["Database", *lines])
-
-    def _repr_html_(self) -> str:
-        def row(tag: str, texts: tuple[str, ...]) -> str:
-            cells = (f'<{tag} style="text-align: left">{html.escape(t)}</{tag}>' for t in texts)
-            return f"<tr>{''.join(cells)}</tr>"
-
-        rows = [row("th", ("table", "listed", "keys")), *(row("td", t) for t in self._lines())]
-        remarks = (f"<p>{html.escape(remark)}</p>" for remark in self.remarks)
-        return f"<table>{''.join(rows)}</table>{''.join(remarks)}"

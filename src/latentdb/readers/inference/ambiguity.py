@@ -10,9 +10,9 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers.inference.attributes import is_informative
 from latentdb.readers.inference.links import is_identifier
-from latentdb.readers.options import MAX_ARITY, ROW_NUMBER, ReadOptions
+from latentdb.readers.options import MAX_ARITY, ReadOptions
 from latentdb.readers.rows import lacks_a_key
-from latentdb.readers.sheet import Sheet
+from latentdb.readers.sheet import ROW_NUMBER, Sheet
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE

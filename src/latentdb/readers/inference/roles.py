@@ -4,16 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from latentdb.errors import Error
 from latentdb.readers.inference import attributes
 from latentdb.readers.inference.ambiguity import SHORT, check_ambiguity, distinct_rows
 from latentdb.readers.inference.links import shared
-from latentdb.readers.options import MAX_ARITY, ROW_NUMBER, ReadOptions, column_of
+from latentdb.readers.inference.names import name_column
+from latentdb.readers.options import MAX_ARITY, ReadOptions, column_of
 from latentdb.readers.parts import make_part
-from latentdb.readers.sheet import Sheet, column_names, count, find
-from latentdb.readers.text.column import Text, as_column
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, column_names, count
+from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import number_like, parse_truths
 
@@ -40,7 +39,8 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Sheet:
         if isinstance(column, Text) and not len(column.filled) and name not in needed
     ]
     if 0 < len(empty) < len(sheet.columns):
-        sheet = replace(sheet, columns={n: c for n, c in sheet.columns.items() if n not in empty})
+        filled = {name: column for name, column in sheet.columns.items() if name not in empty}
+        sheet = replace(sheet, columns=filled, fields=tuple(sheet.columns))
         if titled := [name for name in empty if not re.fullmatch(r"column\d+", name)]:
             sheet = sheet.remark(f"Left out of {sheet.name}, as empty: {', '.join(titled)}.")
     names = list(sheet.columns)
@@ -82,9 +82,7 @@ def settle(
 ) -> tuple[Sheet, ReadOptions]:
     """The sheet with remarks on what is left out, and its options with every role filled in."""
     numbered = options.attributes and [key.casefold() for key in options.keys or ()] == [ROW_NUMBER]
-    if numbered and not find(ROW_NUMBER, sheet.columns):
-        numbers = as_column(np.arange(1, len(sheet) + 1))
-        sheet = replace(sheet, columns={ROW_NUMBER: numbers, **sheet.columns})
+    sheet = sheet.numbered() if numbered else sheet
     given = options = options.respelled(lambda name: column_of(name, sheet) or sheet.column(name))
     if sheet.tensor:
         *axes, value = list(sheet.columns)[: None if options.weight in (None, "none") else -1]
@@ -118,6 +116,12 @@ def settle(
         )
     if options.attributes:
         options = attributes.with_kinds(sheet, options, sheets)
+    if (
+        (wide or options.attributes)
+        and len(options.keys or ()) == 1
+        and not (options.name or sheet.graph)
+    ):
+        options = replace(options, name=name_column(sheet, options))
     return sheet, _finished(sheet, options, wide)
 
 

@@ -5,6 +5,7 @@ import sqlite3
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,6 +14,8 @@ from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources.frames import sheet_of
+from latentdb.readers.text.column import Text
+from latentdb.tables import ForeignKey
 
 _MYSQL = ("mysql", "mariadb")
 # For a URL that names no driver: those that install without a compiler.
@@ -26,9 +29,10 @@ _PACKAGES = {
 }
 # SQLAlchemy overlooks a MySQL foreign key if one of its names holds a bracket or a backtick.
 _MYSQL_LINKS = """
-    SELECT column_name, referenced_table_name, referenced_column_name
+    SELECT constraint_name, column_name, referenced_table_name, referenced_column_name
     FROM information_schema.key_column_usage
     WHERE table_schema = DATABASE() AND table_name = :name AND referenced_table_schema = DATABASE()
+    ORDER BY constraint_name, ordinal_position
 """
 _READ_ONLY = {
     "postgresql": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
@@ -127,7 +131,7 @@ def _table(
     if catalog.dialect.name in _MYSQL:
         columns = [_mysql_column(sql, column) for column in declared]
         primary = tuple(map(_mysql_name, primary))
-        links = connection.execute(sql.text(_MYSQL_LINKS), {"name": name}).all()
+        links = _mysql_links(connection.execute(sql.text(_MYSQL_LINKS), {"name": name}))
     else:
         # Untyped columns give the stored values, even where SQLite's defy their declared type.
         columns = [sql.column(column["name"]) for column in declared]
@@ -135,26 +139,42 @@ def _table(
     fields = [column.name for column in columns]
     rows = connection.execute(sql.select(*columns).select_from(sql.table(name))).all()
     data = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in fields]
-    references = {
-        find(own, fields) or own: (target, other)
-        for own, table, other in links
-        if (target := find(table, names))
-    }
+    foreign = tuple(
+        ForeignKey(tuple(find(own, fields) or own for own in key.columns), target, key.to)
+        for key in links
+        if (target := find(key.table, names))
+    )
     sheet = sheet_of(name, f"{origin}, table {name}", fields, data)
-    return replace(sheet, primary=primary, references=references)
+    # SQLite holds dates as text, whatever their declared type.
+    dated = {
+        field: replace(column, exact=None)
+        for (field, column), about in zip(sheet.columns.items(), declared, strict=True)
+        if catalog.dialect.name == "sqlite"
+        and isinstance(about["type"], sql.Date | sql.DateTime)
+        and isinstance(column, Text)
+    }
+    return replace(
+        sheet, columns={**sheet.columns, **dated}, primary=primary, foreign=foreign, sql=True
+    )
 
 
 def _primary(catalog: Any, table: str) -> tuple[str, ...]:
     return tuple(catalog.get_pk_constraint(table)["constrained_columns"])
 
 
-def _links(catalog: Any, name: str, names: list[str]) -> Iterator[tuple[str, str, str]]:
-    """Each column of a foreign key within the schema, and the table and column it refers to."""
+def _links(catalog: Any, name: str, names: list[str]) -> Iterator[ForeignKey]:
+    """The foreign keys within the schema."""
     for key in catalog.get_foreign_keys(name):
         if not key["referred_schema"] and (target := find(key["referred_table"], names)):
-            theirs = key["referred_columns"] or _primary(catalog, target)
-            for own, other in zip(key["constrained_columns"], theirs, strict=False):
-                yield own, target, other
+            own, theirs = key["constrained_columns"], key["referred_columns"]
+            if len(own) == len(theirs := theirs or _primary(catalog, target)):
+                yield ForeignKey(tuple(own), target, tuple(theirs))
+
+
+def _mysql_links(rows: Any) -> Iterator[ForeignKey]:
+    for _, group in groupby(rows, lambda row: row[0]):
+        _, own, tables, theirs = zip(*group, strict=True)
+        yield ForeignKey(own, tables[0], theirs)
 
 
 def _mysql_name(reflected: str) -> str:

@@ -24,7 +24,7 @@ from latentdb.readers.sources.layout import (
     table_start,
     usual_width,
 )
-from latentdb.readers.text.column import Text, as_column, as_text, tidy
+from latentdb.readers.text.column import Text, tidy, untyped
 
 _ENCLOSED = r'^"(?:[^"]|"")*"$'
 
@@ -99,7 +99,7 @@ class _File:
         )
 
     def encode(self, column: pa.ChunkedArray) -> Text:
-        text = as_text(as_column(column))
+        text = untyped(column)
         if self.quoted or not pc.starts_with(text.labels, '"').true_count:
             return text
         return text.relabel(tidy(_unquote(text.labels)))

@@ -10,7 +10,7 @@ from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.sources.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
-from latentdb.readers.text.column import Text, as_column, as_text, spell, strings
+from latentdb.readers.text.column import Text, spell, strings, untyped
 
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
@@ -47,7 +47,7 @@ def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) ->
     columns = [column for column in zip(*rows[start:], strict=True) if any(column)]
 
     def read(first: int) -> list[Text]:
-        return [as_text(as_column(strings(column[first:]))) for column in columns]
+        return [untyped(strings(column[first:])) for column in columns]
 
     def locate(row: int) -> str:
         return f"{origin}, row {start + row + 1}"

@@ -10,6 +10,7 @@ from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, fresh_name
 from latentdb.readers.sources.frames import sheet_of
+from latentdb.tables import ForeignKey
 
 TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
 SUFFIXES = {".nt": "N_TRIPLES", ".ttl": "TURTLE", ".rdf": "RDF_XML", ".owl": "RDF_XML"}
@@ -46,7 +47,7 @@ def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
 
     def sheet(title: str, fields: list[str], rows: list[Any]) -> Sheet:
         columns = [list(column) for column in zip(*dict.fromkeys(rows), strict=True)]
-        return sheet_of(title, origin, fields, columns)
+        return replace(sheet_of(title, origin, fields, columns), graph=True)
 
     sheets, fields = [], ["subject", "relation", "object"]
     if links:
@@ -55,6 +56,10 @@ def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
         fields.append(fresh_name(re.split("[#/:]", predicate.rstrip("#/"))[-1], fields))
         values = sheet(fields[-1], ["subject", fields[-1]], literals[predicate])
         sheets.append(
-            replace(values, primary=("subject",), references={"subject": (name, "subject")})
+            replace(
+                values,
+                primary=("subject",),
+                foreign=(ForeignKey(("subject",), name, ("subject",)),),
+            )
         )
     return sheets

@@ -37,6 +37,8 @@ class Text:
     """The source held numbers, so it cannot tell 7 from 007 or 7.0."""
     declared: bool = False
     """The labels are the positions of an axis, and exist even if no row holds them."""
+    exact: pa.DictionaryArray | None = None
+    """Each row's value in the source's own type. A text file has none."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -81,10 +83,11 @@ class Text:
         codes = self.codes[rows]
         if self.declared:
             return replace(self, codes=codes)
+        exact = None if self.exact is None else self.exact.take(np.arange(len(self))[rows])
         used = np.zeros(len(self.labels), bool)
         used[codes] = True
         renumbered = np.cumsum(used, dtype=np.int32) - 1
-        return replace(self, codes=renumbered[codes], labels=self.labels.filter(used))
+        return replace(self, codes=renumbered[codes], labels=self.labels.filter(used), exact=exact)
 
 
 Column = Text | Floats
@@ -103,6 +106,11 @@ def as_text(column: Column) -> Text:
     return column if isinstance(column, Text) else _encode(_arrow(column))
 
 
+def untyped(column: Any) -> Text:
+    """From text whose source has no types."""
+    return replace(as_text(as_column(column)), exact=None)
+
+
 def stack(columns: Sequence[Column]) -> Column:
     """The rows of several columns, one after another."""
     if not any(isinstance(column, Text) for column in columns):
@@ -111,7 +119,17 @@ def stack(columns: Sequence[Column]) -> Column:
     labels, numbers = unite([text.labels for text in texts])
     codes = np.concatenate([new[text.codes] for new, text in zip(numbers, texts, strict=True)])
     typed, declared = all(t.typed for t in texts), all(t.declared for t in texts)
-    return Text(codes, labels, typed, declared)
+    return Text(codes, labels, typed, declared, _stack_exact([text.exact for text in texts]))
+
+
+def _stack_exact(parts: list[Any]) -> pa.DictionaryArray | None:
+    """None where the types differ, so that the labels' spelling decides."""
+    if any(part is None or part.type != parts[0].type for part in parts):
+        return None
+    starts = np.cumsum([0, *(len(part.dictionary) for part in parts)], dtype=np.int32)
+    codes = [part.indices.to_numpy() + at for part, at in zip(parts, starts, strict=False)]
+    values = pa.concat_arrays([part.dictionary for part in parts])
+    return pa.DictionaryArray.from_arrays(np.concatenate(codes), values, safe=False)
 
 
 def unite(sets: Sequence[pa.Array]) -> tuple[pa.Array, list[NDArray[np.int32]]]:
@@ -170,13 +188,14 @@ def _factorize(data: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
 def _encode(data: pa.ChunkedArray) -> Text:
     codes, values = _factorize(data)
     typed = pa.types.is_integer(data.type) or pa.types.is_floating(data.type)
-    text = Text(codes, _spell_all(values), typed)
+    exact = pa.DictionaryArray.from_arrays(codes, values, safe=False)
+    text = Text(codes, _spell_all(values), typed, exact=exact)
     if values.null_count or not pa.types.is_integer(data.type):
         # Distinct values may share a spelling (null and "", 0.0 and -0.0), so always merge.
         merged = tidy(text.labels.fill_null("")).dictionary_encode()
         if len(merged.dictionary) < len(values):
             codes = merged.indices.to_numpy()[codes]
-        return Text(codes, merged.dictionary, typed)
+        return replace(text, codes=codes, labels=merged.dictionary)
     return text
 
 

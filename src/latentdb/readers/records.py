@@ -1,0 +1,235 @@
+"""A sheet's rows as records: exact values in the source's types, or in those that text spells."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latentdb.readers.domains import numbers_in
+from latentdb.readers.parts import Coding, Part, class_labels
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, find
+from latentdb.readers.text.column import Mask, Text, as_column, as_text, mask
+from latentdb.readers.text.dates import written_times
+from latentdb.readers.text.numbers import UNKNOWN, among, matches, parse_truths
+from latentdb.tables import Database, Domain, ForeignKey, Ints, Kind, Records, Table
+from latentdb.tables.records import comparable, integers, matching_rows
+
+
+def keeps_rows(part: Part) -> bool:
+    """Wide tables and a database's do. The cells of a graph or a tensor are its rows already."""
+    sheet, options = part.sheet, part.options
+    wide = bool(options.attributes or options.name or sheet.left_out)
+    return sheet.sql or (wide and not sheet.graph)
+
+
+def referred(sheet: Sheet, parts: Sequence[Part]) -> list[str]:
+    """The sheet's columns that foreign keys refer to."""
+    keys = (key for part in parts for key in part.sheet.foreign if key.table == sheet.name)
+    return [own for key in keys for to in key.to if (own := find(to, sheet.columns))]
+
+
+def records_of(
+    part: Part, tables: Mapping[str | None, Table], coding: Coding, referred: Sequence[str]
+) -> Records:
+    sheet, options = part.source, part.options
+    kept = {*options.mentioned(), *sheet.primary, *sheet.references, *referred, options.name}
+    kinds = {column: values.kind for column, values in part.values.items()}
+    columns = {
+        name: _values(sheet, name, kinds.get(name)) for name in sheet.columns if name in kept
+    }
+    return Records(
+        name=sheet.name,
+        rows=pa.table(columns),
+        fields=sheet.fields or tuple(sheet.columns),
+        keys=sheet.primary or tuple(part.keys),
+        references=sheet.foreign,
+        name_column=options.name,
+        tables={column: table.name for column, table in tables.items()},
+        domains={name: coding[name][0].name for name in part.texts},
+        codes=_codes(part, coding),
+    )
+
+
+def completed(stored: Sequence[Records], domains: Collection[str]) -> tuple[Records, ...]:
+    """Without foreign keys to or from columns that were not read, and domains of no table."""
+    columns = {records.name: records.rows.column_names for records in stored}
+
+    def valid(records: Records) -> Records:
+        keys = (
+            replace(key, to=tuple(find(to, columns.get(key.table, ())) or "" for to in key.to))
+            for key in records.references
+            if set(key.columns) <= set(columns[records.name])
+        )
+        coded = {name: domain for name, domain in records.domains.items() if domain in domains}
+        return replace(
+            records,
+            references=tuple(key for key in keys if all(key.to)),
+            domains=coded,
+            codes={name: records.codes[name] for name in coded},
+        )
+
+    return tuple(map(valid, stored))
+
+
+def _codes(part: Part, coding: Coding) -> dict[str, Ints]:
+    codes: dict[str, Ints] = {}
+    for name in coding.keys() & part.texts.keys():
+        text, rows = part.texts[name], slice(None) if part.lacking is None else ~part.lacking
+        numbers = np.where(mask(pc.equal(text.labels, "")), -1, coding[name][1])
+        codes[name] = np.full(len(part.source), -1, np.int32)
+        codes[name][rows] = numbers[text.codes]
+    return codes
+
+
+def recoded(records: Records, domains: Mapping[str, Domain]) -> Records:
+    """A table with no modelled column adds no labels, but learns those that others have added."""
+    if records.tables:
+        return records
+    texts = {name: as_text(as_column(records.rows[name])) for name in records.codes}
+    codes = {n: numbers_in(domains[records.domains[n]], t)[t.codes] for n, t in texts.items()}
+    return replace(records, codes=codes)
+
+
+def more_records(part: Part, old: Records, database: Database, coding: Coding) -> Records:
+    """Further rows, with the old columns. Those that the part lacks are blank."""
+    sheet = part.source
+    typed = _typed_alike(
+        sheet, old, database, [n for n in old.rows.schema.names if n in sheet.columns]
+    )
+    columns = {f.name: typed.get(f.name, pa.nulls(len(sheet), f.type)) for f in old.rows.schema}
+    blank = dict.fromkeys(old.codes, np.full(len(sheet), -1, np.int32))
+    codes = blank | {n: c for n, c in _codes(part, coding).items() if n in blank}
+    return replace(old, rows=pa.table(columns), codes=codes, suspects={})
+
+
+def asked_records(sheet: Sheet, old: Records, database: Database) -> Records:
+    """All of the sheet, numbered by the database's domains."""
+    numbered = old.keys == (ROW_NUMBER,) and ROW_NUMBER not in sheet.columns
+    sheet = sheet.numbered() if numbered else sheet
+    for key in old.domains.keys() - old.tables.keys():
+        sheet.column(key)
+    columns = _typed_alike(sheet, old, database, list(sheet.columns))
+    written = {
+        name: text.labels.take(text.codes)
+        for name, text in sheet.columns.items()
+        if isinstance(text, Text) and _is_text(text) and not pa.types.is_string(columns[name].type)
+    }
+    columns |= {
+        f.name: pa.nulls(len(sheet), f.type) for f in old.rows.schema if f.name not in columns
+    }
+    codes = dict.fromkeys(old.codes, np.full(len(sheet), -1, np.int32))
+    for name in old.domains.keys() & sheet.columns.keys():
+        domain = database.domains[old.domains[name]]
+        labels = class_labels if name in old.tables else Sheet.labels
+        text = labels(sheet, name, domain.bin)
+        codes[name] = numbers_in(domain, text)[text.codes]
+    if numbered:
+        codes[ROW_NUMBER] = np.where(_unchanged(columns, old), codes[ROW_NUMBER], -1)
+    fields = sheet.fields or tuple(sheet.columns)
+    return replace(
+        old, rows=pa.table(columns), fields=fields, codes=codes, suspects={}, written=written
+    )
+
+
+def _unchanged(columns: Mapping[str, pa.Array], old: Records) -> Mask:
+    """Rows without a key are the old ones only where they hold, in the same place, the same."""
+    same = np.arange(len(columns[ROW_NUMBER])) < len(old)
+    length = int(same.sum())
+    for name in filter(None, old.tables):
+        new, before = comparable(
+            pa.chunked_array([columns[name][:length]]), old.rows[name][:length]
+        )
+        same[:length] &= mask(
+            pc.equal(new, before).fill_null(pc.equal(new.is_null(), before.is_null()))
+        )
+    return same
+
+
+def _typed_alike(
+    sheet: Sheet, old: Records, database: Database, names: Sequence[str]
+) -> dict[str, pa.Array]:
+    kinds = {column: database.table(name).kind for column, name in old.tables.items()}
+    types = dict(zip(old.rows.schema.names, old.rows.schema.types, strict=True))
+    return {name: _values(sheet, name, kinds.get(name), types.get(name)) for name in names}
+
+
+def appended(old: Records, new: Records) -> Records:
+    """The rows of both. Where keys never repeat, a new row updates the old one with its key."""
+    length, later = len(old), np.arange(len(new))
+    key = ForeignKey(old.keys, old.name, old.keys)
+    firsts = matching_rows(old, key, old)
+    unique = ((firsts < 0) | (firsts == np.arange(length))).all()
+    at = matching_rows(new, key, old) if unique else np.full(len(new), -1)
+    order = np.concatenate([np.arange(length), length + later[at < 0]])
+    columns, codes, suspects = {}, {}, {}
+    for name in old.rows.column_names:
+        updates = (at >= 0) & mask(new.rows[name].is_valid())
+        rows = order.copy()
+        rows[at[updates]] = length + later[updates]
+        more, before = comparable(new.rows[name], old.rows[name])
+        columns[name] = pa.chunked_array([*before.chunks, *more.chunks], before.type).take(rows)
+        if name in old.codes:
+            codes[name] = np.concatenate([old.codes[name], new.codes[name]])[rows]
+        strays = {length + row: text for row, text in new.suspects.get(name, {}).items()}
+        if strays := {**old.suspects.get(name, {}), **strays}:
+            kept = np.flatnonzero(np.isin(rows, list(strays))).tolist()
+            suspects[name] = {row: strays[rows[row]] for row in kept}
+    return replace(old, rows=pa.table(columns), codes=codes, suspects=suspects)
+
+
+def _is_text(text: Text) -> bool:
+    kind = pa.string() if text.exact is None else text.exact.type.value_type
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def _values(
+    sheet: Sheet, name: str, kind: Kind | None, like: pa.DataType | None = None
+) -> pa.Array:
+    """`kind` is the column's if it is modelled, and `like` the type that it had before."""
+    values = _own_values(sheet, name, kind, text_only=like == pa.string())
+    if like and values.type != like:
+        with suppress(pa.ArrowException):
+            if (cast := values.cast(like)).cast(values.type).equals(values):
+                return cast
+    return values
+
+
+def _own_values(sheet: Sheet, name: str, kind: Kind | None, text_only: bool) -> pa.Array:
+    text = sheet.columns[name]
+    if not isinstance(text, Text):
+        return pa.array(text, from_pandas=True)
+    if text.exact is not None and not _is_text(text):
+        return text.exact.dictionary_decode()
+    numeric = kind in ("measurements", "counts")
+    blank = among(text.labels, UNKNOWN if numeric or kind == "facts" else ("",))
+    if kind == "classes":
+        blank |= mask(pc.equal(text.labels, "NA"))
+    labels = pc.if_else(blank, None, text.labels)
+    if text.exact is not None and (text_only or sheet.sql or not numeric):
+        return pc.if_else(blank[text.codes], None, text.exact.dictionary_decode()).cast(pa.string())
+    if text_only:
+        return labels.take(text.codes)
+    if numeric and integers(labels) is None:
+        return pa.array(sheet.numbers(name), from_pandas=True)
+    return _spelled(labels).take(text.codes)
+
+
+def _spelled(labels: pa.Array) -> pa.Array:
+    """Labels in the type that they spell. Text that a type would merge or shorten stays text."""
+    if (whole := integers(labels)) is not None:
+        return whole
+    filled, known = labels.drop_null(), labels.is_valid()
+    if among(filled, ("true", "false")).all():
+        return pc.if_else(known, parse_truths(labels.fill_null("")) == 1, None)
+    if matches(filled, r"^-?(0|[1-9]\d{0,14})(\.\d+)?$").all():
+        numbers = labels.cast(pa.float64())
+        return numbers if len(numbers.unique()) == len(labels.unique()) else labels
+    if (times := written_times(filled)) is None or matches(filled, r"^\d{4}-\d\d$").any():
+        return labels
+    dates = pa.array(times)
+    if not matches(filled, ":").any() and (times == times.astype("datetime64[D]")).all():
+        dates = dates.cast(pa.date32())
+    return pc.replace_with_mask(pa.nulls(len(labels), dates.type), known, dates)
