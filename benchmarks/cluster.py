@@ -26,9 +26,10 @@ from distributed import Client, LocalCluster
 
 import latentdb as ldb
 from latentdb.api.options import parse_options
-from latentdb.cluster import Cluster, Sharded
+from latentdb.cluster.connection import Cluster
+from latentdb.cluster.sharded import Sharded
 from latentdb.kernels import Device, threads
-from latentdb.selection.choice import fixed_recipe
+from latentdb.selection.candidates import candidates
 from latentdb.tables import Database, Domain, Table
 from latentdb.training.init.start import start
 from latentdb.training.plan import Plan, plan
@@ -79,7 +80,7 @@ def workers(count: int, memory: int = 0) -> Iterator[Client]:
 
 
 def planned(data: Database, options: dict[str, Any]) -> Plan:
-    recipe = fixed_recipe(data, parse_options(options | COMMON)[0])
+    recipe = candidates(data, parse_options(options | COMMON).request, 0)[0].recipe
     assert recipe
     return plan(data, recipe, Device())
 

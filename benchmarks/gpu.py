@@ -26,7 +26,7 @@ from latentdb.likelihoods import parse_likelihood
 from latentdb.models import parse_model
 from latentdb.models.stack import Stack
 from latentdb.objectives import SoftmaxPass
-from latentdb.solvers import begin
+from latentdb.solvers import begin, parse_solver
 from latentdb.tables import Database, Domain, Table
 from latentdb.training.init.start import random_start
 from latentdb.training.plan import Plan, plan
@@ -75,6 +75,7 @@ def race(name: str, ours: float, theirs: float, target: float | None) -> Row:
 
 def planned(database: Database, model: str, loss: str, solver: str, device: str = "cuda") -> Plan:
     penalty = 0.05 if loss.startswith("softmax") else 0.0
+    solver = solver and parse_solver(solver)
     recipe = Recipe(parse_model(model), (parse_likelihood(loss),), (penalty,) * 2, solver=solver)
     return plan(database, recipe, Device.named(device))
 

@@ -11,8 +11,8 @@ from latentdb.kernels import Device
 from latentdb.likelihoods import LIKELIHOODS
 from latentdb.models import MODELS
 from latentdb.selection.defaults import recipe_for
+from latentdb.selection.request import Request
 from latentdb.solvers import SOLVERS
-from latentdb.training.options import Options
 from latentdb.training.plan import plan
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "models.md"
@@ -38,7 +38,7 @@ def solvers(model: str, likelihood: str) -> tuple[str, ...]:
 
     def works(solver: str) -> bool:
         try:
-            options = Options(likelihood=loss, solver=solver)
+            options = Request(likelihood=loss, solver=SOLVERS[solver]())
             plan(database, recipe_for(database, ranked, options), Device())
         except latentdb.Error:
             return False

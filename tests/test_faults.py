@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose
 
 import latentdb as ldb
 from latentdb import metrics
-from latentdb.evaluation import splits
 from latentdb.selection import search
 
 
@@ -22,20 +21,18 @@ def noise(count, seed=0):
 
 
 def test_early_stopping_keeps_the_best_pass_and_not_the_last(tmp_path, monkeypatch):
-    figures, judges, models = [], [], []
-    make, learn = search.monitor_for, splits.learn
+    figures, judges = [], []
+    make = search.monitor_for
 
     def recording(holdout):
         judges.append(make(holdout))
         return lambda member: figures.append(judges[0](member)) or figures[-1]
 
     monkeypatch.setattr(search, "monitor_for", recording)
-    monkeypatch.setattr(splits, "learn", lambda *given: models.append(learn(*given)) or models[0])
     rows = noise(900)
     rows["value"] = rows["subject"].str[1:].astype(float) / 10 + np.sin(np.arange(900) ** 2)
     options = {"model": "cp(16)", "penalty": 0, "solver": "sgd"}
-    ldb.evaluate(rows[:700], valid=rows[700:], test=rows[700:], **options)
-    models[0].save(tmp_path / "model.ldb")
+    ldb.fit(rows[:700], valid=rows[700:], **options).save(tmp_path / "model.ldb")
     assert figures[-1] > 1.01 * min(figures)
     assert judges[0](ldb.load(tmp_path / "model.ldb").members[0]) == pytest.approx(min(figures))
 

@@ -12,7 +12,7 @@ from api.conftest import GENRES
 from latentdb.autodiff import Parameters
 from latentdb.models import Batch
 from latentdb.selection.defaults import recipe_for
-from latentdb.training.options import Options
+from latentdb.selection.request import Request
 from latentdb.training.plan import plan
 from objectives.test_contract import EXACT, check_gradient
 
@@ -162,7 +162,7 @@ def test_options_serve_a_database(tables, write, options):
 
 def test_the_linked_model_has_the_right_gradient_and_sides(music):
     database = music.database
-    planned = plan(database, recipe_for(database, ldb.Linked(2), Options()), EXACT)
+    planned = plan(database, recipe_for(database, ldb.Linked(2), Request()), EXACT)
     vector = np.random.default_rng(0).normal(0, 0.2, planned.layout.size)
     check_gradient(planned.objective, vector)
     p = Parameters(planned.layout.views(vector))

@@ -61,9 +61,19 @@ def test_resuming_gives_the_same_model_and_repeats_no_work(name, share, steps, t
     whole = ldb.fit(data, **options)
     total, options["checkpoint"] = steps.taken, tmp_path / "run"
     kill(steps, at := int(share * total), data, **options)
-    assert_same(ldb.fit(data, resume=True, **options), whole)
+    assert_same(resumed := ldb.fit(data, resume=True, **options), whole)
     assert steps.taken == total - at + 1
-    assert not list(tmp_path.iterdir())
+    resumed.save(tmp_path / "model.ldb")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.ldb"]
+
+
+def test_the_checkpoint_outlives_a_save_that_fails(steps, tmp_path):
+    model = ldb.fit(facts(), checkpoint=tmp_path / "run", **PLAIN)
+    with pytest.raises(ldb.Error):
+        model.save(tmp_path / "absent" / "model.ldb")
+    steps.taken = 0
+    assert_same(ldb.fit(facts(), checkpoint=tmp_path / "run", resume=True, **PLAIN), model)
+    assert steps.taken == 0
 
 
 PLAIN = {"model": "rescal", "rank": 3, "iterations": 8, "calibrate": False}
@@ -112,8 +122,8 @@ def test_a_start_from_labelled_factors_is_part_of_the_options(steps, tmp_path):
 
 def test_only_its_own_files_are_removed(steps, tmp_path):
     (tmp_path / "notes.npz").write_text("mine")
-    ldb.fit(facts(), checkpoint=tmp_path, **PLAIN)
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.npz"]
+    ldb.fit(facts(), checkpoint=tmp_path, **PLAIN).save(tmp_path / "model.ldb")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.ldb", "notes.npz"]
 
 
 def test_a_file_in_the_way_is_left_alone(steps, tmp_path, caplog):

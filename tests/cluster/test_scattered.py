@@ -13,10 +13,14 @@ import latentdb as ldb
 from cluster.samples import assert_same, facts
 from latentdb.api import fitting
 from latentdb.api.options import parse_options
-from latentdb.cluster import Cluster, Scattered, read_on_workers, reading, spread
+from latentdb.cluster import reading
+from latentdb.cluster.connection import Cluster
+from latentdb.cluster.executor import OnCluster
+from latentdb.cluster.reading import read_on_workers
+from latentdb.cluster.scattered import Scattered
 from latentdb.kernels import Device, threads
 from latentdb.readers import describe, partitions
-from latentdb.selection.choice import fixed_recipe
+from latentdb.selection.candidates import candidates
 from latentdb.solvers import Budget
 from latentdb.training import checkpoint, plan
 from latentdb.training.init.start import start
@@ -81,10 +85,10 @@ def assert_read_alike(client, source, **options):
 )
 def test_the_table_loss_and_gradient_are_those_of_one_process(client, tmp_path, kind, options):
     there, here = assert_read_alike(client, written(rows(kind), tmp_path))
-    settings = parse_options(options | {"rank": 3})[0]
-    recipes = [fixed_recipe(one, settings) for one in (there, here)]
+    settings = parse_options(options | {"rank": 3}).request
+    recipes = [candidates(one, settings, 0)[0].recipe for one in (there, here)]
     assert recipes[0] == recipes[1]
-    apart = spread(plan.plan(there, recipes[0], Device()), None, Budget())
+    apart = OnCluster(Cluster(client)).spread(plan.plan(there, recipes[0], Device()), Budget())
     whole = plan.plan(here, recipes[1], Device())
     vector = start(whole, 0) + np.random.default_rng(0).random(whole.layout.size, np.float32) / 5
     apart.objective.redraw(vector, 0)

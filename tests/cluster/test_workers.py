@@ -16,20 +16,15 @@ from distributed import LocalCluster, get_task_stream
 
 import latentdb as ldb
 from cluster.samples import assert_same, counts, facts
-from latentdb.cluster import (
-    Cluster,
-    Sharded,
-    as_tasks,
-    connection,
-    packing,
-    shard,
-    sharded,
-)
+from latentdb.cluster import connection, packing, shard, sharded
+from latentdb.cluster.connection import Cluster
+from latentdb.cluster.executor import as_tasks
+from latentdb.cluster.sharded import Sharded
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import Device, threads
 from latentdb.likelihoods import parse_likelihood, parse_prior
 from latentdb.models import parse_model
-from latentdb.solvers import Budget
+from latentdb.solvers import Budget, parse_solver
 from latentdb.training import checkpoint, plan
 from latentdb.training.init.start import start
 from objectives.helpers import graph
@@ -53,7 +48,9 @@ def objectives(client, database, model, likelihood, solver="lbfgs", prior=None):
         loss.nonnegative,
         prior and parse_prior(prior),
     )
-    here, there = (plan.plan(database, replace(recipe, solver=solver), Device()) for _ in "12")
+    here, there = (
+        plan.plan(database, replace(recipe, solver=parse_solver(solver)), Device()) for _ in "12"
+    )
     vector = start(here, 0) + np.random.default_rng(0).random(here.layout.size, np.float32) / 5
     pair = here.objective, Sharded(there.objective, Cluster(client))
     for objective in pair:

@@ -23,6 +23,7 @@ from latentdb.objectives import (
     Sampled,
     Tiles,
 )
+from latentdb.solvers import parse_solver
 from latentdb.training.init.start import random_start
 from latentdb.training.plan import plan
 from objectives.helpers import graph
@@ -47,7 +48,8 @@ def cubic(x, m):
     return np.abs(x - m) ** 3
 
 
-def prepare(database, model, likelihood, device=EXACT, **recipe):
+def prepare(database, model, likelihood, device=EXACT, solver=None, **recipe):
+    recipe["solver"] = solver and parse_solver(solver)
     likelihood = parse_likelihood(likelihood)
     recipe = Recipe(parse_model(model), (likelihood,), (0.3, 0.2), likelihood.nonnegative, **recipe)
     planned = plan(database, recipe, device)

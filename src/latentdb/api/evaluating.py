@@ -1,17 +1,14 @@
 """`evaluate`: score the fit on folds, or on a given split."""
 
+import logging
 from typing import Any
 
 from latentdb.answers.suggest import label_limits
-from latentdb.api.options import parse_options, read_for
-from latentdb.cluster import connected
+from latentdb.api.options import number, parse_options, read_for, running
 from latentdb.errors import Error
 from latentdb.evaluation.folds import cross_validate
 from latentdb.evaluation.splits import score_split
-from latentdb.kernels import threads
-from latentdb.solvers import budget_of
 from latentdb.spelling import plain
-from latentdb.training.options import number
 
 
 def evaluate(
@@ -31,7 +28,7 @@ def evaluate(
     `valid` is used to choose, stop and calibrate, and is not trained on. `negatives` and
     `valid_negatives` hold facts known to be false. `where` and `table` score only a part.
     """
-    settings, reading = parse_options(options)
+    settings = parse_options(options)
     given = {
         "test": test,
         "valid": valid,
@@ -44,14 +41,14 @@ def evaluate(
     folds = number("folds", folds, 2, 1000, whole=True)
     if settings.checkpoint is not None or settings.resume:
         raise Error("Only fit keeps checkpoints. Leave checkpoint and resume out.")
-    with (
-        budget_of(settings.max_seconds) as budget,
-        threads.limit(settings.threads),
-        connected(settings) as settings,
-    ):
-        database = read_for(data, settings, reading)
+    with running(settings) as (request, budget, _):
+        database = read_for(data, settings)
         only = database.table(table) if table or where else None
         limits = label_limits(only, where) if only is not None and where else {}
         if files:
-            return plain(score_split(database, files, only, limits, settings, budget))
-        return plain(cross_validate(database, folds, only, limits, settings, budget))
+            found = score_split(database, files, only, limits, request, budget)
+        else:
+            found = cross_validate(database, folds, only, limits, request, budget)
+    if budget.cut_short:
+        logging.getLogger("latentdb").info("The fit was cut short, so more time may score better.")
+    return plain(found | {"cut_short": budget.cut_short})

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 
 from latentdb.api.model import FittedModel
-from latentdb.api.options import parse_options
+from latentdb.api.options import parse_options, running
 from latentdb.errors import Error
 from latentdb.fitted.member import Calibrator, Member
 from latentdb.kernels import Device
-from latentdb.kernels.threads import limit as thread_limit
 from latentdb.models.offsets import Offsets
 from latentdb.objectives import DataTerm, Normalized
 from latentdb.readers import combine, read_more
 from latentdb.selection.stacking import refresh
-from latentdb.solvers import budget_of
 from latentdb.tables import Database
 from latentdb.training.folding import Change, fold_in
 
@@ -38,8 +36,8 @@ def extend(
     """
     if not isinstance(model, FittedModel):
         raise Error("extend takes a fitted model first. Open a saved one with latentdb.load.")
-    options, _ = parse_options({"max_seconds": max_seconds, "threads": threads, "seed": seed})
-    with budget_of(options.max_seconds) as budget, thread_limit(options.threads):
+    options = parse_options({"max_seconds": max_seconds, "threads": threads, "seed": seed})
+    with running(options) as (request, budget, _):
         began, more = budget.clock(), read_more(data, model.database)
         for remark in more.remarks:
             log.info("%s", remark)
@@ -47,7 +45,12 @@ def extend(
         change = Change.between(model.database, more, database)
         trained = [one for one in model.members if not isinstance(one.recipe.model, Offsets)]
         members = [
-            fold_in(member, change, budget.share(1 / (len(trained) - n), "Extending"), options.seed)
+            fold_in(
+                member,
+                change,
+                budget.share(1 / (len(trained) - n), "Extending"),
+                request.settings.seed,
+            )
             for n, member in enumerate(trained)
         ]
         calibrators = [

@@ -1,7 +1,8 @@
 """The object that users hold. Each call imports what it needs, so that a command starts quickly."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,9 @@ class FittedModel(Ensemble):
     `table` picks the table where there are several. `missing` is the share of true facts assumed
     to be unlisted, by default the one given to `fit`.
     """
+
+    after_saving: Callable[[], None] | None = None
+    """Removes the fit's checkpoint, which is kept until the model is safe."""
 
     def _missing(self, missing: float | None) -> float:
         return self.missing if missing is None else check_missing(missing)
@@ -151,6 +155,10 @@ class FittedModel(Ensemble):
 
     def save(self, path: FilePath) -> None:
         manifest.save(self, path)
+        if self.after_saving:
+            with suppress(OSError):
+                self.after_saving()
+            self.after_saving = None
 
     def __str__(self) -> str:
         from latentdb.readers import describe

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Exit, Option, Typer
 
 import latentdb
 from latentdb.cli.options import (
@@ -44,9 +44,12 @@ def fit(
     check_model_output(path, [*data, options["types"], options["schema"]], named=bool(output))
     checkpoint = path.with_name(f"{path.name}.checkpoint")
     model = latentdb.fit(data, checkpoint=checkpoint, resume=resume, **given(**options))
-    if output is None:
+    interrupted = model.summary["cut_short"] == "interrupted"
+    if output is None or interrupted:
         keep_copy(path)
     save(model, path)
+    if interrupted:
+        raise Exit(130)
     if as_json:
         show_json(model.summary)
     elif (preview := model.preview()) is not None:

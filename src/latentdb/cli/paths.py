@@ -59,7 +59,7 @@ def default_model_path(source: str) -> Path:
 
 
 def keep_copy(path: Path) -> None:
-    """Keep a model that is about to be replaced unasked: it may come from other data."""
+    """Keep a model that is about to be replaced unasked, or by a fit that was interrupted."""
     if path.exists():
         names = (path.with_suffix(f".{n}{path.suffix}") for n in count(1))
         copy = next(name for name in names if not name.exists())

@@ -6,14 +6,13 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.kernels import threads
 from latentdb.tables import Database
-from latentdb.training.options import Options
 
 log = logging.getLogger("latentdb")
 
@@ -169,24 +168,17 @@ def _check_versions(client: Any) -> None:
 
 
 @contextmanager
-def connected(options: Options) -> Iterator[Options]:
-    """The options, with a `Cluster` in place of its address. A user's own client stays open."""
-    if options.cluster is None:
-        yield options
-        return
-    if options.device != "cpu":
-        raise Error(
-            f"A cluster computes on CPUs. Leave out --cluster or --device {options.device}."
-        )
+def connected(given: Any) -> Iterator[Cluster]:
+    """The cluster at an address, of a Dask client, or "local". A user's own client stays open."""
     with ExitStack() as stack:
-        cluster = Cluster(_client(options.cluster, stack))
+        cluster = Cluster(_client(given, stack))
         workers = cluster.workers()
         _check_versions(cluster.client)
         log.info(
             "Cluster workers: %d, with %d threads in all.", len(workers), sum(workers.values())
         )
         try:
-            yield replace(options, cluster=cluster)
+            yield cluster
         except Exception as error:  # Dask has a different one for each call that this cuts off.
             if cluster.client.status == "running":
                 raise

@@ -89,8 +89,7 @@ def copy_to_disk(cluster: Cluster, pieces: list[Any], sample: Table) -> tuple[Ta
         with ExitStack() as stack:
             files = [stack.enter_context(tempfile.TemporaryFile()) for _ in range(2)]
             for piece in results(cluster, list(pieces)):
-                weights = np.ones(len(piece)) if piece.weights is None else piece.weights
-                own = [piece.values, *[weights] * any(weighted), *piece.columns.values()]
+                own = [piece.values, *[piece.row_weights] * any(weighted), *piece.columns.values()]
                 for n, row in enumerate([*piece.cells, *(np.asarray(a, dtype) for a in own)]):
                     file, place = (files[0], n) if n < keys else (files[1], n - keys)
                     file.seek((place * count + done) * row.itemsize)

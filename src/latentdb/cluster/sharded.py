@@ -1,9 +1,7 @@
 """The same objective, with the sum over its terms mapped onto workers."""
 
-import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -15,11 +13,7 @@ from latentdb.kernels import Array, threads
 from latentdb.objectives import Normalized, Objective, Pass
 from latentdb.objectives.data_term import Elsewhere, Listed, Summand
 from latentdb.objectives.objective import Weighted
-from latentdb.solvers import SGD, Budget
-from latentdb.training.plan import Plan
 
-ROUND_TRIP = 3e9
-"""About how many arithmetic operations take as long as asking the workers for one sum."""
 FAN_IN = 4
 """How many partial sums a node of the tree adds up. The client is its root."""
 
@@ -44,6 +38,9 @@ class Sharded(Objective):
         self.held: dict[int, tuple[str, Any]] = {}
         """For each shard that has been sent, its worker and its future."""
         self.rows: dict[int, Mapping[str, Rows]] = {}
+
+    def alongside(self, other: Objective) -> Objective:
+        return Sharded(other, self.cluster) if other.passes[0].table.is_sample else other
 
     def redraw(self, vector: Array, seed: int) -> None:
         """The first call also cuts the terms, which a sampled pass has only once it has drawn."""
@@ -148,22 +145,3 @@ class Sharded(Objective):
             for name, (rows, gradient) in part.gradients.items():
                 blocks[name][rows] += gradient
         return total, flat
-
-
-def spread(planned: Plan, cluster: Cluster | None, budget: Budget) -> Plan:
-    """The plan with a sharded objective, where that can serve, or the workers hold the cells."""
-    if isinstance(table := planned.scorers[0].table, Scattered):
-        return replace(planned, objective=Sharded(planned.objective, table.cluster))
-    if cluster is None:
-        return planned
-    if isinstance(planned.solver, SGD):
-        cluster.remark(
-            "A single fit by sgd runs on this machine; the cluster serves its folds, starts and "
-            "candidates. --solver lbfgs, als and multiplicative spread one fit over the workers."
-        )
-        return planned
-    # Under a time limit, waiting on the network for so little would make the fit worse.
-    if planned.objective.cost < ROUND_TRIP and budget.seconds < math.inf:
-        cluster.remark("Fits that are too small to gain from the workers run on this machine.")
-        return planned
-    return replace(planned, objective=Sharded(planned.objective, cluster))

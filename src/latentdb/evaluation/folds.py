@@ -8,15 +8,13 @@ import numpy as np
 
 from latentdb import metrics
 from latentdb.answers.suggest import within
-from latentdb.api.fitting import learn
-from latentdb.cluster import side_by_side
 from latentdb.errors import Error
-from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_metrics
-from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.evaluation.scoring import Limits, baseline, cell_metrics
+from latentdb.fitted.answerer import Answerer
+from latentdb.selection.path import learn
+from latentdb.selection.request import Request
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Table
-from latentdb.training.options import Options
 from latentdb.validation.samples import validation_sample
 from latentdb.validation.splits import HeldOut, hide
 
@@ -63,30 +61,29 @@ def cross_validate(
     folds: int,
     only: Table | None,
     limits: Limits,
-    options: Options,
+    request: Request,
     budget: Budget,
 ) -> dict[str, Any]:
     """Everything is chosen and calibrated afresh in each fold, without its cells."""
     chosen = [at for at, table in enumerate(database.tables) if only in (None, table)]
+    seed = request.settings.seed
+    if request.max_seconds is not None:
+        request = replace(request, max_seconds=request.max_seconds / folds)
 
-    if options.max_seconds is not None:
-        options = replace(options, max_seconds=options.max_seconds / folds)
-
-    def score(
-        fold: int, options: Options, stage: Budget
-    ) -> dict[int, tuple[FoldMetrics, FoldMetrics]]:
-        split = hide(database, fold, folds, options.seed, only=only)
-        model = learn(split.training, options, stage, outer=split)
-        fitted = answerers(split.training, model.members, model.calibrators)
+    def score(fold: int, stage: Budget) -> dict[int, tuple[FoldMetrics, FoldMetrics]]:
+        if stage.interrupt.is_set():
+            return {}
+        split = hide(database, fold, folds, seed, only=only)
+        model = learn(split.training, request, stage, outer=split)
         results = {at: (FoldMetrics(), FoldMetrics()) for at in chosen}
         for at, (own, plain) in results.items():
-            own.add(fitted[at], split.held_out[at], limits, options.seed)
-            plain.add(
-                baseline(split.alone(at), options.seed), split.held_out[at], limits, options.seed
-            )
+            own.add(model.answerers[at], split.held_out[at], limits, seed)
+            plain.add(baseline(split.alone(at), seed), split.held_out[at], limits, seed)
         return results
 
-    scored = side_by_side(score, folds, database, options, budget, "Fold")
+    scored = request.settings.executor.map(score, range(folds), budget, database)
+    if budget.interrupt.is_set():
+        raise KeyboardInterrupt
     results = {
         at: map(FoldMetrics.pooled, zip(*(f[at] for f in scored), strict=True)) for at in chosen
     }

@@ -1,14 +1,21 @@
-"""Figures for test cells."""
+"""Metrics for test cells, and the baseline that they stand beside."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
+from latentdb.fitted import Calibrator, answerers
 from latentdb.fitted.answerer import Answerer
+from latentdb.models import Bias
+from latentdb.selection.path import holdouts_for, learn
+from latentdb.selection.request import Request
+from latentdb.solvers import Budget
 from latentdb.tables import Floats, Ints
+from latentdb.validation.baseline import frequencies
 from latentdb.validation.samples import ValidationSample
-from latentdb.validation.scoring import accuracy, answers_for, metrics_of
-from latentdb.validation.splits import HeldOut
+from latentdb.validation.scoring import accuracy, answers_for, metrics_of, validate
+from latentdb.validation.splits import HeldOut, Holdout
 
 Limits = Mapping[int, Ints]
 """For some keys, the labels whose cells are scored."""
@@ -34,3 +41,16 @@ def rank_metrics(ranks: Floats) -> dict[str, float]:
     """An infinite rank is a miss."""
     hits = {f"hits_at_{top}": float(np.mean(ranks <= top)) for top in (1, 3, 10)}
     return {"mrr": float(np.mean(1 / ranks)), **hits}
+
+
+def baseline(split: Holdout, seed: int, calibrate: bool = True) -> Answerer:
+    """Main effects or frequencies alone, fitted to the training part of one table's split."""
+    database, (table,) = split.training, split.training.tables
+    if table.unlisted == "unknown" or table.kind == "measurements":
+        plain = replace(database, tables=(replace(table, likelihood=None),))
+        request = Request(Bias(), penalty=((1.0, 1.0),)).but(seed=seed)
+        return learn(plain, request, Budget(), outer=split).answerers[0]
+    own: tuple[Calibrator, ...] = (Calibrator(),)
+    if calibrate and table.kind == "facts" and (holdouts := holdouts_for(database, seed, split)):
+        own = validate([(h, [frequencies(h.training)], own) for h in holdouts], seed).calibrators
+    return answerers(database, [frequencies(database)], own)[0]

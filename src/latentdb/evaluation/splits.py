@@ -9,17 +9,16 @@ import numpy as np
 
 from latentdb import metrics
 from latentdb.answers.suggest import within
-from latentdb.api.fitting import learn
 from latentdb.errors import Error
-from latentdb.evaluation.baseline import baseline
-from latentdb.evaluation.scoring import Limits, cell_metrics, rank_metrics
-from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.evaluation.scoring import Limits, baseline, cell_metrics, rank_metrics
+from latentdb.fitted.answerer import Answerer
 from latentdb.readers import read_more
+from latentdb.selection.path import learn
+from latentdb.selection.request import Request
 from latentdb.solvers import Budget
 from latentdb.tables import CellIndex, Cells, Database, Floats, Table
-from latentdb.training.options import Options
 from latentdb.validation.samples import ValidationSample
-from latentdb.validation.splits import HeldOut, Holdout, given_holdout
+from latentdb.validation.splits import HeldOut, Holdout
 
 log = logging.getLogger("latentdb")
 
@@ -38,6 +37,12 @@ def _over(part: Table, table: Table) -> Table:
     return replace(kept, domains=table.domains, types=table.types, blanks=table.blanks[:, :0])
 
 
+def read_valid(source: Any, database: Database) -> Database:
+    """The user's own validation cells, without those that have a label which training lacks."""
+    tables = read_more(source, database).tables
+    return Database(tuple(_over(part, database.table(part.name)) for part in tables))
+
+
 def _read(source: Any, database: Database, table: Table | None) -> Table:
     more = read_more(source, database)
     return more.table(None if table is None else table.name)
@@ -48,7 +53,7 @@ def score_split(
     files: Mapping[str, Any],
     only: Table | None,
     limits: Limits,
-    options: Options,
+    request: Request,
     budget: Budget,
 ) -> dict[str, Any]:
     """`files` has test, and may have valid, negatives and valid_negatives."""
@@ -61,12 +66,13 @@ def score_split(
     if not _seen(test, table).any():
         raise Error("No test cell is left whose labels all occur in the training data.")
     valid = _over(parts["valid"], table) if "valid" in parts else None
-    given = None if valid is None else given_holdout(database, Database((valid,)))
-    model = learn(database, options, budget, given)
-    answerer = answerers(database, model.members, model.calibrators)[database.tables.index(table)]
+    model = learn(database, request, budget, None if valid is None else Database((valid,)))
+    answerer = model.answerer(table.name)
     held_out = HeldOut(_over(test, table), table, 0.0, zeroed=False)
     ranked = table.kind == "facts" and test.values.all()
-    plain = baseline(Holdout(Database((table,)), (held_out,)), options.seed, calibrate=not ranked)
+    plain = baseline(
+        Holdout(Database((table,)), (held_out,)), request.settings.seed, calibrate=not ranked
+    )
     unseen, repeated = (
         len(test) - len(held_out.listed),
         int((table.index.find(held_out.listed.cells) >= 0).sum()),
@@ -117,10 +123,7 @@ def _prefixed(found: Mapping[str, float]) -> dict[str, float]:
 
 def _cell_metrics(answerer: Answerer, held_out: HeldOut, tested: int) -> dict[str, float]:
     listed = held_out.listed
-    weights = np.ones(len(listed)) if listed.weights is None else listed.weights
-    found = cell_metrics(
-        answerer, held_out, ValidationSample(listed.cells, listed.values, weights, listed.columns)
-    )[0]
+    found = cell_metrics(answerer, held_out, ValidationSample.of(listed))[0]
     if "accuracy" in found:
         found["accuracy"] *= len(listed) / tested
     return found

@@ -7,6 +7,7 @@ from typing import Any
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
 from latentdb.models import Layout, Model, Scorer, bind
+from latentdb.solvers import Solver
 from latentdb.tables import Cells, Database, Floats
 
 
@@ -21,8 +22,8 @@ class Recipe:
     """λ_A and λ_W."""
     nonnegative: bool = False
     prior: Prior | None = None
-    solver: str | None = None
-    """A name with its settings; None for the fastest that applies."""
+    solver: Solver | None = None
+    """None for the fastest that applies."""
 
     def bind(
         self, database: Database, saved_rows: Mapping[str, Cells] | None = None

@@ -3,7 +3,7 @@
 import re
 
 from latentdb import naming
-from latentdb.models.base import Factorization, Labels, Model, Rank, Scorer
+from latentdb.models.base import Factorization, Labels, Model, Rank, Scorer, Sum
 from latentdb.models.batch import Batch
 from latentdb.models.bias import Bias
 from latentdb.models.complex import Complex
@@ -18,7 +18,7 @@ from latentdb.models.patterns import Patterns
 from latentdb.models.rescal import RESCAL
 from latentdb.models.roles import Roles
 from latentdb.models.stack import Stack
-from latentdb.models.sum import Sum, SumScorer, bind
+from latentdb.models.sum import SumScorer, bind
 from latentdb.models.suns import SUNS, SUNSO, SUNSP
 from latentdb.models.tucker import Tucker
 

@@ -49,9 +49,28 @@ class Model(Named):
         return self
 
     def __add__(self, other: "Model") -> "Model":
-        from latentdb.models.sum import Sum
-
         return Sum((*self.parts, *other.parts))
+
+
+@dataclass(frozen=True)
+class Sum(Model):
+    """The parts are fitted jointly, and each has its own parameters."""
+
+    terms: tuple[Model, ...]
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.terms))
+
+    @property
+    def parts(self) -> tuple[Model, ...]:
+        return self.terms
+
+    @property
+    def needs_rank(self) -> bool:
+        return any(part.needs_rank for part in self.terms)
+
+    def with_rank(self, rank: Rank) -> Model:
+        return Sum(tuple(part.with_rank(rank) for part in self.terms))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from latentdb.models.base import Model
 
 @dataclass(frozen=True)
 class Stack(Model):
-    name = "stack"
+    name, reads_cells = "stack", True
     members: tuple[str, ...] = ()
     """Each is `model | likelihood | penalty | solver`, of which the last fields may be left out."""
 

@@ -2,35 +2,13 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.kernels import Array
-from latentdb.models.base import Labels, Model, Rank, Scorer
+from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Layout
 from latentdb.tables import Table
-
-
-@dataclass(frozen=True)
-class Sum(Model):
-    """The parts are fitted jointly, and each has its own parameters."""
-
-    terms: tuple[Model, ...]
-
-    def __str__(self) -> str:
-        return "+".join(map(str, self.terms))
-
-    @property
-    def parts(self) -> tuple[Model, ...]:
-        return self.terms
-
-    @property
-    def needs_rank(self) -> bool:
-        return any(part.needs_rank for part in self.terms)
-
-    def with_rank(self, rank: Rank) -> Model:
-        return Sum(tuple(part.with_rank(rank) for part in self.terms))
 
 
 class SumScorer(Scorer):

@@ -46,6 +46,10 @@ class Objective:
         """Lets a long step end early. The driver sets it."""
         self._buffers: list[tuple[Array, dict[str, Array]]] = []
 
+    def alongside(self, other: "Objective") -> "Objective":
+        """Another objective of the same table, computed wherever its cells are."""
+        return other
+
     def buffers(self, count: int) -> list[tuple[Array, dict[str, Array]]]:
         """A gradient for each of this many threads, flat and by block."""
         while len(self._buffers) < count:

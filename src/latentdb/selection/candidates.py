@@ -1,68 +1,135 @@
-"""What to try when the options name no model, from the table's kind and size and the time."""
+"""What to try: the models that the request names, or those that suit the data and the time."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from latentdb.kernels import threads
-from latentdb.likelihoods import Gaussian, Likelihood, Softmax
-from latentdb.models import CP, FM, RESCAL, Bias, Complex, Model, Patterns, Roles, Tucker
-from latentdb.selection.search import ladder
-from latentdb.solvers import SGD, Variational
+from latentdb.likelihoods import Gaussian, Likelihood, Softmax, parse_likelihood
+from latentdb.models import (
+    CP,
+    FM,
+    RESCAL,
+    Bias,
+    Complex,
+    Linked,
+    Model,
+    Patterns,
+    Roles,
+    Tucker,
+)
+from latentdb.models.stack import Stack
+from latentdb.selection.constants import EPOCHS, NEGATIVES, SMALL, SPARSE, SPEED, TOLERANCE
+from latentdb.selection.defaults import recipe_for
+from latentdb.selection.recipes import recipes_of
+from latentdb.selection.request import Penalty, Request
+from latentdb.selection.tuner import Candidate
+from latentdb.solvers import SGD, Solver, Variational
 from latentdb.tables import Database, Table
-from latentdb.training.options import Options, Penalty
-
-SMALL = 5_000_000
-"""Up to this many cells, a fit can score them all in every step."""
-SPEED = 1e11
-"""Operations a second on one core. It is not measured, so that one limit gives one plan."""
-EPOCHS = 13
-"""A softmax gets the highest rank that leaves time for this many passes, at that modest speed."""
-NEGATIVES = 512
-SPARSE = 8
-"""Facts for each entity."""
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Guess:
+    """A candidate, before the request has had its say."""
+
     model: Model
     """Without its rank."""
     rank: int
     """Where the search for a rank begins."""
     likelihood: Likelihood | str | None = None
     penalty: Penalty | None = None
-    solver: str | None = None
-    tolerance: float | None = 0.003
-    """For the fastest solver, if none is named. Held-out cells stop gaining before the loss."""
+    solver: Solver | None = None
+    tolerance: float = TOLERANCE
     share: float = 1.0
-    """Of the time, against the other candidates'."""
     moves: int = 12
-    """How many other ranks and penalties may be tried."""
-    ranks: tuple[int, ...] = ()
+    ranks: Sequence[int] = ()
     """Those that may be tried; by default a ladder that suits the table."""
     apart: bool = False
-    """Whether λ_A and λ_W are searched each on its own."""
     pilot: bool = False
-    """Whether fits are so dear that short ones of a low rank must choose the penalty."""
 
 
-def candidates(database: Database, options: Options, seconds: float) -> list[Candidate]:
-    """For the largest table, the most important first. Classes are left to `choose_coupled`."""
-    table = max(database.tables, key=len)
-    if is_constrained(database, options):
-        return [Candidate(RESCAL() if _is_graph(table) else CP(), 10, tolerance=None)]
-    if table.kind == "classes":
-        return []
+def candidates(database: Database, request: Request, seconds: float) -> list[Candidate]:
+    """The most important first."""
+    if isinstance(request.model, Stack):
+        return [Candidate(recipe) for recipe in recipes_of(request.model, database, request)]
+    guesses = _named(database, request) if request.model else _automatic(database, request, seconds)
+    # A rank or a penalty means something else to each model.
+    guesses = guesses[:1] if request.rank or request.penalty else guesses
+    return [one for guess in guesses for one in _settled(guess, database, request)]
+
+
+def is_constrained(database: Database, request: Request) -> bool:
+    """Whether the user has settled a part of the recipe that only some models can follow."""
+    named = request.likelihood or request.solver or request.nonnegative or request.prior
+    return bool(named) or (len(database.tables) == 1 and bool(database.tables[0].likelihood))
+
+
+def ladder(sizes: Sequence[int]) -> list[int]:
+    """The ranks worth trying for keys with these numbers of labels."""
+    most = max(4, math.prod(sorted(sizes)[:-1]))
+    return [rank for rank in (1, 2, 3, 4, 6, 10, 16, 32, 64, 128, 256) if rank <= most]
+
+
+def _settled(guess: Guess, database: Database, request: Request) -> list[Candidate]:
+    """One candidate with what the request leaves open, or one for each setting that it lists."""
+    own = replace(request, solver=request.solver or guess.solver)
+    if guess.likelihood:
+        own = replace(own, likelihood=parse_likelihood(guess.likelihood))
+    model = guess.model.with_rank(request.rank[0]) if request.rank else guess.model
+    recipe = recipe_for(database, model, own, next(iter(request.penalty), guess.penalty))
+    if (
+        len(request.rank) > 1
+        or len(request.penalty) > 1
+        or (request.model and not model.needs_rank)
+    ):
+        grid = itertools.product(request.rank or [guess.rank], request.penalty or [recipe.penalty])
+        return [
+            Candidate(replace(recipe, model=guess.model.with_rank(rank), penalty=penalty))
+            for rank, penalty in grid
+        ]
+    largest, learnt = max(database.tables, key=len), own.solver and own.solver.learns_penalty
+    # Where needless components vanish, it is enough to offer plenty.
+    offered = (12, 36, 108) if learnt else guess.ranks or ladder(largest.shape)
+    first = min(guess.rank, 1.5 * len(largest) ** 0.5)
+    ranks = offered if model.needs_rank else offered[:1]
+    nearest = 0 if learnt else np.abs(np.log(np.array(ranks) / first)).argmin()
+    penalties = 0 if request.penalty or learnt or not any(recipe.penalty) else 1 + guess.apart
+    search = guess.moves, guess.tolerance, guess.share, guess.pilot
+    return [Candidate(recipe, ranks, int(nearest), penalties, *search)]
+
+
+def _named(database: Database, request: Request) -> list[Guess]:
+    assert request.model
+    return [Guess(request.model, 10)]
+
+
+def _automatic(database: Database, request: Request, seconds: float) -> list[Guess]:
+    """For the largest table, and before them `linked` for several tables or for classes."""
+    table, constrained = max(database.tables, key=len), is_constrained(database, request)
+    found = []
+    if len(database.tables) > 1 or table.kind == "classes":
+        found = [_coupled(database, request)]
+        # Tables that all hold facts can share the candidates of the largest, too.
+        if constrained or any(other.kind != "facts" for other in database.tables):
+            return found
+    if constrained:
+        return _named(database, replace(request, model=RESCAL() if _is_graph(table) else CP()))
     if table.kind == "facts":
-        return _for_facts(table, seconds * SPEED * threads.count() ** 0.8)
+        return found + _for_facts(table, seconds * SPEED * threads.count() ** 0.8)
     return _for_counts(table) if table.kind == "counts" else _for_measurements(table)
 
 
-def is_constrained(database: Database, options: Options) -> bool:
-    """Whether the user has settled a part of the recipe that only some models can follow."""
-    named = options.likelihood or options.solver or options.nonnegative or options.prior
-    return bool(named) or (len(database.tables) == 1 and bool(database.tables[0].likelihood))
+def _coupled(database: Database, request: Request) -> Guess:
+    # A table of n labels by many has at most n components, and a rank is two of them.
+    most = max(sorted([2, *table.shape])[-2] for table in database.tables)
+    ranks = [rank for rank in (2, 6, 16, 32, 64) if rank <= max(most, 2)]
+    if recipe_for(database, Linked(), request).nonnegative:  # The scores of `linked` subtract.
+        return Guess(CP(), 16, ranks=ranks, moves=4)
+    penalty = None if request.likelihood else (1.5, 1.5)
+    return Guess(Linked(), 16, None, penalty, share=1.5, moves=4, ranks=ranks)
 
 
 def _is_graph(table: Table) -> bool:
@@ -70,48 +137,47 @@ def _is_graph(table: Table) -> bool:
 
 
 def _patterns(table: Table) -> Patterns:
-    """Where entities have few facts, short paths are scarce and longer ones are cheap."""
     return Patterns(steps=3 if len(table) <= SPARSE * max(table.shape) else 2)
 
 
-def _for_facts(table: Table, work: float) -> list[Candidate]:
+def _for_facts(table: Table, work: float) -> list[Guess]:
     if len(table.keys) == 1:
-        return [Candidate(Bias(), 1)]
+        return [Guess(Bias(), 1)]
     family = RESCAL() if _is_graph(table) else CP()
     summed = family + Bias() + _patterns(table) if table.pair else family + Bias()
     if table.unlisted == "unknown":
         return [
-            Candidate(summed, 16, None, (2, 2), share=2, moves=6),
-            Candidate(Complex() + Bias(), 16, None, (2, 2), moves=5),
+            Guess(summed, 16, None, (2, 2), share=2, moves=6),
+            Guess(Complex() + Bias(), 16, None, (2, 2), moves=5),
         ]
     # A core as wide as the graph is the graph itself.
     ranks = tuple(ladder([int(1.5 * table.shape[table.pair[0]])] * 2)) if table.pair else ()
-    squares = Candidate(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
+    squares = Guess(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
     if table.size <= SMALL:
-        logistic = Candidate(summed, 32, None, (5, 5), moves=2)
+        logistic = Guess(summed, 32, None, (5, 5), moves=2)
         found = [logistic, squares, _softmax(table, work / 3)]
         if table.pair and _patterns(table).steps == 3:
             # Under a heavy penalty each rule counts on its own. Fitted together, one that holds
             # where facts are missing for a common cause would become evidence against them.
             heavy = float(f"{len(table):.1g}")
             alone = _patterns(table) + Bias()
-            found.append(Candidate(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
+            found.append(Guess(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
         return found
     found = [_softmax(table, 0.6 * work)]
     if table.pair and work > 1e7 * len(table):
         loss = Softmax(reciprocals=False, negatives=128)
-        solver = str(SGD(0.05, "adagrad", 0.5))
+        solver = SGD(0.05, "adagrad", 0.5)
         found.append(
-            Candidate(_patterns(table) + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
+            Guess(_patterns(table) + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
         )
     # Least squares needs dense rows to say anything of.
     dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2
     if dense and work > 1e7 * (len(table) + 10 * sum(table.shape)):
-        found.append(Candidate(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
+        found.append(Guess(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
     return found
 
 
-def _softmax(table: Table, work: float) -> Candidate:
+def _softmax(table: Table, work: float) -> Guess:
     """At the highest rank that the work allows, and that the labels and memory can use."""
     keys, small = table.ranked_keys, table.size <= SMALL
     relations = table.relations if _is_graph(table) and 1 < table.relations <= NEGATIVES else 0
@@ -123,23 +189,21 @@ def _softmax(table: Table, work: float) -> Candidate:
     model = Complex() if len(keys) <= 2 else Roles()
     loss = Softmax(len(keys) <= 2, relation_weight, NEGATIVES)
     solver = SGD(0.02, "adagrad", 0.15, int(np.clip(len(table) // 16, 64, 1000)))
-    return Candidate(
-        model, rank, loss, (0.01, 0.01), str(solver), moves=2, ranks=(rank,), pilot=not small
-    )
+    return Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
 
 
-def _for_counts(table: Table) -> list[Candidate]:
+def _for_counts(table: Table) -> list[Guess]:
     if len(table.keys) == 1:
-        return [Candidate(CP(), 1, "poisson", (0, 0), moves=0, tolerance=None)]
+        return [Guess(CP(), 1, "poisson", (0, 0), moves=0, tolerance=Solver.tolerance)]
     # One component is the product of the keys' frequencies: a floor under any blend.
     found = [
-        Candidate(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),
-        Candidate(CP(), 1, "poisson", (1e-3, 1e-3), share=0.1, moves=0),
+        Guess(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),
+        Guess(CP(), 1, "poisson", (1e-3, 1e-3), share=0.1, moves=0),
     ]
-    return [*found, Candidate(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2)]
+    return [*found, Guess(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2)]
 
 
-def _for_measurements(table: Table) -> list[Candidate]:
+def _for_measurements(table: Table) -> list[Guess]:
     """Values are standardized, so that their units change nothing."""
     center = 0.0 if table.unlisted == "zero" else np.average(table.values, weights=table.weights)
     deviations = np.abs(table.values - center)
@@ -147,15 +211,15 @@ def _for_measurements(table: Table) -> list[Candidate]:
     scale = peak * math.sqrt(np.average((deviations / peak) ** 2, weights=table.weights)) or 1.0
     loss = Gaussian(center=float(center), scale=float(scale))
     if len(table.keys) == 1:
-        return [Candidate(Bias(), 1, loss, (0.1, 0.1))]
+        return [Guess(Bias(), 1, loss, (0.1, 0.1))]
     # A generous rank, held back by its penalty, finds the way more surely than a low one.
     if table.unlisted == "unknown" and len(table) < 0.1 * table.size:
-        found = [Candidate(CP() + Bias(), 10, loss, (9, 3), tolerance=1e-3, apart=True)]
-        further = Candidate(FM(), 10, loss, (9, 3), tolerance=1e-3, apart=True)
+        found = [Guess(CP() + Bias(), 10, loss, (9, 3), tolerance=1e-3, apart=True)]
+        further = Guess(FM(), 10, loss, (9, 3), tolerance=1e-3, apart=True)
     else:
-        found = [Candidate(CP() + Bias(), 16, loss, (3, 3), tolerance=1e-3, moves=16)]
+        found = [Guess(CP() + Bias(), 16, loss, (3, 3), tolerance=1e-3, moves=16)]
         # The search begins with a core of no more numbers than there are cells to fit.
         rank = min(16 if len(table.keys) == 3 else 4, round(len(table) ** (1 / len(table.keys))))
-        further = Candidate(Tucker() + Bias(), rank, loss, (5, 5), tolerance=1e-3)
-    found.append(Candidate(CP() + Bias(), 12, loss, (3, 3), str(Variational(1e-3))))
+        further = Guess(Tucker() + Bias(), rank, loss, (5, 5), tolerance=1e-3)
+    found.append(Guess(CP() + Bias(), 12, loss, (3, 3), Variational(1e-3)))
     return [*found, further] if 3 <= len(table.keys) <= 5 else found

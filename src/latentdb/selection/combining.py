@@ -7,6 +7,14 @@ import numpy as np
 
 from latentdb.fitted.answerer import answerers
 from latentdb.fitted.member import Calibrator, Member
+from latentdb.selection.constants import (
+    AS_GOOD,
+    BLEND_GAIN,
+    BLEND_STEPS,
+    FEWEST_STACKED,
+    MOST_BLENDED,
+    STACKING_SECONDS,
+)
 from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
 from latentdb.selection.stacking import stack
@@ -14,43 +22,42 @@ from latentdb.tables import Database, Floats
 from latentdb.validation.samples import validation_sample
 from latentdb.validation.scoring import LOSSES, Validation, metrics_of, validate
 
-FEWEST_STACKED = 20
-"""The held-out facts without which a second stage would learn mostly noise."""
-STACKING_SECONDS = 4e-5
-"""A time limit below this, for each label of each row, leaves no room for a second stage."""
-BLEND_STEPS, BLEND_GAIN = (0.5, 0.3, 0.15, 0.05, 0.01), 0.997
-"""The shares that a further member may take of a blend, and the loss that it must bring."""
-MOST_BLENDED = 4
-AS_GOOD = 1.003
-"""A blend sets out from the smallest model whose loss is within this factor of the best."""
-
 
 @dataclass(frozen=True)
 class Choice:
     trials: Sequence[Trial]
-    members: Sequence[Member]
-    """The trials' fits on the first holdout, and after them any offsets."""
+    members: Sequence[Sequence[Member]]
+    """For each holdout: the trials' fits, and after them any offsets."""
     validation: Validation
 
     @classmethod
     def alone(cls, trial: Trial) -> "Choice":
-        return cls([trial], [trial.trained.member], trial.validation)
+        return cls([trial], [[fit.member] for fit in trial.fits], trial.validation)
+
+    @property
+    def stacked(self) -> bool:
+        return len(self.members[0]) > len(self.trials)
 
 
 def is_blended(database: Database) -> bool:
     return len(database.tables) == 1 and database.tables[0].kind in ("counts", "measurements")
 
 
+def simplest(trials: Sequence[Trial]) -> Trial:
+    """The smallest model that is as good as the best."""
+    lowest = min(one.loss for one in trials)
+    close = (one for one in trials if one.loss <= AS_GOOD * lowest)
+    return min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
+
+
 def combine(search: Search, trials: Sequence[Trial]) -> Choice:
     """The first member, whose factors users see, is the best that has any."""
     trials = sorted(trials, key=lambda one: (rank_of(one.recipe) is None, one.loss))
     best = min(trials, key=lambda one: one.loss)
-    if search.budget.interrupt.is_set() or not np.isfinite(best.loss):
+    if not np.isfinite(best.loss):
         return Choice.alone(best)
     if is_blended(search.holdouts[0].training):
-        close = (one for one in trials if one.loss <= AS_GOOD * best.loss)
-        simplest = min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
-        return _blend(search, [simplest, *trials])
+        return _blend(search, [simplest(trials), *trials])
     held_out = (one.listed for holdout in search.holdouts for one in holdout.held_out)
     facts = sum(np.count_nonzero(table.values) for table in held_out if table.kind == "facts")
     plain = any(
@@ -59,13 +66,11 @@ def combine(search: Search, trials: Sequence[Trial]) -> Choice:
     hurried = search.seconds < STACKING_SECONDS * sum(
         t.cells.size for t in search.holdouts[0].training.tables
     )
-    if plain or hurried or facts < FEWEST_STACKED or not search.options.calibrate:
+    if plain or hurried or facts < FEWEST_STACKED or not search.request.calibrate:
         return Choice.alone(best)
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]
-    members, calibrators = stack(
-        fits, trials[0].trained.calibrators, search.options.seed, search.work
-    )
-    return Choice(trials, members[0], _validate(search, members, calibrators))
+    members, calibrators = stack(fits, trials[0].trained.calibrators, search.seed, search.work)
+    return Choice(trials, members, _validate(search, members, calibrators))
 
 
 def _validate(
@@ -74,7 +79,7 @@ def _validate(
     fits = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    return validate(fits, search.options.seed, search.work)
+    return validate(fits, search.seed, search.work)
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
@@ -87,7 +92,7 @@ def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
     for n, holdout in enumerate(search.holdouts):
         own = [answerers(holdout.training, [t.fits[n].member], [Calibrator()])[0] for t in pool]
         (held_out,) = holdout.held_out
-        cells = validation_sample(held_out, own[0], search.options.seed, work=search.work)
+        cells = validation_sample(held_out, own[0], search.seed, work=search.work)
         cases.append([cells.values, cells.weights])
         scores.append([one.scores(cells.cells, cells.columns) for one in own])
     (values, weights), z, kind = np.hstack(cases), np.hstack(scores), held_out.listed.kind
@@ -103,10 +108,10 @@ def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
         mixed = min(
             (shares + step * (one - shares) for one in open_to for step in BLEND_STEPS), key=loss
         )
-        if not loss(mixed) < BLEND_GAIN * loss(shares) or search.budget.interrupt.is_set():
+        if not loss(mixed) < BLEND_GAIN * loss(shares):
             break
         shares = mixed
     kept = [pool[at] for at in np.flatnonzero(shares)]
     members = [[trial.fits[n].member for trial in kept] for n in range(len(search.holdouts))]
     calibrator = Calibrator(tuple(shares[shares > 0].tolist()))
-    return Choice(kept, members[0], _validate(search, members, [calibrator]))
+    return Choice(kept, members, _validate(search, members, [calibrator]))

@@ -1,6 +1,7 @@
 """The recipe that the options ask for, with the likelihood and the penalty where they name none."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.likelihoods import GammaLog, Gaussian, Likelihood, Softmax, parse_likelihood
 from latentdb.models import Model
+from latentdb.selection.request import Penalty, Request
 from latentdb.tables import Database, Table
-from latentdb.training.options import Options, Penalty
 
 SIGNED = {
     "facts": "bernoulli-logit",
@@ -21,16 +22,16 @@ NONNEGATIVE = SIGNED | {"facts": "bernoulli-odds", "counts": "poisson", "classes
 SQUARED = SIGNED | {"facts": "gaussian", "counts": "gaussian-log1p"}
 
 
-def likelihoods_for(database: Database, model: Model, options: Options) -> tuple[Likelihood, ...]:
+def _unsigned(request: Request, likelihoods: Iterable[Likelihood | None]) -> bool:
+    return any(part and part.nonnegative for part in (request, request.solver, *likelihoods))
+
+
+def likelihoods_for(database: Database, model: Model, request: Request) -> tuple[Likelihood, ...]:
     """A named likelihood serves every table that it can, and the rest get their kind's."""
-    solver, named, alone = (
-        (options.solver or "").partition("(")[0],
-        options.likelihood,
-        len(database.tables) == 1,
-    )
-    squared = solver in ("als", "variational")
-    nonnegative = (
-        options.nonnegative or solver == "multiplicative" or bool(named and named.nonnegative)
+    named, alone = request.likelihood, len(database.tables) == 1
+    squared, nonnegative = (
+        bool(request.solver and request.solver.squared),
+        _unsigned(request, [named]),
     )
 
     def choose(table: Table) -> Likelihood:
@@ -101,15 +102,15 @@ def _unit(table: Table, likelihood: Likelihood) -> float:
 
 
 def recipe_for(
-    database: Database, model: Model, options: Options, penalty: Penalty | None = None
+    database: Database, model: Model, request: Request, penalty: Penalty | None = None
 ) -> Recipe:
-    likelihoods = likelihoods_for(database, model, options)
-    nonnegative = options.nonnegative or any(one.nonnegative for one in likelihoods)
-    nonnegative |= (options.solver or "").startswith("multiplicative")
+    likelihoods = likelihoods_for(database, model, request)
     penalty = penalty or default_penalty(database, likelihoods)
     if any(penalty) and _scale_free(likelihoods):
         raise Error(
             "multinomial does not depend on the scale of the scores, so a penalty would shrink "
             "them for ever. Leave it out, or use poisson or multinomial-log."
         )
-    return Recipe(model, likelihoods, penalty, nonnegative, options.prior, options.solver)
+    return Recipe(
+        model, likelihoods, penalty, _unsigned(request, likelihoods), request.prior, request.solver
+    )

@@ -1,5 +1,6 @@
 """Recipes as text, so that a choice can be printed and asked for again."""
 
+import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,9 +11,9 @@ from latentdb.likelihoods import parse_likelihood
 from latentdb.models import ASSEMBLED, Factorization, Rank, parse_model
 from latentdb.models.stack import Stack
 from latentdb.selection.defaults import recipe_for
+from latentdb.selection.request import Request
 from latentdb.solvers import parse_solver
 from latentdb.tables import Database
-from latentdb.training.options import Options, number
 
 
 def rank_of(recipe: Recipe) -> Rank | None:
@@ -26,7 +27,7 @@ def _fields(recipe: Recipe) -> dict[str, str]:
         "model": str(recipe.model),
         "likelihood": "" if others else str(first),
         "penalty": ",".join(f"{penalty:g}" for penalty in penalties),
-        "solver": (recipe.solver or "").replace("'", ""),
+        "solver": str(recipe.solver or "").replace("'", ""),
     }
 
 
@@ -40,21 +41,25 @@ def repeating_options(recipes: Sequence[Recipe], stacked: bool) -> str:
     if stacked or "," in fields["penalty"]:
         members = ", ".join(f'"{describe(recipe)}"' for recipe in recipes)
         fields = {"model": f"stack([{members}])"}
-    return shlex.join(word for name, text in fields.items() if text for word in (f"--{name}", text))
+    fields["prior"] = str(recipes[0].prior or "")
+    words = [word for name, text in fields.items() if text for word in (f"--{name}", text)]
+    return shlex.join(words + ["--nonnegative"] * all(one.nonnegative for one in recipes))
 
 
-def recipes_of(stack: Stack, database: Database, options: Options) -> list[Recipe]:
+def recipes_of(stack: Stack, database: Database, request: Request) -> list[Recipe]:
     def recipe(member: str) -> Recipe:
         name, likelihood, penalty, solver = (part.strip() for part in f"{member}|||".split("|")[:4])
-        model, own = parse_model(name), options
+        model, own = parse_model(name), request
         if model.needs_rank or isinstance(model, tuple(ASSEMBLED.values())):
             raise Error(f"A stack's member is a model with its rank, such as cp(8); not {name!r}.")
         try:
-            penalties = [number("penalty", float(one), 0) for one in penalty.split(",") if one]
+            penalties = [float(one) for one in penalty.split(",") if one]
         except ValueError:
-            raise Error(f"In {member!r}, the penalty must be one or two numbers from 0.") from None
+            penalties = [math.nan]
+        if not all(0 <= one < math.inf for one in penalties):
+            raise Error(f"In {member!r}, the penalty must be one or two numbers from 0.")
         own = replace(own, likelihood=parse_likelihood(likelihood)) if likelihood else own
-        own = replace(own, solver=str(parse_solver(solver))) if solver else own
+        own = replace(own, solver=parse_solver(solver)) if solver else own
         return recipe_for(
             database, model, own, (penalties[0], penalties[-1]) if penalties else None
         )

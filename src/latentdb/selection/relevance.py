@@ -1,12 +1,14 @@
-"""Dropping the components that a variational fit has let fade, which finds its rank."""
+"""Automatic relevance determination: dropping the components that a variational fit let vanish."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from latentdb.fitted.member import Member
-from latentdb.models import Model
+from latentdb.models import Factorization, Model
 from latentdb.tables import Database, Floats
 from latentdb.training.job import Trained
 
@@ -46,10 +48,14 @@ def _penalty(member: Member, role: str, noise: float) -> float:
     return float(f"{min(noise / squares.mean(), 1e6):.2g}") if len(squares) else 0.0
 
 
-def without_irrelevant(fits: Sequence[Trained], family: Model) -> list[Trained]:
+def without_irrelevant(fits: Sequence[Trained]) -> list[Trained]:
     """Fits of one recipe, cut to the highest rank that any of them uses."""
     rank = max(1, *(int(np.sum(_strengths(fit.member) > IRRELEVANT * _noise(fit))) for fit in fits))
-    members = [_cut(fit, family.with_rank(rank), rank) for fit in fits]
+    parts = fits[0].member.recipe.model.parts
+    model = reduce(
+        add, (replace(p, rank=rank) if isinstance(p, Factorization) else p for p in parts)
+    )
+    members = [_cut(fit, model, rank) for fit in fits]
     a, w = (_penalty(members[0], role, _noise(fits[0])) for role in ("entity", "weight"))
     recipe = replace(members[0].recipe, penalty=(a, w or a))
     return [

@@ -5,25 +5,27 @@ from typing import Any
 
 from latentdb.selection.combining import Choice
 from latentdb.selection.recipes import describe, rank_of, repeating_options
+from latentdb.selection.search import Search
 from latentdb.spelling import plain
 from latentdb.tables import Database
 from latentdb.training.job import Trained
+from latentdb.validation.baseline import baseline_metrics
 
 
 def summarize(
     database: Database,
     fits: Sequence[Trained],
     choice: Choice | None,
-    tried: list[dict[str, Any]],
+    search: Search,
     seconds: float,
 ) -> dict[str, Any]:
     """The figures of a single fit are the first member's."""
-    final, names = fits[0], [table.name for table in database.tables]
+    final, tried = fits[0], search.log
     recipe, recipes = final.member.recipe, [fit.member.recipe for fit in fits]
     summary: dict[str, Any] = {
         "model": str(recipe.model),
         "likelihood": ", ".join(dict.fromkeys(map(str, recipe.likelihoods))),
-        "solver": final.solver,
+        "solver": str(final.solver),
         "rank": rank_of(recipe),
         "penalty": recipe.penalty[0] if len(set(recipe.penalty)) == 1 else recipe.penalty,
         "loss": final.loss,
@@ -37,15 +39,20 @@ def summarize(
     if len(fits) > 1 or len(tried) > 1:
         summary["members"] = [describe(one) for one in recipes]
     if choice:
-        summary["hidden"] = {
-            n: own for n, own in zip(names, choice.validation.metrics, strict=True) if own
-        }
-        summary["curves"] = {
-            n: own for n, own in zip(names, choice.validation.curves, strict=True) if own
-        }
-        relations = (choice.validation.by_relation(*pair) for pair in enumerate(database.tables))
-        summary["relations"] = {n: own for n, own in zip(names, relations, strict=True) if own}
-    stacked = choice is not None and len(choice.members) > 1
+        found = choice.validation
+        summary |= {"hidden": {}, "curves": {}, "relations": {}}
+        for at, table in enumerate(database.tables):
+            metrics = found.metrics[at] and found.metrics[at] | baseline_metrics(
+                found, search.holdouts, at
+            )
+            parts = {
+                "hidden": metrics,
+                "curves": found.curves[at],
+                "relations": found.by_relation(at, table),
+            }
+            for name, part in parts.items():
+                summary[name] |= {table.name: part} if part else {}
+    stacked = choice is not None and len(choice.members[0]) > 1
     if len(tried) > 1 or stacked:
         summary |= {"tried": tried, "repeat_with": repeating_options(recipes, stacked)}
     return plain(summary)

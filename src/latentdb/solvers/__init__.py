@@ -15,8 +15,11 @@ SOLVERS: dict[str, type[Solver]] = {
 }
 
 
-def parse_solver(text: str) -> Solver:
-    return naming.parse(text, SOLVERS, "solver")
+def parse_solver(given: object) -> Solver:
+    """A solver, its class, or its name with any settings."""
+    if isinstance(given, type) and issubclass(given, Solver):
+        given = given()
+    return given if isinstance(given, Solver) else naming.parse(str(given), SOLVERS, "solver")
 
 
 __all__ = [

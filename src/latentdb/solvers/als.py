@@ -20,7 +20,7 @@ class ALS(Sweeping):
     finds the minimum. Otherwise each row has its own system, solved by conjugate gradients.
     """
 
-    name, patience, iterations, solves = "als", 4, 500, True
+    name, patience, iterations, solves, squared = "als", 4, 500, True, True
     inner: int = 3
     """The most steps of conjugate gradients for each block."""
 
@@ -36,9 +36,9 @@ class ALS(Sweeping):
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         values, span = objective.layout.views(state.vector), objective.spans[name]
         tables, block, penalty = objective.tables([name]), values[name], objective.penalties[name]
-        form, data_term = objective.layout.blocks[name], [one.data_term for _, one in tables]
-        curvatures = [one.scorer.curvature(values, name) for one in data_term]
-        uniform = all(curvatures) and all(one.uniform for one in data_term)
+        form, data_terms = objective.layout.blocks[name], [one.data_term for _, one in tables]
+        curvatures = [one.scorer.curvature(values, name) for one in data_terms]
+        uniform = all(curvatures) and all(one.uniform for one in data_terms)
         weights = [weight * (one.data_term.zero_weight if uniform else 1) for weight, one in tables]
         coverage = None if uniform else _coverage(objective, name, tables)
         solve = _inverse(curvatures, weights, penalty, coverage)
@@ -49,7 +49,7 @@ class ALS(Sweeping):
 
         # Where F is an exact quadratic in the block, its fall follows from the step.
         predictable = (
-            loss and form.uses == 1 and not (uniform and any(one.gaps for one in data_term))
+            loss and form.uses == 1 and not (uniform and any(one.gaps for one in data_terms))
         )
         if uniform and all(one.closed and not one.scorer.affine for _, one in tables):
             # The closed form's gradient is the Hessian times the block, and cancels in the step.
@@ -57,7 +57,7 @@ class ALS(Sweeping):
             block[...] = solve(listed.reshape(block.shape))
             block *= -0.5
             if predictable and len(objective.passes) == 1:
-                at_zero = tables[0][0] * data_term[0].squares + objective.penalty(
+                at_zero = tables[0][0] * data_terms[0].squares + objective.penalty(
                     state.vector, but=name
                 )
                 return at_zero + 0.5 * float(inner(listed, state.vector[span]))

@@ -30,6 +30,22 @@ class Solver(Named):
     """The limit when the user sets none."""
     vectors: ClassVar[int] = 3
     """How many copies of the parameters it holds."""
+    stochastic: ClassVar[bool] = False
+    """Whether a step sees a batch of the cells. Held-out cells then tell it when to stop."""
+    samples: ClassVar[bool] = False
+    """Whether it can work on a fresh sample of the zeros in each sweep."""
+    squared: ClassVar[bool] = False
+    """Whether it needs a squared loss."""
+    nonnegative: ClassVar[bool] = False
+    """Whether it needs parameters without signs."""
+    multilinear: ClassVar[bool] = False
+    """Whether it needs a multilinear model."""
+    learns_penalty: ClassVar[bool] = False
+    """Whether it learns a prior for each component, under which needless ones vanish."""
+
+    def warm(self) -> "Solver":
+        """The settings for going on from an earlier fit."""
+        return self
 
     def start(self, objective: Objective, state: State) -> None:
         """Set `loss`, and whatever else the steps need."""

@@ -16,6 +16,8 @@ class Clock:
     """Seconds, as `time.perf_counter` counts them. A resumed fit skips what it had spent."""
 
     skipped: float = 0.0
+    ran_out: bool = False
+    """Whether some work was left undone for want of time."""
 
     def __call__(self) -> float:
         return time.perf_counter() + self.skipped
@@ -35,9 +37,17 @@ class Budget:
         """What is left."""
         return max(self.deadline - self.clock(), 0)
 
-    def spent(self) -> str:
-        """Why work must stop now, if it must."""
-        return "interrupted" if self.interrupt.is_set() else "" if self.seconds else "max_seconds"
+    def spent(self, needed: float = 0.0) -> str:
+        """Why there is no room for more work of this many seconds, if there is none."""
+        if self.interrupt.is_set():
+            return "interrupted"
+        self.clock.ran_out |= (late := self.seconds <= needed)
+        return "max_seconds" if late else ""
+
+    @property
+    def cut_short(self) -> str | bool:
+        """Why any work so far was left undone; False if none was."""
+        return "interrupted" if self.interrupt.is_set() else self.clock.ran_out and "max_seconds"
 
     def share(self, fraction: float, stage: str | None = None) -> "Budget":
         """A part of what is left, for one stage of the work."""

@@ -13,7 +13,7 @@ FLOOR = 1e-9
 
 @dataclass(frozen=True)
 class Multiplicative(Sweeping):
-    name = "multiplicative"
+    name, samples, nonnegative = "multiplicative", True, True
 
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         xp, span, penalty = (

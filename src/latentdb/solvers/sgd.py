@@ -1,7 +1,7 @@
 """Stochastic gradient descent, with AdaGrad or Adam. A step touches only the rows in its batch."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,7 +29,7 @@ class SGD(Solver):
     The steps move `point`. The result is its mean over recent steps, which has less of their noise.
     """
 
-    name, patience, iterations, vectors = "sgd", 8, 200, 5
+    name, patience, iterations, vectors, stochastic = "sgd", 8, 200, 5, True
     tolerance: float = 1e-3
     method: str = "adam"
     rate: float | None = None
@@ -40,6 +40,10 @@ class SGD(Solver):
         self.require(self.method in METHODS, "the method must be adam or adagrad")
         self.require(self.rate is None or self.rate > 0, "the rate must be above 0")
         self.require(self.batch is None or self.batch >= 1, "the batch must be at least 1")
+
+    def warm(self) -> "SGD":
+        """AdaGrad's first steps are its longest, so they are made shorter."""
+        return replace(self, rate=(self.rate or 0.1) / 4) if self.method == "adagrad" else self
 
     def start(self, objective: Objective, state: State) -> None:
         device, rate, momentum = objective.device, *METHODS[self.method][:2]

@@ -17,7 +17,7 @@ class Sweeping(Solver):
     The last block's update gives the loss, so a sweep needs no pass of its own for that.
     """
 
-    vectors = 2
+    vectors, multilinear = 2, True
     solves: ClassVar[bool] = False
     """Whether an update reaches the block's minimum. The last block is then best left there."""
 

@@ -29,7 +29,7 @@ class Variational(ALS):
     `als` is the sum of the scores at those two points.
     """
 
-    name, vectors = "variational", 5
+    name, vectors, learns_penalty = "variational", 5, True
 
     def start(self, objective: Objective, state: State) -> None:
         data_term = objective.passes[0].data_term

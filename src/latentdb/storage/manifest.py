@@ -16,6 +16,7 @@ from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
 from latentdb.models import ASSEMBLED, MODELS, parse_model
 from latentdb.models.suns import SUNSScorer
+from latentdb.solvers import parse_solver
 from latentdb.storage.archive import (
     Archive,
     FilePath,
@@ -103,7 +104,7 @@ def _member_entry(member: Member) -> dict[str, Any]:
             "penalty": recipe.penalty,
             "nonnegative": recipe.nonnegative,
             "prior": recipe.prior and str(recipe.prior),
-            "solver": recipe.solver,
+            "solver": recipe.solver and str(recipe.solver),
             "values": {name: member.values[name] for name in blocks},
             "rows": {
                 n: np.int32(block.rows) for n, block in blocks.items() if block.rows is not None
@@ -239,7 +240,7 @@ def _member(
         (entities, weights),
         bool(entry["nonnegative"]),
         parse_prior(entry["prior"]) if entry["prior"] else None,
-        entry["solver"],
+        parse_solver(entry["solver"]) if entry["solver"] else None,
     )
     rows = {
         name: archive.array(array, "int32", None, None) for name, array in entry["rows"].items()

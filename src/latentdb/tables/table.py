@@ -93,6 +93,11 @@ class Table:
         return tuple(len(domain) for domain in self.domains)
 
     @property
+    def row_weights(self) -> Floats:
+        """`weights`, which are all 1 where none were given."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
     def entity_keys(self) -> tuple[int, ...]:
         return tuple(key for key in range(len(self.keys)) if key != self.relation)
 

@@ -15,7 +15,7 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -26,11 +26,8 @@ from latentdb.errors import Error
 from latentdb.fitted.member import Member
 from latentdb.kernels import trace
 from latentdb.likelihoods import Likelihood
-from latentdb.solvers import Budget
 from latentdb.storage.archive import replacing
 from latentdb.tables import Database, Domain
-from latentdb.training.init.start import factor_matrices
-from latentdb.training.options import Options
 
 log = logging.getLogger("latentdb")
 
@@ -38,8 +35,6 @@ EVERY_SECONDS, WORK_PER_WRITE = 10.0, 20
 """The least time between writes: in seconds, and as a multiple of the time that the last took."""
 IDENTITY = "latentdb-fit.json"
 RECORD = re.compile(r"latentdb-[0-9a-f]{32}\.npz")
-FREE_OPTIONS = ("threads", "cluster", "checkpoint", "resume")
-"""These may change between a kill and the resumption."""
 
 Record = dict[str, Any]
 """Arrays and JSON values."""
@@ -76,18 +71,11 @@ def digest(*values: Any) -> str:
     return total.hexdigest()[:32]
 
 
-def deciding(options: Options) -> dict[str, Any]:
-    """The options that decide a fit's result, in a form that `digest` takes."""
-    given = {name: value for name, value in vars(options).items() if name not in FREE_OPTIONS}
-    if not isinstance(options.init, Member | None):
-        given["init"] = factor_matrices(options.init)
-    return given
-
-
 class Checkpoint:
     """A folder of records. Nothing is written until the fit has run for a while."""
 
-    def __init__(self, folder: Path, database: Database, options: Options) -> None:
+    def __init__(self, folder: Path, database: Database, options: Mapping[str, Any]) -> None:
+        """`options` are those that decide the result."""
         self.folder, self._database, self._options = folder, database, options
         self._pending: dict[str, Record] = {}
         self._asked = Counter[str]()
@@ -95,13 +83,28 @@ class Checkpoint:
         self.claimed = False
         """Whether the records in the folder are this fit's."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task on a cluster cannot reach the client's disk, and gets None in its place."""
+        return type(None), ()
+
     def _identity(self) -> dict[str, str]:
         labels = [json.dumps(domain.labels.tolist()) for domain in self._database.domains.values()]
-        options = {f"option {name}": digest(v) for name, v in deciding(self._options).items()}
+        options = {f"option {name}": digest(v) for name, v in self._options.items()}
         data = digest(self._database.tables, labels)
         return {"version of latentdb": version("latentdb"), "data": data, **options}
 
-    def resume(self) -> None:
+    def open(self, resume: bool) -> None:
+        """Take over the records that are there, or say what becomes of them."""
+        found = os.path.isfile(self.folder / IDENTITY)
+        if resume and found:
+            self._claim()
+            log.info("Resuming from %s.", self.folder)
+        elif resume:
+            log.info("There is no checkpoint at %s, so the fit starts afresh.", self.folder)
+        elif found:
+            log.warning("Starting again; --resume would continue the fit in %s.", self.folder)
+
+    def _claim(self) -> None:
         try:
             theirs = dict(json.loads((self.folder / IDENTITY).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
@@ -180,31 +183,3 @@ class Checkpoint:
         (self.folder / IDENTITY).unlink()
         with suppress(OSError):
             self.folder.rmdir()
-
-
-@contextmanager
-def checkpointed(database: Database, options: Options, budget: Budget) -> Iterator[Options]:
-    """The options, with a `Checkpoint` in place of its path. It is removed if all goes well."""
-    if options.checkpoint is None:
-        if options.resume:
-            raise Error("resume needs the checkpoint= path that the killed fit was given.")
-        yield options
-        return
-    if not isinstance(options.checkpoint, str | os.PathLike):
-        raise Error(f"checkpoint must be the path of a folder; got {options.checkpoint!r}.")
-    checkpoint = Checkpoint(folder := Path(options.checkpoint).expanduser(), database, options)
-    found = os.path.isfile(folder / IDENTITY)
-    if options.resume and found:
-        checkpoint.resume()
-        log.info("Resuming from %s.", folder)
-    elif options.resume:
-        log.info("There is no checkpoint at %s, so the fit starts from the beginning.", folder)
-    elif found:
-        log.warning("Starting again; --resume would continue the fit in %s.", folder)
-    yield dataclasses.replace(options, checkpoint=checkpoint)
-    if budget.interrupt.is_set():
-        if checkpoint.claimed:
-            log.info("Kept %s, from which --resume continues.", folder)
-    else:
-        with suppress(OSError):
-            checkpoint.remove()

@@ -14,11 +14,10 @@ from latentdb.likelihoods import Ranking, Softmax
 from latentdb.models import Block, Layout
 from latentdb.models.suns import SUNSScorer
 from latentdb.objectives import DataTerm, FixedSample, Objective
-from latentdb.solvers import LBFGS, SGD, Budget, advance, begin
+from latentdb.solvers import LBFGS, Budget, advance, begin
 from latentdb.tables import Cells, Database, Floats, Ints, Table
 from latentdb.training.init.start import carry_over
 from latentdb.training.job import device_for
-from latentdb.training.options import Options
 from latentdb.training.plan import Plan, choose_pass, fastest, plan, stream_for
 
 Mask = NDArray[np.bool_]
@@ -103,7 +102,7 @@ def _rankings_of(table: Table, free: list[Mask], rng: np.random.Generator) -> Ta
     share = min(OTHERS * max(own.sum(), BATCH) / max((~own).sum(), 1), 1)
     if not any(free[key].any() for key in table.ranked_keys):
         return table.take(own)
-    weights = np.where(own, 1, 1 / share) * (1 if table.weights is None else table.weights)
+    weights = np.where(own, 1, 1 / share) * table.row_weights
     return replace(table, weights=weights).take(own | (rng.random(len(own)) < share))
 
 
@@ -125,7 +124,7 @@ def _local(planned: Plan, change: Change, whole: bool, seed: int) -> tuple[Objec
             streams.append(stream_for(DataTerm(part, loss, full.device, recipe.prior), recipe))
             importances.append(weight)
     solver: Any = fastest(recipe, planned.layout, streams)
-    if isinstance(solver, SGD):
+    if solver.stochastic:
         solver = replace(solver, batch=int(np.clip(sum(map(len, streams)) // 32, 1, 8 * BATCH)))
         passes: list[Any] = [_Glimpse(stream) for stream in streams]
     else:
@@ -171,7 +170,7 @@ def _minimize(
     objective: Objective, solver: Any, vector: Floats, free: Mask, budget: Budget, seed: int
 ) -> Floats:
     """The free parameters at the end."""
-    if isinstance(solver, SGD):
+    if solver.stochastic:
         run = begin(objective, solver, vector.copy(), seed)
         run.state.squares[~free] = FROZEN
         # A small table has few steps in a pass, and needs more passes.
@@ -221,10 +220,10 @@ def fold_in(member: Member, change: Change, budget: Budget, seed: int) -> Member
     kept = {
         n: block.rows for n, block in blocks.items() if block.rows is not None and n not in pairs
     }
-    device = device_for(database, recipe, Options())
+    device = device_for(database, recipe)
     planned = plan(database, replace(recipe, solver=None), device, kept)
     vector, free = _start(member, planned, change, seed)
     if free.any():
         objective, solver = _local(planned, change, bool(pairs), seed)
         vector[free] = _minimize(objective, solver, vector, free, budget, seed)
-    return Member(recipe, planned.layout, planned.scorers, planned.layout.views(vector))
+    return planned.member(vector)

@@ -1,8 +1,9 @@
 """What one fit is asked to do, and what it gives back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from latentdb.errors import Error
 from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood
+from latentdb.solvers import Solver
 from latentdb.tables import Database, Table
-from latentdb.training.options import Options
+from latentdb.training.checkpoint import Checkpoint
+from latentdb.training.executor import Executor
 from latentdb.training.plan import Plan, plan
 
 FLOAT32_RANGE = (1e-6, 1e9)
@@ -24,7 +27,7 @@ class Trained:
     member: Member
     calibrators: tuple[Calibrator, ...]
     """Not yet calibrated."""
-    solver: str
+    solver: Solver
     loss: float
     """Without the penalty."""
     loss_is_exact: bool
@@ -33,14 +36,14 @@ class Trained:
     stopped_because: str
     start_losses: list[float]
     monitored: float | None
-    """The judge's figure, if it stopped the fit."""
+    """The monitor's figure, if it stopped the fit."""
 
 
 def _largest(likelihood: Likelihood, table: Table) -> float:
     return float(np.abs(likelihood.observations(table)[0]).max(initial=0))
 
 
-def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
+def device_for(database: Database, recipe: Recipe, name: str = "cpu") -> Device:
     dtype = "float32"
     for table, likelihood in zip(database.tables, recipe.likelihoods, strict=True):
         if (
@@ -54,24 +57,41 @@ def device_for(database: Database, recipe: Recipe, options: Options) -> Device:
                     f"The values of {table.name} reach {size:.3g}. Rescale them nearer to 1."
                 )
             dtype = dtype if FLOAT32_RANGE[0] < size < FLOAT32_RANGE[1] else "float64"
-    return Device.named(options.device, dtype)
+    return Device.named(name, dtype)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How each fit runs, whatever its recipe."""
+
+    init: Any = None
+    """A `Member`, or `Factors`."""
+    starts: int = 1
+    seed: int = 0
+    iterations: int | None = None
+    device: str = "cpu"
+    executor: Executor = field(default=Executor(), compare=False)
+    checkpoint: Checkpoint | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Job:
-    """The arguments of `train`."""
-
     database: Database
     recipe: Recipe
-    options: Options
+    settings: Settings = Settings()
     monitor: Callable[[Member], float] | None = None
+    """Scores a member on held-out cells, lower being better. `sgd` stops early by it."""
 
+    @cached_property
     def plan(self) -> Plan:
-        device = device_for(self.database, self.recipe, self.options)
+        device = device_for(self.database, self.recipe, self.settings.device)
         return plan(self.database, self.recipe, device)
 
-    def starts(self) -> list["Job"]:
-        """One job for each. Only the first takes `init`; the others would merely repeat it."""
-        first = replace(self.options, starts=1)
-        rest = [replace(first, seed=first.seed + n, init=None) for n in range(self.options.starts)]
-        return [replace(self, options=options) for options in [first, *rest[1:]]]
+    def but(self, **settings: Any) -> "Job":
+        return replace(self, settings=replace(self.settings, **settings))
+
+    def after(self, earlier: Trained) -> "Job":
+        """The job that goes on from an earlier fit, with shorter steps where its solver needs."""
+        solver = earlier.solver.warm()
+        recipe = self.recipe if solver == earlier.solver else replace(self.recipe, solver=solver)
+        return replace(self, recipe=recipe).but(init=earlier.member, starts=1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdb.errors import Error
-from latentdb.fitted.member import Recipe
+from latentdb.fitted.member import Member, Recipe
 from latentdb.kernels import Device, threads
 from latentdb.likelihoods import Likelihood, Pairwise, Ranking, Softmax
 from latentdb.models import CP, Bias, Layout, Scorer
@@ -26,8 +26,8 @@ from latentdb.objectives import (
     Stream,
     Tiles,
 )
-from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver, Variational, parse_solver
-from latentdb.tables import Cells, Database, Table
+from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver
+from latentdb.tables import Cells, Database, Floats, Table
 
 # Costs are in arithmetic operations; a core does about 10¹¹ a second.
 CHEAP_PASS = 5e9
@@ -48,6 +48,10 @@ class Plan:
     objective: Objective
     solver: Solver
 
+    def member(self, vector: Floats) -> Member:
+        values = self.layout.views(vector)
+        return Member(self.recipe, self.layout, self.scorers, values, self.objective.device)
+
 
 def plan(
     database: Database, recipe: Recipe, device: Device, rows: Mapping[str, Cells] | None = None
@@ -65,7 +69,7 @@ def plan(
         for scorer, likelihood in zip(scorers, recipe.likelihoods, strict=True)
     ]
     streams = [stream_for(one, recipe) for one in data_terms]
-    solver = parse_solver(recipe.solver) if recipe.solver else fastest(recipe, layout, streams)
+    solver = recipe.solver or fastest(recipe, layout, streams)
     if reason := objection(recipe, solver):
         raise Error(reason)
     passes = [choose_pass(stream, solver, recipe.nonnegative) for stream in streams]
@@ -145,23 +149,21 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
             "signs: bernoulli-logit, poisson-log or gaussian, with --solver lbfgs."
         )
     pairwise = [loss for loss in losses if isinstance(loss, Pairwise)]
-    if pairwise and not isinstance(solver, SGD):
+    if pairwise and not solver.stochastic:
         return f"{pairwise[0]} draws fresh corruptions in every step. Use --solver sgd."
     other = "sgd" if any(isinstance(loss, Ranking) for loss in losses) else "lbfgs"
-    if isinstance(solver, ALS | Multiplicative) and not all(
-        part.multilinear for part in model.parts
-    ):
+    if solver.multilinear and not all(part.multilinear for part in model.parts):
         return (
             f"{solver.name} needs a multilinear model, which {model} is not. Use --solver {other}."
         )
-    if isinstance(solver, Variational):
+    if solver.learns_penalty:
         plain = all(
             isinstance(part, Bias) or (isinstance(part, CP) and not part.tied)
             for part in model.parts
         )
         if not plain or len(losses) > 1 or recipe.prior:
             return "variational fits cp or cp+bias to one table, with no prior. Use --solver als."
-    if isinstance(solver, ALS):
+    if solver.squared:
         if unsquared := [loss for loss in losses if loss.zero_power != 2]:
             return (
                 f"{solver.name} needs a squared loss, not {unsquared[0]}. "
@@ -172,7 +174,7 @@ def objection(recipe: Recipe, solver: Solver) -> str | None:
                 f"{solver.name} cannot keep parameters non-negative. "
                 "Use --solver multiplicative or lbfgs."
             )
-    if isinstance(solver, Multiplicative):
+    if solver.nonnegative:
         if signed := [loss for loss in losses if not loss.nonnegative and loss.zero_power != 2]:
             return f"multiplicative cannot fit {signed[0]}, which has signs. Use --solver {other}."
         if not recipe.nonnegative:
@@ -226,7 +228,7 @@ def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
     if isinstance(stream, PairwiseStream):
         return FixedSample(stream)
     exact, table, likelihood = _exact_pass(stream), stream.table, stream.data_term.likelihood
-    if isinstance(solver, SGD):
+    if solver.stochastic:
         if isinstance(exact, Normalized):
             like = "poisson" if likelihood.nonnegative else "poisson-log"
             raise Error(
@@ -234,9 +236,9 @@ def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
             )
         sample = FixedSample(stream)
         return exact if exact.cost < 2 * sample.cost else sample
-    if isinstance(exact, SoftmaxPass) and isinstance(solver, Multiplicative):
+    if isinstance(exact, SoftmaxPass) and solver.nonnegative:
         raise Error("multiplicative cannot fit classes. Use --solver lbfgs.")
-    sampled = _sampled_pass(stream, nonnegative) if isinstance(solver, Multiplicative) else None
+    sampled = _sampled_pass(stream, nonnegative) if solver.samples else None
     if sampled and _worth_sampling(stream, sampled.cost):
         return sampled
     if exact.cost > DEAREST_PASS:
@@ -285,7 +287,7 @@ def _check_memory(
     cells = sum(len(one) * (8 * len(one.table.keys) + 24) for one in data_terms)
     needed = layout.size * copies * np.dtype(device.dtype).itemsize + cells
     if needed > 1e8 and needed > (free := device.free_memory()):
-        smaller = "a lower rank" + (", or --solver sgd" if isinstance(solver, LBFGS) else "")
+        smaller = "a lower rank" + (", or --solver sgd" if solver.vectors > SGD.vectors else "")
         raise Error(
             f"{recipe.model} has {layout.size:,} parameters, and {solver.name} would need "
             f"{needed / 1e9:,.1f} GB of the {free / 1e9:,.1f} GB that are free. Use {smaller}."

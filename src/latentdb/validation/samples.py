@@ -1,7 +1,7 @@
 """The cells on which a fit is judged: held-out ones that are listed, and a sample of the zeros."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class ValidationSample:
     """A cell's own weight, times how many held-out cells it stands for."""
     columns: Mapping[str, Floats] | None = None
 
+    @classmethod
+    def of(cls, table: Table) -> "ValidationSample":
+        return cls(table.cells, table.values.astype(float), table.row_weights, table.columns)
+
     def take(self, rows: Ints) -> "ValidationSample":
         columns = self.columns and {name: column[rows] for name, column in self.columns.items()}
         return ValidationSample(
@@ -53,12 +57,9 @@ def validation_sample(
     With `exact`, a table that can be enumerated gives just its held-out cells.
     """
     rng, listed = np.random.default_rng(seed), held_out.listed
-    weights = np.ones(len(listed)) if listed.weights is None else listed.weights
-    found = ValidationSample(listed.cells, listed.values.astype(float), weights, listed.columns)
+    found = ValidationSample.of(listed)
     if len(listed) > MOST_LISTED and not exact:
-        found = ValidationSample(
-            listed.cells, found.values, weights * (len(listed) / MOST_LISTED), listed.columns
-        )
+        found = replace(found, weights=found.weights * (len(listed) / MOST_LISTED))
         found = found.take(np.sort(rng.choice(len(listed), MOST_LISTED, replace=False)))
     if not held_out.zeroed:
         return found

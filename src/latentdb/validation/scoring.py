@@ -9,7 +9,7 @@ import numpy as np
 from latentdb import metrics
 from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.fitted.member import Calibrator, Member
-from latentdb.tables import Floats, Kind, Table
+from latentdb.tables import Floats, Ints, Kind, Table
 from latentdb.validation.calibration import calibrated
 from latentdb.validation.samples import SCANNING_WORK, ValidationSample, validation_sample
 from latentdb.validation.splits import HeldOut, Holdout
@@ -74,7 +74,8 @@ class Validation:
     """That of all tables together: lower is better."""
     cases: tuple[ValidationSample, ...]
     answers: tuple[Floats, ...]
-    """For each table, what its figures come from."""
+    folds: tuple[Ints, ...]
+    """For each table, what its metrics come from, and the holdout of each case."""
 
     def by_relation(self, at: int, table: Table) -> dict[str, dict[str, float]]:
         """The main metrics of the relations with the most held-out cells, and their number."""
@@ -135,7 +136,8 @@ def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Val
             answers = answers_for(answerer, fit[0].held_out[at], some)
             parts.append((some.cells, some.values, some.weights, answers))
         pooled, values, weights, answers = map(np.hstack, zip(*parts, strict=True))
-        validated.append((ValidationSample(pooled, values, weights), answers))
+        folds = np.repeat(np.arange(len(parts)), [len(part[1]) for part in parts])
+        validated.append((ValidationSample(pooled, values, weights), answers, folds))
         kind, has_knots = answerer.table.kind, calibrators[at].knots is not None
         results.append(metrics_of(kind, has_knots, values, answers, weights))
         if kind == "classes" and cells[at].weights.any():
@@ -177,7 +179,7 @@ def monitor_for(holdout: Holdout) -> Callable[[Member], float] | None:
                 ranks = np.concatenate([own[at].ranks(table.cells, key, known) for key in keys])
                 losses.append(1 - np.mean(1 / ranks))
             else:
-                weights = np.ones(len(table)) if table.weights is None else table.weights + 1e-300
+                weights = table.row_weights + 1e-300
                 found = metrics_of(
                     table.kind,
                     False,

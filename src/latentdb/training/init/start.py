@@ -1,7 +1,7 @@
 """The parameters that a fit starts from."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -137,19 +137,27 @@ def _positions(labels: Any, domain: Domain) -> Ints:
     return pd.Index(labels).astype(str).get_indexer(domain.labels)
 
 
-def factor_matrices(init: Any) -> tuple[Any, Any]:
-    """The weights, if any, and the factors of a pyttb or TensorLy tensor, a mapping or a list."""
-    for attribute in ("factor_matrices", "factors"):
-        if hasattr(init, attribute):
-            return getattr(init, "weights", None), list(getattr(init, attribute))
-    if isinstance(init, Mapping | list | tuple) and len(init):
-        return None, init
-    raise Error("init must be a fitted model, a pyttb ktensor, or a factor matrix for each key.")
+class Factors(NamedTuple):
+    weights: Any
+    matrices: Any
+    """One for each key: by name, or in order."""
+
+    @classmethod
+    def of(cls, init: Any) -> "Factors":
+        """From a pyttb or TensorLy tensor, a mapping or a list."""
+        for attribute in ("factor_matrices", "factors"):
+            if hasattr(init, attribute):
+                return cls(getattr(init, "weights", None), list(getattr(init, attribute)))
+        if isinstance(init, Mapping | list | tuple) and len(init):
+            return init if isinstance(init, cls) else cls(None, init)
+        raise Error(
+            "init must be a fitted model, a pyttb ktensor, or a factor matrix for each key."
+        )
 
 
 def set_factors(init: Any, plan: Plan, vector: Floats) -> None:
     """Copy in a matrix for each key: by name or in order, with rows by label or in order."""
-    weights, factors = factor_matrices(init)
+    weights, factors = Factors.of(init)
     scorer, values = plan.scorers[0].parts[0], plan.layout.views(vector)
     table = scorer.table
     if not isinstance(factors, Mapping) and len(factors) != len(table.keys):

@@ -10,14 +10,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from latentdb.cluster import spread
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import Array, to_host
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, RESCAL
 from latentdb.models.factored import Factored
 from latentdb.objectives import DenseTiles
-from latentdb.solvers import ALS, Budget, Solver, advance, begin
+from latentdb.solvers import Budget, Multiplicative, Solver, advance, begin
 from latentdb.tables import Database, Floats
 from latentdb.training.init.spectral import leading_vectors
 from latentdb.training.init.start import start
@@ -35,7 +34,7 @@ VANISHED, GENTLE_STEPS = 0.05, 30
 def initialization(planned: Plan, seed: int, budget: Budget) -> Any:
     """An `init` for a fit of one table, where there is one to give."""
     model, (first, *others) = planned.recipe.model, planned.objective.passes
-    data_term, least_squares = first.data_term, isinstance(planned.solver, ALS)
+    data_term, least_squares = first.data_term, planned.solver.squared
     if others or first.table.types or len(first.table.keys) < 2:
         return None
     if isinstance(model, RESCAL) and least_squares:
@@ -100,7 +99,7 @@ def _spectral(planned: Plan, seed: int) -> dict[str, Floats]:
 def _plan_at(planned: Plan, recipe: Recipe, rank: int) -> Plan:
     database = Database((planned.scorers[0].table,))
     other = plan(database, replace(recipe, model=CP(rank), prior=None), planned.objective.device)
-    return spread(other, None, Budget())
+    return replace(other, objective=planned.objective.alongside(other.objective))
 
 
 def _sweep(
@@ -114,7 +113,7 @@ def _sweep(
 def _merging(planned: Plan, seed: int, budget: Budget) -> list[Floats]:
     """The Poisson loss stands in for the fit's own, since it needs only the listed cells."""
     rank, keys = planned.scorers[0].width, len(planned.scorers[0].table.keys)
-    recipe = Recipe(CP(), (parse_likelihood("poisson"),), (0, 0), True, solver="multiplicative")
+    recipe = Recipe(CP(), (parse_likelihood("poisson"),), (0, 0), True, solver=Multiplicative())
     wide = _plan_at(planned, recipe, rank + min(rank, MOST_SPARE))
     cost = wide.objective.cost * keys * (WIDE_SWEEPS + NARROW_SWEEPS)
     rounds = int(np.clip(WORK / cost, 1, MOST_ROUNDS))

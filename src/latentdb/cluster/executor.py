@@ -1,5 +1,6 @@
-"""Pieces of work that do not depend on each other: folds, starts and candidates."""
+"""The executor that runs folds, starts and candidates as tasks, and shards a single fit."""
 
+import math
 import pickle
 import queue
 import threading
@@ -8,16 +9,18 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from latentdb.cluster.connection import Cluster
+from latentdb.cluster.sharded import Sharded
 from latentdb.kernels import threads
 from latentdb.solvers import Budget
 from latentdb.tables import Database
-from latentdb.training.options import Options
+from latentdb.training.executor import Executor, Item, Result
+from latentdb.training.plan import Plan
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+ROUND_TRIP = 3e9
+"""About how many arithmetic operations take as long as asking the workers for one sum."""
 
 _interrupts: dict[str, threading.Event] = {}
 """On a worker: the Ctrl-C of each batch of tasks."""
@@ -30,9 +33,9 @@ def _interrupt(batch: str) -> None:
 def _task(work: bytes, at: int, seconds: float, batch: str) -> Any:
     interrupt = _interrupts.setdefault(batch, threading.Event())
     budget = Budget(time.perf_counter() + seconds, interrupt=interrupt)
-    function, items = pickle.loads(work)
-    with threads.limit(1):
-        return function(items[at], budget)
+    function, items, width = pickle.loads(work)
+    with threads.limit(width):
+        return function(items[at], budget), budget.clock.ran_out
 
 
 def _longest_lane(shares: Iterable[float], count: int) -> float:
@@ -51,11 +54,16 @@ def as_tasks(
     finished: Callable[[int, Result], None] = lambda at, result: None,
     shares: Sequence[float] | None = None,
 ) -> list[Result]:
-    """`function(item, its share of the time)` for each item, on one thread of a worker each."""
+    """`function(item, its share of the time)` for each item, as a task each.
+
+    Where tasks are fewer than the workers' threads, each takes its part of those.
+    """
     import cloudpickle
 
     # One pickle, so that data which the items share is sent once, and is still shared there.
-    work, batch = cloudpickle.dumps((function, items)), uuid.uuid4().hex
+    workers = cluster.workers().values()
+    width = max(1, min(sum(workers) // len(items), *workers))
+    work, batch = cloudpickle.dumps((function, items, width)), uuid.uuid4().hex
     client, results = cluster.client, dict[int, Result]()
 
     def attempt() -> None:
@@ -79,7 +87,8 @@ def as_tasks(
             except queue.Empty:
                 continue
             at = running.pop(future)
-            results[at] = future.result()
+            results[at], ran_out = future.result()
+            budget.clock.ran_out |= ran_out
             finished(at, results[at])
 
     try:
@@ -92,36 +101,37 @@ def as_tasks(
     return [results[at] for at in range(len(items))]
 
 
-def alone(options: Options) -> Options:
-    """As a task takes them: it reaches neither the cluster nor the client's disk."""
-    return replace(options, cluster=None, checkpoint=None)
+class OnCluster(Executor):
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A task does all its own work on its worker."""
+        return Executor, ()
 
-def side_by_side(
-    function: Callable[[int, Options, Budget], Result],
-    count: int,
-    database: Database,
-    options: Options,
-    budget: Budget,
-    noun: str,
-) -> list[Result]:
-    """Numbered pieces of work on one database, with equal shares of the time.
+    def map(
+        self,
+        function: Callable[[Item, Budget], Result],
+        items: Sequence[Item],
+        budget: Budget,
+        database: Database,
+        shares: Sequence[float] | None = None,
+        finished: Callable[[int, Result], None] = lambda at, result: None,
+    ) -> list[Result]:
+        """As tasks, if each worker can hold a copy of the database."""
+        if len(items) > 1 and self.cluster.can_copy(database):
+            return as_tasks(self.cluster, function, items, budget, finished, shares)
+        return super().map(function, items, budget, database, shares, finished)
 
-    They are tasks if each worker can hold a copy of it, and otherwise run in turn. Ctrl-C aborts.
-    """
-
-    def piece(n: int, options: Options, budget: Budget) -> Any:
-        return None if budget.interrupt.is_set() else function(n, options, budget)
-
-    if options.cluster and options.cluster.can_copy(database):
-        own = alone(options)
-        results = as_tasks(options.cluster, lambda n, b: piece(n, own, b), range(count), budget)
-    else:
-        stages = (f"{noun} {n + 1} of {count}" for n in range(count))
-        results = [
-            piece(n, options, budget.share(1 / (count - n), stage))
-            for n, stage in enumerate(stages)
-        ]
-    if budget.interrupt.is_set():
-        raise KeyboardInterrupt
-    return results
+    def spread(self, planned: Plan, budget: Budget) -> Plan:
+        # Under a time limit, waiting on the network for little work would make the fit worse.
+        small = planned.objective.cost < ROUND_TRIP and budget.seconds < math.inf
+        if planned.scorers[0].table.is_sample or not (planned.solver.stochastic or small):
+            return replace(planned, objective=Sharded(planned.objective, self.cluster))
+        self.cluster.remark(
+            "A single fit by sgd runs on this machine; the cluster serves its folds, starts and "
+            "candidates. --solver lbfgs, als and multiplicative spread one fit over the workers."
+            if planned.solver.stochastic
+            else "Fits that are too small to gain from the workers run on this machine."
+        )
+        return planned

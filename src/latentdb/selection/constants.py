@@ -1,0 +1,49 @@
+"""The numbers that steer a search, each with its reason."""
+
+FOLDS = 10
+"""A tenth is held out: enough to choose by, and a fit without it is much like one with it."""
+ENOUGH_HELD_OUT, MOST_HELD_OUT = 200, 30_000
+"""Small data pools folds until it has the first number of cases. More than the second would
+change no choice, so large data holds out a thinner fold."""
+
+BASE_SECONDS, ROWS_A_SECOND, MOST_SECONDS = 20, 500, 1200
+"""The time limit where the user sets none. It leaves a softmax its passes at a useful rank."""
+TUNING_SHARES = {True: 0.62, False: 0.5}
+"""Of the time, by whether there is a search. A refit repeats only the winners, so it needs less."""
+VALIDATED_SHARES = {True: 0.85, False: 0.95}
+"""The same with the user's own validation cells, where no refit follows."""
+
+SPEED = 1e11
+"""Operations a second on one core. It is not measured, so that one limit gives one plan."""
+SMALL = 5_000_000
+"""Up to this many cells, a fit can score them all in every step."""
+EPOCHS, NEGATIVES = 13, 512
+"""A softmax gets the highest rank that leaves time for so many passes with so many negatives."""
+SPARSE = 8
+"""With at most this many facts an entity, short paths are scarce and longer ones are cheap."""
+TOLERANCE = 0.003
+"""A trial stops at this gain, since held-out cells stop gaining long before the loss does."""
+
+PENALTY_STEP = 3.0
+"""The held-out loss is nearly flat within this factor of the best penalty."""
+WORTHWHILE, SLIGHT = 0.998, 3e-4
+"""A move must bring the loss below the first share of the best, or it would follow noise. A part
+of a step is cheaper to trust, and is tried if it promises to gain the second share."""
+FEW_HOLDOUTS = 5
+"""With more, each trial is so many fits that fewer moves are made."""
+PILOT_RANK, PILOT_PASSES, PILOT_SHARE = 32, 2, 0.2
+PILOT_PENALTIES = (0.02, 0.05, 0.1, 0.006)
+"""Where one fit takes most of the time, short fits of a low rank compare these, the usual first."""
+SETTLING_SHARE = 0.25
+"""Such a fit ends with shorter steps, which take out their noise, for this share of its time."""
+
+KEPT, MOST_BLENDED = 6, 4
+"""So many of the best trials are kept for a blend, which takes so many. Each costs a refit."""
+BLEND_STEPS, BLEND_GAIN = (0.5, 0.3, 0.15, 0.05, 0.01), 0.997
+"""The shares that a further member may take of a blend, and the loss that pays for its refit."""
+AS_GOOD = 1.003
+"""The smallest model whose loss is within this factor of the best is preferred to it."""
+FEWEST_STACKED = 20
+"""The held-out facts without which a second stage would learn mostly noise."""
+STACKING_SECONDS = 4e-5
+"""A time limit below this, for each label of each row, leaves no room for a second stage."""

@@ -1,0 +1,154 @@
+"""The one path from a database to a model: split, candidates, tune, combine, refit, calibrate."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from latentdb.fitted import Calibrator, Ensemble, Member, answerers
+from latentdb.models.stack import Stack
+from latentdb.selection.candidates import candidates, is_constrained
+from latentdb.selection.combining import Choice, combine, is_blended, simplest
+from latentdb.selection.constants import (
+    BASE_SECONDS,
+    ENOUGH_HELD_OUT,
+    FOLDS,
+    MOST_HELD_OUT,
+    MOST_SECONDS,
+    ROWS_A_SECOND,
+    TUNING_SHARES,
+    VALIDATED_SHARES,
+)
+from latentdb.selection.refitting import refit
+from latentdb.selection.request import Request
+from latentdb.selection.search import Search
+from latentdb.selection.stacking import refresh
+from latentdb.selection.summary import summarize
+from latentdb.selection.tuner import Candidate, tune_all
+from latentdb.solvers import Budget
+from latentdb.tables import Database
+from latentdb.training.job import Job, Trained
+from latentdb.training.trainer import train
+from latentdb.validation.calibration import FEWEST_CASES, calibrated, prior_shifted
+from latentdb.validation.samples import ValidationSample
+from latentdb.validation.splits import Holdout, given_holdout, hide
+
+log = logging.getLogger("latentdb")
+
+
+def learn(
+    database: Database,
+    request: Request,
+    budget: Budget,
+    valid: Database | None = None,
+    outer: Holdout | None = None,
+) -> Ensemble:
+    """`valid` holds the user's own validation cells, which are never trained on. `outer` is the
+    test that has held cells out of this database, which are therefore not known to be zero."""
+    began, seconds = budget.clock(), request.max_seconds
+    if seconds is None or seconds == math.inf:
+        rows = sum(table.count for table in database.tables)
+        seconds = float(f"{min(BASE_SECONDS + rows / ROWS_A_SECOND, MOST_SECONDS):.1g}")
+    found = candidates(database, request, seconds)
+    searching = (
+        len(found) > 1
+        or found[0].moves > 0
+        or not request.model
+        or isinstance(request.model, Stack)
+    )
+    if searching and request.max_seconds is None:
+        budget = replace(budget, deadline=min(budget.deadline, began + seconds))
+        if outer is None:
+            log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)
+    holdouts: Sequence[Holdout] = []
+    if valid:
+        holdouts = [given_holdout(database, valid)]
+    elif searching or (request.calibrate and _has_calibration(database, found[0])):
+        holdouts = holdouts_for(database, request.settings.seed, outer)
+        if not holdouts:
+            log.info("The data are too thin to hold cells out, so nothing is chosen or checked.")
+    search, choice = Search(holdouts, request, seconds), None
+    if holdouts:
+        share = (VALIDATED_SHARES if valid else TUNING_SHARES)[searching]
+        choice = choose(search, found, budget.share(share))
+        trials = choice.trials
+        fits = (
+            [one.trained for one in trials]
+            if valid
+            else refit(database, choice, request.settings, budget)
+        )
+        members = [*(fit.member for fit in fits), *choice.members[0][len(fits) :]]
+        members = members if valid else refresh(database, members)
+    else:
+        fits = [train(Job(database, found[0].unaided(), request.settings), budget)]
+        members = [fits[0].member]
+    calibrators = _calibrators(database, members, fits[0], choice, request.calibrate)
+    if choice and choice.stacked and not (valid or outer):
+        own = answerers(database, members, calibrators)
+        calibrators = [prior_shifted(one, request.missing, search.seed, search.work) for one in own]
+    summary = summarize(database, fits, choice, search, budget.clock() - began)
+    summary["cut_short"] = budget.cut_short
+    return Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
+
+
+def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:
+    """None where the data are too thin."""
+    folds = max(FOLDS, sum(table.count for table in database.tables) // MOST_HELD_OUT)
+    if database.tables[0].is_sample:
+        held_out = cast(Any, database.tables[0]).hide(folds, seed + 1)
+        return [Holdout(replace(database, tables=(held_out.training,)), (held_out,))]
+    least = 3 * FEWEST_CASES if len(database.tables) > 1 else 0
+    holdouts: list[Holdout] = []
+    cases = 0
+    while cases < ENOUGH_HELD_OUT and len(holdouts) < folds:
+        holdouts.append(hide(database, len(holdouts), folds, seed + 1, outer, least=least))
+        cases += sum(int(np.count_nonzero(one.listed.values)) for one in holdouts[-1].held_out)
+    usable = [one for one in holdouts if all(map(len, one.training.tables))]
+    return usable if cases >= FEWEST_CASES else []
+
+
+def choose(search: Search, found: Sequence[Candidate], budget: Budget) -> Choice:
+    """Tune each candidate, and combine them unless the request is for one model."""
+    request, database = search.request, search.holdouts[0].training
+    trials, stack = tune_all(search, found, budget), isinstance(request.model, Stack)
+    single = request.model or is_constrained(database, request)
+    if len(request.rank) > 1 or len(request.penalty) > 1 or budget.interrupt.is_set():
+        trials = [min(trials, key=lambda one: one.loss)]
+    if (single and not stack) or budget.interrupt.is_set():
+        return Choice.alone(simplest(trials))
+    blends = is_blended(database) and not (request.rank or request.penalty or stack)
+    return combine(search, trials + search.leaders * blends)
+
+
+def _has_calibration(database: Database, candidate: Candidate) -> bool:
+    """Counts have no free scale to estimate, unless they are fitted by least squares."""
+    pairs = zip(database.tables, candidate.recipe.likelihoods, strict=True)
+    return any(table.kind in ("facts", "classes") or loss.has_spread for table, loss in pairs)
+
+
+def _calibrators(
+    database: Database,
+    members: Sequence[Member],
+    final: Trained,
+    choice: Choice | None,
+    calibrate: bool,
+) -> list[Calibrator]:
+    """Without held-out cells, the spread of an interval comes from the fit's own errors."""
+    found = []
+    for at, (table, own) in enumerate(zip(database.tables, final.calibrators, strict=True)):
+        own = replace(own, weights=choice.validation.calibrators[at].weights) if choice else own
+        numbers = table.kind in ("counts", "measurements")
+        if choice and calibrate and choice.validation.metrics[at]:
+            own = replace(choice.validation.calibrators[at], scales=own.scales)
+        elif numbers and final.member.recipe.likelihoods[at].has_spread:
+            some = ValidationSample.of(
+                table.take(np.arange(0, len(table), math.ceil(len(table) / 2003)))
+            )
+            own = calibrated(
+                [(answerers(database, members, [own] * len(database.tables))[at], some)]
+            )
+        found.append(own)
+    return found

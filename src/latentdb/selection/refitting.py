@@ -1,0 +1,38 @@
+"""The chosen members, fitted again on everything."""
+
+from dataclasses import replace
+
+from latentdb.selection.combining import Choice
+from latentdb.selection.search import Trial
+from latentdb.solvers import Budget
+from latentdb.tables import Database
+from latentdb.training.job import Job, Settings, Trained
+from latentdb.training.trainer import train
+
+
+def refit(database: Database, choice: Choice, settings: Settings, budget: Budget) -> list[Trained]:
+    """Each member gets time in proportion to its trial's. Offsets take a moment after them."""
+    budget, fits = budget.share(0.8 if choice.stacked else 1), []
+    costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
+    for n, trial in enumerate(choice.trials):
+        stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")
+        job = Job(database, trial.recipe, settings)
+        stopped_early = choice.stacked or settings.iterations or trial.trained.solver.stochastic
+        if stopped_early and not stage.spent(1.3 * costs[n]):
+            fits.append(_replay(job, trial, stage))
+            continue
+        if stopped_early:
+            steps = sum(step.trained.best_iteration for step in trial.lineage)
+            job = job.but(iterations=max(steps // 4, 3))
+        fits.append(train(job, stage, trial.trained))
+    return fits
+
+
+def _replay(job: Job, trial: Trial, budget: Budget) -> Trained:
+    """A calibration holds for a fit that has gone just as far as the one it was made on."""
+    before, tried = _replay(job, trial.warm, budget) if trial.warm else None, trial.trained
+    job = replace(job, recipe=replace(trial.recipe, solver=replace(tried.solver, tolerance=0.0)))
+    fit = train(job.but(iterations=tried.best_iteration), budget, before)
+    stopped = tried.stopped_because if fit.stopped_because == "iterations" else fit.stopped_because
+    member = replace(fit.member, recipe=trial.recipe)
+    return replace(fit, member=member, solver=tried.solver, stopped_because=stopped)
