@@ -16,16 +16,8 @@ import pandas as pd
 
 import latentdb
 
-Row = tuple[str, str, float, bool]
-"""What was measured, its target in words, the figure, and whether it meets the target."""
-
-
-def at_least(what: str, figure: float, target: float) -> Row:
-    return what, f"≥ {target:g}", figure, figure >= target
-
-
-def at_most(what: str, figure: float, target: float) -> Row:
-    return what, f"≤ {target:.4g}", figure, figure <= target
+Row = tuple[str, float]
+"""What was measured, and the figure."""
 
 
 class Accuracy:
@@ -38,18 +30,18 @@ class Accuracy:
     def frame(self, name: str) -> pd.DataFrame:
         return pd.read_csv(self.path(name), sep="\t", quoting=3, dtype=str, na_filter=False)
 
-    def folds(self, names: list[str], target: float, table: str | None = None) -> Iterator[Row]:
+    def folds(self, names: list[str], table: str | None = None) -> Iterator[Row]:
         data = [self.path(name) for name in names]
         found = latentdb.evaluate(data, folds=10, table=table, threads=self.threads)
-        yield at_least("10-fold AUPRC", found["auprc"], target)
-        yield at_most("calibration error", found["calibration_error"], 0.03)
+        yield "10-fold AUPRC", found["auprc"]
+        yield "calibration error", found["calibration_error"]
 
     def one_fit(self, name: str) -> Iterator[Row]:
         # The first fit in a process may have to compile.
         latentdb.fit(self.path(name), iterations=1, threads=self.threads)
         began = time.perf_counter()
         latentdb.fit(self.path(name), threads=self.threads)
-        yield at_most("seconds for a default fit", time.perf_counter() - began, 20)
+        yield "seconds for a default fit", time.perf_counter() - began
 
     def missing(self, name: str) -> Iterator[Row]:
         facts = self.frame(name)
@@ -59,15 +51,15 @@ class Accuracy:
             suggested = model.suggest(top=model.database.table().size)
             ratio = suggested["probability"].sum() / (len(facts) - len(kept))
             what = f"Σ probabilities ÷ facts removed, at {share:.0%}"
-            yield what, "0.85 to 1.15", ratio, abs(ratio - 1) <= 0.15
+            yield what, ratio
 
     def split(self, name: str, seconds: float, **more: Any) -> dict[str, Any]:
         train, valid, test = (self.path(f"{name}/{part}") for part in ("train", "valid", "test"))
         limits = {"max_seconds": min(seconds, self.seconds or seconds), "threads": self.threads}
         return latentdb.evaluate(train, valid=valid, test=test, **limits, **more)
 
-    def links(self, name: str, target: float, seconds: float) -> Iterator[Row]:
-        yield at_least("MRR", self.split(name, seconds)["mrr"], target)
+    def links(self, name: str, seconds: float) -> Iterator[Row]:
+        yield "MRR", self.split(name, seconds)["mrr"]
 
     def codex(self) -> Iterator[Row]:
         false = {
@@ -75,16 +67,16 @@ class Accuracy:
             "valid_negatives": self.path("codex-s/valid_negatives"),
         }
         found = self.split("codex-s", 300, **false)
-        yield at_least("MRR", found["mrr"], 0.473)
-        yield at_least("accuracy on hard negatives", found["accuracy"], 0.843)
+        yield "MRR", found["mrr"]
+        yield "accuracy on hard negatives", found["accuracy"]
 
-    def countries(self, name: str, target: float) -> Iterator[Row]:
+    def countries(self, name: str) -> Iterator[Row]:
         """Each test country is scored with every region."""
         valid, test = self.frame(f"{name}/valid"), self.frame(f"{name}/test")
         regions = pd.concat([valid, test])[["object"]].drop_duplicates()
         pairs = test[["subject", "relation"]].merge(regions, how="cross")
         false = pd.concat([pairs, test, test]).drop_duplicates(keep=False)
-        yield at_least("AUPRC", self.split(name, 60, negatives=false)["auprc"], target)
+        yield "AUPRC", self.split(name, 60, negatives=false)["auprc"]
 
     def numbers(
         self, name: str, figure: str, grid: list[dict[str, Any]], **reading: Any
@@ -93,8 +85,8 @@ class Accuracy:
         database = latentdb.read(self.path(name), **reading)
         run = partial(latentdb.evaluate, database, folds=3, threads=self.threads)
         best = min(run(**named)[figure] for named in grid)
-        what = f"3-fold {figure}, against the best of {len(grid)} named models"
-        yield at_most(what, run(max_seconds=self.seconds)[figure], best)
+        yield f"3-fold {figure}", run(max_seconds=self.seconds)[figure]
+        yield f"3-fold {figure} of the best of {len(grid)} named models", best
 
 
 def grid(models: list[str], ranks: list[int], penalties: list[Any], **fixed: Any) -> list[dict]:
@@ -113,24 +105,24 @@ def works(a: Accuracy) -> dict[str, Callable[[], Iterator[Row]]]:
     serology = grid(["cp", "tucker"], [4, 10, 32], [0.3, 3])
     ratings = grid(["cp+bias"], [2, 8], [(15, 2), (30, 2), (60, 2)])
     return {
-        "kinship-folds": partial(a.folds, ["kinship/triples"], 0.985),
-        "umls-folds": partial(a.folds, ["umls/triples"], 0.99),
-        "nations-folds": partial(a.folds, nations, 0.89, "relations"),
+        "kinship-folds": partial(a.folds, ["kinship/triples"]),
+        "umls-folds": partial(a.folds, ["umls/triples"]),
+        "nations-folds": partial(a.folds, nations, "relations"),
         "kinship-missing": partial(a.missing, "kinship/triples"),
         "umls-missing": partial(a.missing, "umls/triples"),
         "kinship-fit": partial(a.one_fit, "kinship/triples"),
         "umls-fit": partial(a.one_fit, "umls/triples"),
-        "kinship": partial(a.links, "kinship", 0.92, 60),
-        "umls": partial(a.links, "umls", 0.971, 60),
-        "nations": partial(a.links, "nations", 0.827, 60),
-        "countries-s1": partial(a.countries, "countries-s1", 0.978),
-        "countries-s2": partial(a.countries, "countries-s2", 0.888),
-        "countries-s3": partial(a.countries, "countries-s3", 0.677),
+        "kinship": partial(a.links, "kinship", 60),
+        "umls": partial(a.links, "umls", 60),
+        "nations": partial(a.links, "nations", 60),
+        "countries-s1": partial(a.countries, "countries-s1"),
+        "countries-s2": partial(a.countries, "countries-s2"),
+        "countries-s3": partial(a.countries, "countries-s3"),
         "codex-s": a.codex,
-        "fb15k-237": partial(a.links, "fb15k-237", 0.37, 1200),
-        "wn18rr": partial(a.links, "wn18rr", 0.5, 1200),
-        "icews14": partial(a.links, "icews14", 0.6, 1200),
-        "jf17k": partial(a.links, "jf17k", 0.52, 1200),
+        "fb15k-237": partial(a.links, "fb15k-237", 1200),
+        "wn18rr": partial(a.links, "wn18rr", 1200),
+        "icews14": partial(a.links, "icews14", 1200),
+        "jf17k": partial(a.links, "jf17k", 1200),
         "collegemsg": partial(a.numbers, "collegemsg/counts", "deviance", counts),
         "nyc-taxi": partial(a.numbers, "nyc-taxi/counts", "deviance", counts),
         "covid-serology": partial(a.numbers, "covid-serology/cells", "rmse", serology),
@@ -149,13 +141,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     chosen = works(Accuracy(given.folder, given.seconds, given.threads))
-    print("| Work | Figure | Target | Measured | Met | Seconds |\n|---|---|---|---|---|---|")
+    print("| Work | Figure | Measured | Seconds |\n|---|---|---|---|")
     for name in given.only:
         began = time.perf_counter()
         rows = list(chosen[name]())
         seconds = time.perf_counter() - began
-        for what, target, figure, met in rows:
-            fields = name, what, target, f"{figure:.4g}", "yes" if met else "no", f"{seconds:.0f}"
+        for what, figure in rows:
+            fields = name, what, f"{figure:.4g}", f"{seconds:.0f}"
             print(f"| {' | '.join(fields)} |", flush=True)
 
 

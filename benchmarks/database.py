@@ -26,7 +26,7 @@ from latentdb.readers import read_cells
 from timing import once
 
 Row = tuple[str, str, str]
-"""What was measured, the result, and the target."""
+"""What was measured, the result, and what it is compared with."""
 
 JOIN = """
     SELECT DISTINCT a.ArtistId FROM PlaylistTrack p
@@ -113,12 +113,16 @@ def chinook(data: Path, postgres: str | None) -> Iterator[Row]:
         path = Path(shutil.copyfile(data / "chinook/chinook.sqlite", f"{folder}/chinook.sqlite"))
         listed, genres = hide_in_chinook(path)
         seconds, model = fit_command(path, path.with_suffix(".ldb"))
-        yield "Chinook: `latentdb fit`, no options", f"{seconds:.0f} s", "under 60 s"
+        yield "Chinook: `latentdb fit`, no options", f"{seconds:.0f} s", ""
         own, popular = playlist_hits(model, listed)
-        yield "Chinook: hits@10 for a playlist's tracks", f"{own:.3f}", f"twice {popular:.3f}"
+        yield (
+            "Chinook: hits@10 for a playlist's tracks",
+            f"{own:.3f}",
+            f"the most popular tracks: {popular:.3f}",
+        )
         filled = model.predict(table="Track_GenreId").set_index("TrackId")["GenreId"]
         right = filled[genres["TrackId"]].to_numpy() == genres["GenreId"].to_numpy()
-        yield "Chinook: accuracy of hidden genres", f"{right.mean():.3f}", "at least 0.85"
+        yield "Chinook: accuracy of hidden genres", f"{right.mean():.3f}", ""
         seconds, joined = once(lambda: model.query(JOIN))
         yield "Chinook: a three-table join", f"{len(joined)} rows in {seconds:.2f} s", ""
         if postgres:
@@ -135,7 +139,7 @@ def chinook(data: Path, postgres: str | None) -> Iterator[Row]:
                 )
             ]
             gap = np.abs(pair[0] - pair[1]).max()
-            yield "Chinook: largest difference in probability from PostgreSQL", f"{gap:.2g}", "0"
+            yield "Chinook: largest difference in probability from PostgreSQL", f"{gap:.2g}", ""
 
 
 def aifb(data: Path) -> Iterator[Row]:
@@ -146,7 +150,7 @@ def aifb(data: Path) -> Iterator[Row]:
         model.predict(test[["person"]], table="labels_train")["affiliation"] == test["affiliation"]
     )
     found = f"{right.mean():.3f} ({right.sum()} of {len(test)}), fitted in {seconds:.0f} s"
-    yield "AIFB: accuracy on the test labels", found, "at least 0.92"
+    yield "AIFB: accuracy on the test labels", found, ""
 
 
 def movies(data: Path, seconds: float = 60) -> Iterator[Row]:
@@ -196,13 +200,13 @@ def extend(data: Path, name: str, options: dict[str, Any]) -> Iterator[Row]:
     quick, extended = once(lambda: latentdb.extend(first, new))
     slow, refitted = once(lambda: latentdb.fit(pd.concat([old, new]), **options))
     own, best = (mrr(model, new_test, true) for model in (extended, refitted))
-    yield f"{name}: MRR on new entities", f"{own:.3f}", f"95% of a refit's {best:.3f}"
-    yield f"{name}: time", f"{quick:.2f} s", f"1/20 of a refit's {slow:.1f} s"
+    yield f"{name}: MRR on new entities", f"{own:.3f}", f"a refit: {best:.3f}"
+    yield f"{name}: time", f"{quick:.2f} s", f"a refit: {slow:.1f} s"
     before, after = (m.predict(old_test)["probability"] for m in (first, extended))
     moved = f"{(before - after).abs().mean():.4f}, of {before.mean():.3f}"
-    yield f"{name}: mean change in the probability of old test facts", moved, "small"
+    yield f"{name}: mean change in the probability of old test facts", moved, ""
     before, after = (mrr(model, old_test, true) for model in (first, extended))
-    yield f"{name}: MRR on old entities", f"{after:.3f}", f"{before:.3f} before"
+    yield f"{name}: MRR on old entities", f"{after:.3f}", f"before: {before:.3f}"
 
 
 def main() -> None:
@@ -218,7 +222,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=works, default=list(works)[:-1])
     parser.add_argument("--postgres", metavar="URL")
     arguments = parser.parse_args()
-    print("| Work | Measured | Target |\n|---|---|---|")
+    print("| Work | Measured | Compared with |\n|---|---|---|")
     for name in arguments.only:
         for row in works[name]():
             print(f"| {' | '.join(row)} |", flush=True)

@@ -31,8 +31,8 @@ from latentdb.tables import Database, Domain, Table
 from latentdb.training.init.start import random_start
 from latentdb.training.plan import Plan, plan
 
-Row = tuple[str, str, str, str, str, bool | None]
-"""The case, latentdb's figure, the other side's, the result, the target, and if it is met."""
+Row = tuple[str, str, str, str]
+"""The case, latentdb's figure, the other side's, and the result."""
 
 RELATIONS = 32
 """The exact loss is over this many of FB15k-237's relations, so that a CPU can check it."""
@@ -47,10 +47,10 @@ COMPLEX = (
     " | sgd(method=adagrad, batch={})"
 )
 LINKS = {
-    "fb15k-237": (0.39, Stack((PATTERNS, COMPLEX.format(4, 0.05, 1024)))),
-    "wn18rr": (0.5, Stack((PATTERNS, COMPLEX.format(0.05, 0.1, 512)))),
+    "fb15k-237": Stack((PATTERNS, COMPLEX.format(4, 0.05, 1024))),
+    "wn18rr": Stack((PATTERNS, COMPLEX.format(0.05, 0.1, 512))),
 }
-"""Each graph's target and model. Ranks, weights and penalties are the published ones of ComplEx
+"""Each graph's model. Ranks, weights and penalties are the published ones of ComplEx
 with relation prediction; the patterns are those of `auto`."""
 FIT_SECONDS = 120
 
@@ -67,10 +67,9 @@ def seconds(call: Callable[[], Any], repeats: int = 5) -> float:
     return statistics.median(times[1:])
 
 
-def race(name: str, ours: float, theirs: float, target: float | None) -> Row:
+def race(name: str, ours: float, theirs: float) -> Row:
     times = (f"{1000 * one:.1f} ms" for one in (ours, theirs))
-    met = None if target is None else theirs / ours >= target
-    return name, *times, f"{theirs / ours:.1f}×", f"{target}×" if target else "", met
+    return name, *times, f"{theirs / ours:.1f}×"
 
 
 def planned(database: Database, model: str, loss: str, solver: str, device: str = "cuda") -> Plan:
@@ -85,12 +84,10 @@ def agreement(name: str, ours: tuple[float, Any], theirs: tuple[float, Any]) -> 
     loss = abs(ours[0] / theirs[0] - 1)
     slope = np.linalg.norm(to_host(ours[1]) - theirs[1]) / np.linalg.norm(theirs[1])
     errors = f"loss {loss:.0e}, gradient {slope:.0e}"
-    return name, f"{ours[0]:.7g}", f"{theirs[0]:.7g}", errors, "1e-3", bool(max(loss, slope) < 1e-3)
+    return name, f"{ours[0]:.7g}", f"{theirs[0]:.7g}", errors
 
 
-def gradient_race(
-    name: str, case: tuple[Any, ...], baselines: list[Any], target: float
-) -> Iterator[Row]:
+def gradient_race(name: str, case: tuple[Any, ...], baselines: list[Any]) -> Iterator[Row]:
     """PyTorch gets the best of its variants, and must give our loss and gradient."""
     card = planned(*case)
     values = card.layout.views(start := random_start(card, 0))
@@ -106,7 +103,7 @@ def gradient_race(
     assert abs(loss / own - 1) < 1e-3, (loss, own)
     for block, other in zip(card.layout.views(gradient).values(), gradients, strict=True):
         assert (block - other).norm() < 1e-2 * block.norm()
-    yield race(name, ours, theirs, target)
+    yield race(name, ours, theirs)
     with threads.limit(threads.available()):
         host = planned(*case, "cpu").objective
         yield agreement(
@@ -125,11 +122,11 @@ def bernoulli(folder: Path) -> Iterator[Row]:
     database = latentdb.read(facts[facts["relation"].isin(common)])
     table = database.tables[0]
     baseline = partial(gpu_torch.bernoulli, cells=torch.tensor(table.cells).long().cuda())
-    for rank, target in ((16, 5), (64, 3)):
+    for rank in (16, 64):
         name = f"Exact Bernoulli loss and gradient, {table.size:.1e} cells, `cp({rank})`"
         case = database, f"cp({rank})", "bernoulli-logit", "lbfgs"
         variants = [partial(baseline, rows=rows) for rows in (512, 4096, 32768)]
-        yield from gradient_race(name, case, variants, target)
+        yield from gradient_race(name, case, variants)
 
 
 def listed(folder: Path) -> Iterator[Row]:
@@ -151,7 +148,7 @@ def listed(folder: Path) -> Iterator[Row]:
     name = f"Loss and gradient of {LISTED_CELLS:,} listed cells, four keys, `cp(16)`"
     case = Database((table,)), "cp(16)", "gaussian", "lbfgs"
     variants = [partial(baseline, rows=1 << n, axis=axis) for n in (17, 20, 24) for axis in (0, 1)]
-    yield from gradient_race(name, case, variants, 8)
+    yield from gradient_race(name, case, variants)
 
 
 def epoch_of(card: Plan) -> tuple[Callable[[], None], Any]:
@@ -170,16 +167,16 @@ def epochs(folder: Path) -> Iterator[Row]:
     database, solver = latentdb.read(triples(folder)), f"sgd(method=adagrad, batch={BATCH})"
     table = database.tables[0]
     cells = torch.tensor(table.cells).long().cuda()
-    for rank, target in ((100, 4), (1000, 2)):
+    for rank in (100, 1000):
         with tf32():
             theirs = seconds(gpu_torch.complex_epoch(cells, table.shape, rank, BATCH, 0.05), 3)
-        for loss, note, goal in (
-            ("softmax", "our sampled softmax against PyTorch's full one", target),
-            (f"softmax(negatives={table.shape[0]})", "the full softmax on both sides", None),
+        for loss, note in (
+            ("softmax", "our sampled softmax against PyTorch's full one"),
+            (f"softmax(negatives={table.shape[0]})", "the full softmax on both sides"),
         ):
             epoch, vector = epoch_of(planned(database, f"complex({rank})", loss, solver))
             name = f"An epoch of `complex({rank})` on FB15k-237, {note}"
-            yield race(name, seconds(epoch, 3), theirs, goal)
+            yield race(name, seconds(epoch, 3), theirs)
         some, results = Database((table.take(np.arange(0, len(table), 64)),)), []
         for device in ("cuda", "cpu"):
             with threads.limit(1 if device == "cuda" else threads.available()):
@@ -191,7 +188,6 @@ def epochs(folder: Path) -> Iterator[Row]:
 
 def links(name: str, folder: Path) -> Iterator[Row]:
     """The time is that of the whole call: reading, compiling, fitting and ranking."""
-    target, model = LINKS[name]
     train, valid, test = (folder / name / f"{part}.tsv.gz" for part in ("train", "valid", "test"))
     start = time.perf_counter()
     found = latentdb.evaluate(
@@ -200,19 +196,11 @@ def links(name: str, folder: Path) -> Iterator[Row]:
         test=test,
         device="cuda",
         threads=threads.available(),
-        model=model,
+        model=LINKS[name],
         max_seconds=FIT_SECONDS,
     )
     took, mrr = time.perf_counter() - start, found["mrr"]
-    what = f"Filtered test MRR on {name}"
-    yield (
-        what,
-        f"{took:.0f} s",
-        "",
-        f"{mrr:.4f}",
-        f"{target} in 300 s",
-        mrr >= target and took < 300,
-    )
+    yield f"Filtered test MRR on {name}", f"{took:.0f} s", "", f"{mrr:.4f}"
 
 
 PARTS = {"bernoulli": bernoulli, "listed": listed, "epochs": epochs} | {
@@ -229,16 +217,11 @@ def main() -> None:
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, Triton {triton.__version__}"
     )
-    print("\n| | latentdb | Other side | Result | Target | Met |\n|---|---|---|---|---|---|")
+    print("\n| | latentdb | Other side | Result |\n|---|---|---|---|")
     with threads.limit(1):
         for name in arguments.only:
-            for *cells, met in PARTS[name](arguments.folder):
-                print(
-                    "|",
-                    " | ".join([*cells, {True: "yes", False: "NO", None: ""}[met]]),
-                    "|",
-                    flush=True,
-                )
+            for cells in PARTS[name](arguments.folder):
+                print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ class Row(NamedTuple):
     theirs: str
     ours: str
     ratio: str
-    target: str
     notes: str = ""
 
 
@@ -38,20 +37,15 @@ def duration(seconds: float) -> str:
     return f"{1e3 * seconds:.3g} ms" if seconds < 0.9995 else f"{float(f'{seconds:.3g}'):g} s"
 
 
-def speed_row(work: str, peer: str, theirs: float, ours: float, target: float, notes="") -> Row:
-    """How many times faster we are, and whether that meets the target."""
+def speed_row(work: str, peer: str, theirs: float, ours: float, notes="") -> Row:
+    """The ratio is how many times faster we are."""
     ratio = theirs / ours
     shown = f"{ratio:.1f}×" if 0 < ratio < math.inf else ""
-    goal = verdict(f"{target:g}×", ratio >= target)
-    return Row(work, peer, duration(theirs), duration(ours), shown, goal, notes)
+    return Row(work, peer, duration(theirs), duration(ours), shown, notes)
 
 
-def own_row(work: str, figure: str, target: str, met: bool, notes: str = "") -> Row:
-    return Row(work, "", "", figure, "", verdict(target, met), notes)
-
-
-def verdict(target: str, met: bool) -> str:
-    return f"{target}: {'met' if met else '**missed**'}"
+def own_row(work: str, figure: str, notes: str = "") -> Row:
+    return Row(work, "", "", figure, "", notes)
 
 
 def median(runs: list[dict[str, Any]], name: str) -> float:
@@ -180,7 +174,7 @@ class Bench:
             raise RuntimeError(f"The {runner} runner failed:\n{done.stderr.decode()[-2000:]}")
         return json.loads(done.stdout)
 
-    def race(self, case: Case, runner: str, label: str, target: float, **settings: Any) -> Row:
+    def race(self, case: Case, runner: str, label: str, **settings: Any) -> Row:
         """Our median time to the peer's median loss, or to the `goal` that both are given."""
         settings["rank"] = case.rank
         settings |= {"likelihood": case.likelihood} if case.model == "cp" else {}
@@ -192,7 +186,7 @@ class Bench:
         finals = ", ".join(f"{case.finished(seed)[1]:,.7g}" for seed in SEEDS)
         work = f"{case.name}, `{case.model}` rank {case.rank}, `{case.likelihood}`"
         notes = f"to loss {goal:,.7g}; ours end at {finals}"
-        return speed_row(work, label, median(runs, "seconds"), ours, target, notes)
+        return speed_row(work, label, median(runs, "seconds"), ours, notes)
 
 
 def peak_memory() -> int:

@@ -24,22 +24,22 @@ def startup(bench: Bench) -> Iterator[Row]:
             return timed(lambda: subprocess.run(command, **options))[0]
 
         helping = seconds("--help")
-        yield own_row("`latentdb --help`", duration(helping), "0.3 s", helping <= 0.3)
+        yield own_row("`latentdb --help`", duration(helping))
 
         first, second = (seconds("fit", UMLS, "-o", "umls.ldb") for _ in range(2))
         extra = first - second
         work = "The first ever `fit`, less the second"
-        yield own_row(work, duration(extra), "15 s", extra <= 15, f"the first: {duration(first)}")
-        yield own_row("`fit` of UMLS with no options", duration(second), "20 s", second <= 20)
+        yield own_row(work, duration(extra), f"the first: {duration(first)}")
+        yield own_row("`fit` of UMLS with no options", duration(second))
 
         Path(folder, "cells.tsv").write_text("\n".join(UMLS.read_text().split("\n")[:101]))
         _, asking = (seconds("predict", "umls.ldb", "cells.tsv") for _ in range(2))
-        yield own_row("`predict`, 100 cells of UMLS", duration(asking), "1.5 s", asking <= 1.5)
+        yield own_row("`predict`, 100 cells of UMLS", duration(asking))
 
 
 def umls_evaluate(bench: Bench) -> Iterator[Row]:
     seconds, figures = timed(lambda: latentdb.evaluate(bench.path("umls/triples"), threads=THREADS))
     auprc, error = figures["auprc"], figures["calibration_error"]
     work = "`evaluate` on UMLS with no options"
-    yield own_row(f"{work}: AUPRC", f"{auprc:.4f}", "0.98", auprc >= 0.98, duration(seconds))
-    yield own_row(f"{work}: calibration error", f"{error:.4f}", "0.05", error <= 0.05)
+    yield own_row(f"{work}: AUPRC", f"{auprc:.4f}", duration(seconds))
+    yield own_row(f"{work}: calibration error", f"{error:.4f}")

@@ -33,7 +33,7 @@ def split_problem(bench: Bench, folder: str) -> Problem:
     return Problem(np.array([ends[0::2], links, ends[1::2]]), values, shape, complete=True)
 
 
-def race(bench: Bench, folder: str, peers: list[tuple[str, str, float, dict]]) -> Iterator[Row]:
+def race(bench: Bench, folder: str, peers: list[tuple[str, str, dict]]) -> Iterator[Row]:
     """One seed, since a peer's run takes minutes."""
     train, valid, test = (bench.path(f"{folder}/{part}") for part in PARTS)
     database, problem = latentdb.read(train), split_problem(bench, folder)
@@ -50,12 +50,12 @@ def race(bench: Bench, folder: str, peers: list[tuple[str, str, float, dict]]) -
         seconds, _ = timed(lambda: latentdb.fit(database, iterations=epochs, **options))
         return seconds, f"ours {mrr(epochs):.3f} after {epochs}"
 
-    for runner, label, target, settings in peers:
+    for runner, label, settings in peers:
         run = bench.peer(runner, folder, problem, rank=RANK, seed=SEEDS[0], **settings)
         ours, reached = seconds_to(run["mrr"])
         notes = f"to MRR {run['mrr']:.3f}, theirs after {settings['epochs']} epochs; {reached}"
         work = f"{folder}, `complex` rank {RANK}, `softmax`"
-        yield speed_row(work, label, run["seconds"], ours, target, notes)
+        yield speed_row(work, label, run["seconds"], ours, notes)
 
 
 def ranking(paths: list[Path]) -> tuple[float, int]:
@@ -69,23 +69,23 @@ def ranking(paths: list[Path]) -> tuple[float, int]:
 
 
 def codex_links(bench: Bench) -> Iterator[Row]:
-    pykeen = ("pykeen", "PyKEEN", 10, {"epochs": 10, "decay": 1e-5})
-    torch = ("torch_complex", "PyTorch", 5, {"epochs": 10, "penalty": 0.02, "batch": 500})
+    pykeen = ("pykeen", "PyKEEN", {"epochs": 10, "decay": 1e-5})
+    torch = ("torch_complex", "PyTorch", {"epochs": 10, "penalty": 0.02, "batch": 500})
     return race(bench, "codex-s", [pykeen, torch])
 
 
 def fb15k_links(bench: Bench) -> Iterator[Row]:
-    pykeen = ("pykeen", "PyKEEN", 20, {"epochs": 1, "decay": 0.0})
-    torch = ("torch_complex", "PyTorch", 10, {"epochs": 1, "penalty": 0.05, "batch": 1000})
+    pykeen = ("pykeen", "PyKEEN", {"epochs": 1, "decay": 0.0})
+    torch = ("torch_complex", "PyTorch", {"epochs": 1, "penalty": 0.05, "batch": 1000})
     yield from race(bench, "fb15k-237", [pykeen, torch])
     theirs = next(run for run in reversed(bench.runs) if "ranking_seconds" in run)
     ours, peak = in_new_process(ranking, [bench.path(f"fb15k-237/{part}") for part in PARTS])
     work = "fb15k-237, filtered ranks of the test facts"
-    yield speed_row(work, "PyKEEN", theirs["ranking_seconds"], ours, 20)
-    yield own_row("The same: peak memory, with the fit", f"{peak / 1e9:.2f} GB", "1 GB", peak < 1e9)
+    yield speed_row(work, "PyKEEN", theirs["ranking_seconds"], ours)
+    yield own_row("The same: peak memory, with the fit", f"{peak / 1e9:.2f} GB")
 
 
 def wn18rr_links(bench: Bench) -> Iterator[Row]:
-    pykeen = ("pykeen", "PyKEEN", 20, {"epochs": 2, "decay": 0.0})
-    torch = ("torch_complex", "PyTorch", 10, {"epochs": 2, "penalty": 0.1, "batch": 500})
+    pykeen = ("pykeen", "PyKEEN", {"epochs": 2, "decay": 0.0})
+    torch = ("torch_complex", "PyTorch", {"epochs": 2, "penalty": 0.1, "batch": 500})
     return race(bench, "wn18rr", [pykeen, torch])

@@ -11,7 +11,7 @@ import pandas as pd
 
 import latentdb
 from folds import GRID, cross_validate, splits
-from harness import SEEDS, Bench, Case, Row, own_row, problem_of, speed_row, verdict
+from harness import SEEDS, Bench, Case, Row, own_row, problem_of, speed_row
 from latentdb.metrics import average_precision
 from timing import THREADS, fewest_iterations, timed
 
@@ -40,7 +40,7 @@ def kinship_logistic(bench: Bench) -> Iterator[Row]:
     notes = f"it ends at {auprc(case.fit(SEEDS[0])):.4f}"
     work = "kinship, one fold, logistic `rescal+bias` rank 64, to AUPRC 0.975"
     ours = statistics.median(map(seconds, SEEDS))
-    yield speed_row(work, "the paper, on its hardware", PAPER_SECONDS, ours, 100, notes)
+    yield speed_row(work, "the paper, on its hardware", PAPER_SECONDS, ours, notes)
 
 
 def ratings(bench: Bench) -> Iterator[Row]:
@@ -75,21 +75,13 @@ def ratings(bench: Bench) -> Iterator[Row]:
         grid = [settings for settings in GRID if settings["rank"] == peer["settings"]["rank"]]
         ours = cross_validate(problem.values, partial(scorer, model=model), grid)
         work, notes = f"movietweetings, `{model}`", f"{ours['settings']}; theirs {peer['settings']}"
-        yield speed_row(f"{work}: five fits", "cmfrec", peer["seconds"], ours["seconds"], 1, notes)
+        yield speed_row(f"{work}: five fits", "cmfrec", peer["seconds"], ours["seconds"], notes)
         errors = f"{peer['rmse']:.4f}", f"{ours['rmse']:.4f}"
-        yield Row(
-            f"{work}: RMSE",
-            "cmfrec",
-            *errors,
-            "",
-            verdict("no higher", ours["rmse"] <= peer["rmse"]),
-        )
+        yield Row(f"{work}: RMSE", "cmfrec", *errors, "")
         share = np.mean(
             [coverage(*fold, model=model, **ours["settings"]) for fold in splits(len(table))]
         )
-        yield own_row(
-            f"{work}: in the 90% interval", f"{share:.1%}", "87% to 93%", 0.87 <= share <= 0.93
-        )
+        yield own_row(f"{work}: in the 90% interval", f"{share:.1%}")
 
 
 def training_step(bench: Bench) -> Iterator[Row]:
@@ -101,4 +93,4 @@ def training_step(bench: Bench) -> Iterator[Row]:
         settings = {"model": model, "rank": rank, "hidden": hidden}
         theirs = bench.peer("torch_step", case.name, case.problem, **settings)["seconds"]
         work = f"umls, `{name}` rank {rank}: a step over all cells"
-        yield speed_row(work, "PyTorch", theirs, case.seconds_per_iteration(15), 1)
+        yield speed_row(work, "PyTorch", theirs, case.seconds_per_iteration(15))

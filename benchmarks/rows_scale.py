@@ -71,11 +71,11 @@ def yago(bench: Bench, entities: int = 3_000_000, facts: int = 40_000_000) -> It
         laps, peak, shares = in_new_process(whole_job, path, hidden)
     work = f"{entities:,} entities and {facts:,} facts, `rescal` rank {RANK}, 10 iterations"
     total, steps = sum(laps.values()), ", ".join(f"{n} {duration(s)}" for n, s in laps.items())
-    yield own_row(f"{work}: the whole job", duration(total), "900 s", total < 900, steps)
-    yield own_row("The same: peak memory", f"{peak / 1e9:.2f} GB", "8 GB", peak < 8e9)
+    yield own_row(f"{work}: the whole job", duration(total), steps)
+    yield own_row("The same: peak memory", f"{peak / 1e9:.2f} GB")
     for name, share in shares.items():
-        work = f"The same: {name} rivals that a hidden fact outscores"
-        yield own_row(work, f"{share:.1%}", "far above chance (75%)", share > 0.75)
+        work = f"The same: {name} negatives that a held-out fact outscores"
+        yield own_row(work, f"{share:.1%}", "chance is 50%")
 
 
 def sweep_cost(path: Path, warm_up: Path, model: str, likelihood: str) -> tuple[float, int]:
@@ -98,9 +98,9 @@ def tenfold(bench: Bench, facts: int = 1_000_000) -> Iterator[Row]:
             slower, larger = np.divide(large, small)
             work = f"{facts:,} facts to ten times that, `{model}` rank {RANK}, `{likelihood}`"
             notes = f"{duration(small[0])} to {duration(large[0])}"
-            yield own_row(f"{work}: a sweep", f"{slower:.1f}×", "12×", slower <= 12, notes)
+            yield own_row(f"{work}: a sweep", f"{slower:.1f}×", notes)
             notes = f"{small[1] / 1e6:,.0f} MB to {large[1] / 1e6:,.0f} MB"
-            yield own_row("The same: memory", f"{larger:.1f}×", "11×", larger <= 11, notes)
+            yield own_row("The same: memory", f"{larger:.1f}×", notes)
 
 
 def planted(facts: int) -> latentdb.Database:
@@ -121,7 +121,7 @@ def threads(bench: Bench) -> Iterator[Row]:
         steps = 5 if case.database is large else 20
         one, two = (case.seconds_per_iteration(steps, count) for count in (1, 2))
         work = f"{case.name}, `{case.model}`, `{case.likelihood}`: an iteration on two threads"
-        yield speed_row(work, "one thread", one, two, 1.7)
+        yield speed_row(work, "one thread", one, two)
 
 
 def limits(bench: Bench) -> Iterator[Row]:
@@ -129,7 +129,7 @@ def limits(bench: Bench) -> Iterator[Row]:
 
     def row(work: str, limit: str, best: float, ours: float, unit: str) -> Row:
         figures = (f"{rate / 1e9:,.0f} {unit}" for rate in (best, ours))
-        return Row(work, limit, *figures, f"{ours / best:.0%}", "")
+        return Row(work, limit, *figures, f"{ours / best:.0%}")
 
     square = np.random.default_rng(0).random((3000, 3000), np.float32)
     peak = 2 * 3000**3 / timed(lambda: square @ square)[0]

@@ -95,7 +95,7 @@ def main() -> None:
     reusable = json.loads(arguments.reuse.read_text()) if arguments.reuse else {}
     bench = Bench(arguments.data, arguments.peers, arguments.save, reusable)
     print_row(name.capitalize() for name in Row._fields)
-    print("|---|---|--:|--:|--:|---|---|")
+    print("|---|---|--:|--:|--:|---|")
     failed = []
     for name in arguments.only:
         try:
