@@ -37,6 +37,9 @@ def main(command: list[str]) -> None:
     if not command:
         sys.exit(__doc__)
     os.environ.pop("VIRTUAL_ENV", None)
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Every process would compile pandas and Numba anew. This too keeps the sources clean.
+        os.environ["PYTHONPYCACHEPREFIX"] = str(HOME / "bytecode")
     os.environ["UV_PROJECT_ENVIRONMENT"] = str(HOME / "env")
     run = [str(private_uv()), "run", "--frozen", "--project", str(ROOT), "--python", sys.executable]
     if command[0] == "latentdb":  # A first fit should not wait for the test tools.

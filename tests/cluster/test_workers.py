@@ -246,16 +246,19 @@ def test_a_scheduler_that_goes_mid_fit_gives_an_error(monkeypatch):
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **private) as own:
         monkeypatch.setattr(Budget, "report", lambda *_: own.close())
         with pytest.raises(ldb.Error, match="scheduler has gone"):
-            ldb.fit(facts(), model="rescal", rank=2, cluster=own.scheduler_address)
+            # One sharded fit, which the client steps. A task cannot close its own worker in time.
+            ldb.fit(facts(), model="rescal", rank=2, calibrate=False, cluster=own.scheduler_address)
 
 
-def test_an_absent_scheduler_gives_an_error_soon():
+def test_an_absent_scheduler_gives_an_error_soon(monkeypatch):
+    assert connection.CONNECT_SECONDS <= 5
+    monkeypatch.setattr(connection, "CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address, began = f"tcp://127.0.0.1:{closed.getsockname()[1]}", time.monotonic()
         with pytest.raises(ldb.Error, match=f"No Dask scheduler answers at {address}"):
             ldb.fit(facts(), cluster=address)
-    assert time.monotonic() - began < 15
+    assert time.monotonic() - began < 11
 
 
 def test_a_missing_extra_names_its_command(monkeypatch):

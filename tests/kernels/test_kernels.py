@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from latentdb.errors import Error
 from latentdb.kernels import cpu, threads, trace
@@ -99,12 +99,15 @@ def test_blas_is_restored_by_the_last_of_two_fits_at_once():
 
     with threads.limit():  # Loads SciPy's own BLAS.
         first, second = threads.limit(), threads.limit()
-    before = blas_threads()
-    if before <= {1}:
-        pytest.skip("BLAS has one thread anyway")
+    if not blas_threads():
+        pytest.skip("this BLAS has no thread count")
+    with ThreadPoolExecutor(1) as passing:  # A thread that sets a count owns it while it lives.
+        original = passing.submit(threadpool_limits, 2, "blas").result()
     with ThreadPoolExecutor(1) as other:
         with first:
             other.submit(second.__enter__).result()
         during = blas_threads()
         other.submit(second.__exit__, None, None, None).result()
-    assert (during, blas_threads()) == ({1}, before)
+    assert (during, blas_threads()) == ({1}, {2})
+    with original:
+        pass
