@@ -57,6 +57,7 @@ def test_dates_and_numbers_are_lines_at_their_true_distances():
     steps = [1, 2, 3, 10, 11, 20, 30]
     days = ordered("day", [f"2024-01-{n:02}" for n in steps], "date")
     model = fitted(counts(day=days, depth=ordered("depth", steps, "number")), "cp(1)", "poisson")
+    model.parameters["cp/depth"].sort(axis=0)
     for axes, key in zip(ldb.plot_components(model).axes, ["day", "depth"], strict=True):
         x, y = axes.lines[0].get_data()
         np.testing.assert_allclose((x - x[0]) / (x[1] - x[0]) + 1, steps)
@@ -74,6 +75,34 @@ def test_a_long_line_keeps_its_peak():
 def test_numbered_things_are_not_lines():
     model = fitted(counts(user=ordered("user", range(900), "number"), b=domain("b", 2)), "cp(2)")
     assert len(ldb.plot_components(model).axes[0].texts) == 6
+
+
+@pytest.mark.parametrize(("name", "size"), [("axis0", 12), ("axis0", 150), ("sample", 150)])
+def test_no_line_joins_unordered_samples(name, size):
+    model = fitted(
+        counts(**{name: ordered(name, range(size), "number")}, b=domain("b", 2)), "cp(2)"
+    )
+    if name == "sample":  # As when samples are listed group by group.
+        model.parameters["cp/sample"].sort(axis=0)
+    axes = ldb.plot_components(model).axes[0]
+    assert max(len(line.get_xdata()) for line in axes.lines) == 2
+    line = ldb.plot_components(model, axes={name: "linear"}).axes[0].lines[0]
+    assert len(line.get_xdata()) == size
+
+
+def test_a_figure_for_print_has_log_doses_value_ticks_and_whole_names():
+    long = "interleukin 2, wild type, bivalent Fc fusion"
+    keys = {
+        "dose": ordered("dose", [0.001, 0.01, 0.1, 1, 10], "number"),
+        "with_control": ordered("with_control", [0, 1, 4, 16, 64, 256], "number"),
+        "ligand": ordered("ligand", [long, "b"], None),
+    }
+    figure = ldb.plot_components(fitted(counts(**keys), "cp(1)"))
+    assert [axes.get_xscale() for axes in figure.axes] == ["log", "symlog", "linear"]
+    assert {long, "0.01"} <= set(texts(figure))
+    figure.draw_without_rendering()
+    assert all(len(axes.get_yticks()) > 1 for axes in figure.axes)
+    assert figure.axes[2].get_tightbbox().y0 > 0
 
 
 @pytest.mark.parametrize("form", ["frame", "indexed", "series", "dict", "file"])
@@ -115,6 +144,9 @@ def test_other_models_show_principal_axes():
         ("bias", {}, "no components"),
         ("cp(2)", {"top": 0}, "from 1 to 100"),
         ("cp(2)", {"table": "other"}, "no table 'other'"),
+        ("cp(2)", {"axes": {"dose": "log"}}, "no key 'dose'; choose from subject"),
+        ("cp(2)", {"axes": {"subject": "log"}}, "can be labels"),
+        ("cp(2)", {"bands": ({}, {})}, "bootstrap"),
         ("cp(2)", {"color": "clan"}, "metadata="),
         ("cp(2)", {"metadata": {"ann": "a"}}, "No label"),
         ("cp(2)", {"metadata": {"who": ["e0"], "a": [1], "b": [2]}}, "color=: a, b"),

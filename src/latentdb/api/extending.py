@@ -57,6 +57,7 @@ def extend(
             _rescaled(calibrator, members[0], at) for at, calibrator in enumerate(model.calibrators)
         ]
         members = refresh(database, [*members, *model.members[len(trained) :]])
+        components = model.components and fold_in(model.components, change, budget, options.seed)
         record = _record(model.database, more, database) | {"seconds": budget.clock() - began}
     log.info(
         "Took in %s rows, with %s new labels.", *(f"{record[n]:,}" for n in ("rows", "labels"))
@@ -65,7 +66,9 @@ def extend(
     added = sum(one["rows"] for one in summary["extended"])
     if 2 * added > sum(map(len, database.tables)):
         log.info("Most rows have come since the fit, so a new fit may well do better.")
-    return FittedModel(database, members, calibrators, summary, model.history, model.missing)
+    extended = FittedModel(database, members, calibrators, summary, model.history, model.missing)
+    extended.components = components
+    return extended
 
 
 def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:

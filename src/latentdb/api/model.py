@@ -130,7 +130,7 @@ class FittedModel(Ensemble):
 
     @property
     def weights(self) -> Floats | None:
-        """The sizes of CP's components, descending. None for other models."""
+        """The sizes of CP's components, as in `factors`. None for other models."""
         from latentdb.components.factors import weights
 
         return weights(self)
@@ -147,11 +147,18 @@ class FittedModel(Ensemble):
 
         return to_tensorly(self, table)
 
-    def export(self, path: FilePath) -> None:
-        """Write the factors: to a .npz file, a .ktensor or .txt file, or else a folder of TSV."""
+    def to_xarray(self, table: str | None = None, *, cells: bool = True) -> Any:
+        """A Dataset of CP's weights and factors, and with `cells` of every cell's answer."""
+        from latentdb.components.labelled import to_xarray
+
+        return to_xarray(self, table, cells)
+
+    def export(self, path: FilePath, member: int | None = None) -> None:
+        """Write `factors`, or those of one of `members`: to a .npz file, a .ktensor or .txt file,
+        or else a folder of TSV."""
         from latentdb.components.export import export
 
-        export(self, path)
+        export(self, path, member)
 
     def save(self, path: FilePath) -> None:
         manifest.save(self, path)

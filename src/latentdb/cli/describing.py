@@ -87,10 +87,14 @@ def report(
 
 @app.command()
 def export(
-    model: ModelFile, path: Annotated[Path, Argument(metavar="PATH", help="Where to write them.")]
+    model: ModelFile,
+    path: Annotated[Path, Argument(metavar="PATH", help="Where to write them.")],
+    member: Annotated[
+        int | None, Option(metavar="N", help="Those of one member of an ensemble, from 0.")
+    ] = None,
 ) -> None:
     """Write the labelled factors, for other programs."""
     if not path.is_dir():
         check_output(path, [model])
-    latentdb.load(model).export(path)
+    latentdb.load(model).export(path, member)
     remark(f"Wrote {path}.")

@@ -1,5 +1,7 @@
 """Factors for other programs."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,22 +12,23 @@ import pandas as pd
 
 from latentdb.answers.frames import free_name
 from latentdb.autodiff import Parameters
-from latentdb.components.factors import factors, kruskals, weights
+from latentdb.components.factors import factors, member_at, shown, weights
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
+from latentdb.fitted.member import Member
 from latentdb.models.rescal import RESCALScorer
 from latentdb.storage.archive import FilePath, replacing
 from latentdb.tables import Floats
 
 
-def _tensor(model: Ensemble, table: str | None) -> tuple[bool, Floats, list[Floats]]:
+def _tensor(members: tuple[Member, ...], at: int) -> tuple[bool, Floats, list[Floats]]:
     """Whether it is CP; its weights or else its core; and a matrix for each key."""
-    at, member = model.answerers.index(model.answerer(table)), model.members[0]
-    scorer, alone = member.scorers[at], len(model.members) == 1
-    if alone and (forms := kruskals(member)):
+    member = members[0]
+    scorer, alone = member.scorers[at], len(members) == len(member.recipe.model.parts) == 1
+    if alone and (forms := member.factorization.kruskals):
         return True, *forms[at]
     if not alone or not isinstance(scorer, RESCALScorer):
-        names = " and ".join(str(member.recipe.model) for member in model.members)
+        names = " and ".join(str(member.recipe.model) for member in members)
         raise Error(
             f"{names} with {member.recipe.likelihoods[at]} is not one CP or Tucker tensor. "
             "Fit with --model cp, tucker or rescal, or export to a folder or a .npz file."
@@ -37,7 +40,12 @@ def _tensor(model: Ensemble, table: str | None) -> tuple[bool, Floats, list[Floa
     return False, core.astype(np.float64), [matrix.astype(np.float64) for matrix in matrices]
 
 
-def _library(name: str) -> Any:
+def _whole(model: Ensemble, table: str | None) -> tuple[bool, Floats, list[Floats]]:
+    members = (model.components,) if model.components else model.members
+    return _tensor(members, model.database.tables.index(model.database.table(table)))
+
+
+def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
@@ -45,32 +53,46 @@ def _library(name: str) -> Any:
 
 
 def to_pyttb(model: Ensemble, table: str | None) -> Any:
-    (is_cp, core, matrices), pyttb = _tensor(model, table), _library("pyttb")
+    (is_cp, core, matrices), pyttb = _whole(model, table), library("pyttb")
     return pyttb.ktensor(matrices, core) if is_cp else pyttb.ttensor(pyttb.tensor(core), matrices)
 
 
 def to_tensorly(model: Ensemble, table: str | None) -> Any:
-    (is_cp, core, matrices), tensorly = _tensor(model, table), _library("tensorly")
+    (is_cp, core, matrices), tensorly = _whole(model, table), library("tensorly")
     kind = tensorly.cp_tensor.CPTensor if is_cp else tensorly.tucker_tensor.TuckerTensor
     return kind((tensorly.tensor(core), [tensorly.tensor(matrix) for matrix in matrices]))
 
 
-def export(model: Ensemble, path: FilePath) -> None:
-    path = Path(path).expanduser()
+@dataclass(frozen=True)
+class _Exported:
+    frames: Mapping[str, pd.DataFrame]
+    weights: Floats | None
+    member: Member
+    """Whose parameters go with them."""
+
+
+def export(model: Ensemble, path: FilePath, number: int | None) -> None:
+    path, chosen = Path(path).expanduser(), None if number is None else member_at(model, number)
     suffix = "" if path.is_dir() else path.suffix.lower()
-    writers = {".npz": _npz, ".ktensor": _ktensor, ".txt": _ktensor}
-    if suffix not in writers and suffix[1:2].isalpha():
+    if suffix in (".ktensor", ".txt"):
+        at = model.database.tables.index(model.database.table())
+        return _ktensor(*(_tensor((chosen,), at) if chosen else _whole(model, None)), path)
+    if suffix != ".npz" and suffix[1:2].isalpha():
         raise Error(
             f"Factors cannot be written to a {suffix} file. Name a folder, a .npz file, or a "
             f".ktensor file for MATLAB's Tensor Toolbox. For a folder of that name, make it first."
         )
-    writers.get(suffix, _folder)(model, path)
+    if chosen:
+        exported = _Exported(chosen.factors, chosen.weights, chosen)
+    else:
+        exported = _Exported(factors(model), weights(model), shown(model) or model.members[0])
+    return (_npz if suffix == ".npz" else _folder)(exported, path)
 
 
-def _folder(model: Ensemble, path: Path) -> None:
-    frames, sizes = list(factors(model).items()), weights(model)
+def _folder(exported: _Exported, path: Path) -> None:
+    frames, sizes = list(exported.frames.items()), exported.weights
     if not frames:
-        raise Error(f"{model.members[0].recipe.model} has no factors. Export to a .npz file.")
+        raise Error(f"{exported.member.recipe.model} has no factors. Export to a .npz file.")
     if sizes is not None:
         frames.append(("weights", pd.DataFrame({"weight": sizes}).rename_axis("component")))
     try:
@@ -84,22 +106,21 @@ def _folder(model: Ensemble, path: Path) -> None:
             frame.to_csv(file, sep="\t", lineterminator="\n")
 
 
-def _npz(model: Ensemble, path: Path) -> None:
-    arrays = {f"parameters/{name}": array for name, array in model.members[0].values.items()}
-    for name, frame in factors(model).items():
+def _npz(exported: _Exported, path: Path) -> None:
+    arrays = {f"parameters/{name}": array for name, array in exported.member.values.items()}
+    for name, frame in exported.frames.items():
         arrays[f"factors/{name}"] = frame.to_numpy()
         arrays[f"labels/{name}"] = np.array(frame.index.tolist(), str)
-    if (sizes := weights(model)) is not None:
-        arrays["weights"] = sizes
+    if exported.weights is not None:
+        arrays["weights"] = exported.weights
     with replacing(path) as file:
         np.savez(file, **arrays)
 
 
-def _ktensor(model: Ensemble, path: Path) -> None:
+def _ktensor(is_cp: bool, weights: Floats, matrices: list[Floats], path: Path) -> None:
     """Tensor Toolbox's text, which its `import_data` reads."""
-    is_cp, weights, matrices = _tensor(model, None)
     if not is_cp:
-        raise Error(f"A ktensor holds CP, not {model.members[0].recipe.model}. Use a .npz file.")
+        raise Error("A ktensor holds CP, not a model with a core. Use a .npz file.")
     with replacing(path) as file:
         sizes = " ".join(str(len(matrix)) for matrix in matrices)
         file.write(f"ktensor\n{len(matrices)}\n{sizes}\n{len(weights)}\n".encode())

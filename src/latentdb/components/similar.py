@@ -7,7 +7,7 @@ import pandas as pd
 
 from latentdb.answers import frames
 from latentdb.answers.suggest import unseen_label
-from latentdb.components.factors import vectors
+from latentdb.components.factors import places_of
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.readers import label_numbers
@@ -16,13 +16,8 @@ from latentdb.tables import Database, Domain, Floats
 
 def similar(model: Ensemble, label: Any, top: int, name: str | None) -> pd.DataFrame:
     top, (domain, number) = frames.check_top(top), _find(model.database, label, name)
-    places = [
-        (at, key)
-        for at, table in enumerate(model.database.tables)
-        for key, other in enumerate(table.domains)
-        if other is domain
-    ]
-    matrices = list(filter(None, (vectors(member, places) for member in model.members)))
+    places = places_of(model, domain)
+    matrices = list(filter(None, (one.factorization.vectors(places) for one in model.members)))
     if not matrices:
         raise Error(f"This model gives {domain.name} no vectors. Fit with --model cp or rescal.")
     cosines = np.mean([_cosines(own, number) for own in matrices], axis=0)

@@ -20,6 +20,9 @@ def check_missing(missing: Any) -> float:
 
 
 class Ensemble:
+    components: Member | None = None
+    """A CP that is there to be read, beside the members. It has no part in the answers."""
+
     def __init__(
         self,
         database: Database,
@@ -55,4 +58,4 @@ class Ensemble:
             self.history,
             self.missing,
         )
-        return type(self), parts
+        return type(self), parts, {"components": self.components}

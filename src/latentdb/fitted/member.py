@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from latentdb.fitted.factors import Factors
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
 from latentdb.models import Layout, Model, Scorer, bind
 from latentdb.solvers import Solver
-from latentdb.tables import Cells, Database, Floats
+from latentdb.tables import Cells, Database, Floats, Ints
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,25 @@ class Member:
     values: Mapping[str, Any]
     device: Device = field(default_factory=Device)
     """Where it was fitted, and takes its large products. A model file does not keep it."""
+    arrangement: Ints | None = None
+    """The order and signs of CP's components, once `extend` has fixed them. See `Factors`."""
+
+    @property
+    def factorization(self) -> Factors:
+        return Factors(self.scorers, self.values, self.arrangement)
+
+    @property
+    def factors(self) -> "dict[str, DataFrame]":
+        """Labels by components, for each key and domain. CP's columns have unit length."""
+        return self.factorization.frames()
+
+    @property
+    def weights(self) -> Floats | None:
+        """The sizes of CP's components. None for other models."""
+        return self.factorization.weights
+
+    def __repr__(self) -> str:
+        return f"Member({self.recipe.model})"
 
     def over(self, database: Database) -> "Member":
         """The same parameters, bound to a database of the same tables and labels."""

@@ -38,6 +38,8 @@ STYLE: Any = {
     "ytick.labelcolor": FAINT,
     "legend.frameon": False,
     "svg.fonttype": "none",  # Real text, which a browser draws in any script.
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
+    "savefig.dpi": 300,
     "svg.hashsalt": "latentdb",
 }
 """Everything that makes text must run under `rc_context(STYLE)`."""
@@ -55,6 +57,20 @@ def short(label: object, width: int = 20) -> str:
         return text
     head, tail = fitting(text, width // 2 - 1), fitting(text[::-1], width - width // 2)
     return f"{text[:head]}…{text[len(text) - tail :]}"
+
+
+def whole(label: object) -> str:
+    """The label as it is, unless it is so long that no page could hold it."""
+    return short(label, 60)
+
+
+def inches(label: object) -> float:
+    """About the room that `whole(label)` takes in small print."""
+    sizes = (
+        0.11 if east_asian_width(c) in "WF" else 0.08 if c.isupper() else 0.064
+        for c in whole(label)
+    )
+    return sum(sizes)
 
 
 def number(value: float) -> str:

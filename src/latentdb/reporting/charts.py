@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from latentdb.api.model import FittedModel
-from latentdb.reporting.canvas import COLORS, FAINT, RULE, Picture, short
+from latentdb.reporting.canvas import COLORS, FAINT, RULE, Picture, inches, short
 from latentdb.reporting.groups import Groups
 from latentdb.reporting.loadings import plane
 from latentdb.tables import Domain, Floats
@@ -133,7 +133,8 @@ def entity_map(model: FittedModel, domain: Domain, groups: Groups | None) -> Pic
     axes.scatter(places[:, 0], places[:, 1], s=size, c=colors, alpha=0.55, linewidths=0)
     _name_points(axes, places, domain.labels[rows])
     if groups:
-        groups.legend(figure, 3, loc="outside lower center", fontsize=7.5)
+        across = max(1, int(4.4 / (0.5 + max(map(inches, groups.names)))))
+        groups.legend(figure, across, loc="outside lower center", fontsize=7.5)
     return figure
 
 

@@ -15,7 +15,7 @@ from latentdb.errors import Error
 from latentdb.readers.domains import numbers_in
 from latentdb.readers.sources import load
 from latentdb.readers.sources.layout import Header
-from latentdb.reporting.canvas import COLORS, short
+from latentdb.reporting.canvas import COLORS, whole
 from latentdb.tables import Domain, Ints
 
 OTHER, RANGES = "#b4bcc4", 5
@@ -37,9 +37,9 @@ class Groups:
         patches = [Patch(color=color) for color in self.colors]
         legend = figure.legend(
             patches,
-            [f" {short(name, 18)}" for name in self.names],  # A leading _ would hide an entry.
+            [f" {whole(name)}" for name in self.names],  # A leading _ would hide an entry.
             ncols=columns,
-            title=short(self.title, 30),
+            title=whole(self.title),
             handlelength=0.9,
             handletextpad=0.4,
             columnspacing=1.2,

@@ -1,12 +1,11 @@
 """What there is to draw of a model's vectors: CP's components, or else principal axes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from latentdb.api.model import FittedModel
-from latentdb.components.factors import Kruskal, kruskals, vectors
-from latentdb.models.cp import CPScorer
+from latentdb.components.factors import places_of, serving
 from latentdb.tables import Domain, Floats, Ints
 
 BUSIEST = 1500
@@ -21,6 +20,8 @@ class Loadings:
     domain: Domain
     matrix: Floats
     """Labels by components."""
+    band: Floats | None = None
+    """The lower and the upper bounds of `matrix`, stacked."""
 
 
 def largest(values: Floats | Ints, count: int) -> Ints:
@@ -30,24 +31,9 @@ def largest(values: Floats | Ints, count: int) -> Ints:
     return some[np.argsort(-values[some], kind="stable")]
 
 
-def cp_forms(model: FittedModel) -> list[Kruskal] | None:
-    """Each table's CP, from the first member that is CP or has it as a term."""
-    for member in model.members:
-        terms = [[part for part in s.parts if isinstance(part, CPScorer)] for s in member.scorers]
-        if all(terms):
-            return kruskals(replace(member, scorers=tuple(own[0] for own in terms)))
-    return None
-
-
 def _vectors(model: FittedModel, domain: Domain) -> tuple[list[Floats], Ints]:
-    """The domain's matrices in the first member that has any, and its busiest labels."""
-    places = [
-        (at, key)
-        for at, table in enumerate(model.database.tables)
-        for key, other in enumerate(table.domains)
-        if other is domain
-    ]
-    matrices = next(filter(None, (vectors(member, places) for member in model.members)), [])
+    """The domain's matrices in the member that serves it, and its busiest labels."""
+    matrices = serving(model, domain).factorization.vectors(places_of(model, domain))
     # Rare labels are mostly noise. A relation's core can be wide, so fewer of those are taken.
     wide = sum(matrix.shape[1] for matrix in matrices) > 1000
     rows = largest(model.label_counts[domain], 200 if wide else BUSIEST)

@@ -11,11 +11,11 @@ from matplotlib import rc_context
 
 from latentdb.answers.summary import sentences
 from latentdb.api.model import FittedModel
+from latentdb.components.factors import kruskal
 from latentdb.reporting import charts, listings
 from latentdb.reporting.canvas import COLORS, STYLE, Picture, number
 from latentdb.reporting.components import check_model, draw_cp
 from latentdb.reporting.groups import Groups, groups_from
-from latentdb.reporting.loadings import cp_forms
 from latentdb.spelling import printable
 from latentdb.storage.archive import FilePath, replacing
 from latentdb.tables import Table
@@ -45,8 +45,7 @@ def report(
     open_ended = list(filter(listings.has_gaps, tables))[:MOST_TABLES] or tables[:1]
     refitted = featured if (_is_quick(model, featured) if surprises is None else surprises) else []
     with replacing(path) as file, rc_context(STYLE):  # A bad path is refused before the work.
-        summary, forms = model.summary, cp_forms(model)
-        ordered = model.database.tables
+        summary, forms = model.summary, {t: form for t in featured if (form := kruskal(model, t))}
         page = _template().render(
             summary=summary,
             title=", ".join(table.name for table in featured),
@@ -60,15 +59,11 @@ def report(
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),
             relations=[(t, listings.relations(model, t)) for t in tables if t.relation is not None],
-            components=[
-                (t, draw_cp(model, t, forms[ordered.index(t)], COMPONENTS, groups))
-                for t in featured
-                if forms
-            ],
-            rank=len(forms[0][0]) if forms else 0,
-            whole=sum(len(member.recipe.model.parts) for member in model.members) == 1,
+            components=[(t, draw_cp(model, t, f, COMPONENTS, groups)) for t, f in forms.items()],
+            rank=max((len(weights) for weights, _ in forms.values()), default=0),
+            whole=model.components or sum(len(m.recipe.model.parts) for m in model.members) == 1,
             most_components=COMPONENTS,
-            maps=[] if forms else list(_maps(model, featured, groups)),
+            maps=list(_maps(model, [t for t in featured if t not in forms], groups)),
             suggestions=[(t, *listings.suggestions(model, t)) for t in open_ended],
             surprises=[(t, *listings.surprises(model, t)) for t in refitted],
         )
@@ -103,7 +98,10 @@ def _charts(model: FittedModel, tables: Sequence[Table]) -> dict[str, Picture | 
 def _maps(
     model: FittedModel, tables: Sequence[Table], groups: Groups | None
 ) -> Iterator[tuple[str, Picture]]:
-    domains = [*([groups.domain] if groups else []), *(d for t in tables for d in t.domains)]
+    domains = [
+        *([groups.domain] if groups and tables else []),
+        *(d for t in tables for d in t.domains),
+    ]
     worthwhile = [domain for domain in dict.fromkeys(domains) if len(domain) >= FEWEST_MAPPED]
     for domain in worthwhile[:MOST_MAPS]:
         if picture := charts.entity_map(model, domain, groups):

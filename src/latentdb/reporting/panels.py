@@ -1,4 +1,4 @@
-"""The ways to draw one component along one key: bars, a line, or the top labels."""
+"""The ways to draw one component along one key: bars, dots, a line, or the top labels."""
 
 import re
 from dataclasses import dataclass
@@ -8,18 +8,26 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from latentdb.readers.text.column import strings
 from latentdb.readers.text.dates import parse_times
 from latentdb.readers.text.numbers import plain_numbers
-from latentdb.reporting.canvas import COLORS, RULE, short
+from latentdb.reporting.canvas import COLORS, INK, RULE, inches, whole
 from latentdb.reporting.groups import Groups
 from latentdb.reporting.loadings import Loadings, largest
-from latentdb.tables import Floats, Ints
+from latentdb.tables import Domain, Floats, Ints
 
 MOST_LABELLED, MOST_GROUPED, TOP_LABELS, MOST_POINTS = 32, 600, 6, 1000
-FEWEST_ON_A_LINE, MOST_ROUGH = 6, 200
+FEWEST_ON_A_LINE, MOST_MARKED = 4, 20
+KINDS = {None: ("labels",), "date": ("linear", "labels"), "number": ("linear", "log", "labels")}
+"""The axes that labels of each order can have."""
+THINGS = re.compile(
+    r"(^|[\W_])(id|sample|specimen|subject|patient|participant|donor|replicate|user|item)s?"
+    r"([\W_]?(id|no|number))?$",
+    re.IGNORECASE,
+)
+"""Keys whose numbers name things. Sorted by group, their neighbours may well be alike."""
 PLAIN = "#5b7c9d"
 
 
@@ -29,7 +37,7 @@ class Panel:
 
     column: Loadings
     groups: Groups | None
-    height = 0.62
+    height = 0.75
 
     @property
     def width(self) -> float:
@@ -39,7 +47,7 @@ class Panel:
     def foot(self) -> float:
         return 0.4
 
-    def draw(self, axes: Axes, values: Floats) -> None:
+    def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
         raise NotImplementedError
 
     def label(self, axes: Axes) -> None:
@@ -49,11 +57,21 @@ class Panel:
         return self.groups.colors_of(labels) if self.groups else PLAIN
 
 
-def _span(values: Floats) -> tuple[float, float]:
-    """Limits that take in zero and all the values."""
-    low, high = min(values.min(), 0), max(values.max(), 0)
-    room = 0.03 * (high - low) or 1
+def _span(values: Floats, band: Floats | None) -> tuple[float, float]:
+    """Limits that take in zero and all that is drawn."""
+    drawn = values if band is None else np.append(values, band)
+    low, high = min(drawn.min(), 0), max(drawn.max(), 0)
+    room = 0.05 * (high - low) or 1
     return low - room, high + room
+
+
+def _mark_values(axes: Axes, values: Floats, band: Floats | None) -> None:
+    axes.axhline(0, color=RULE, linewidth=0.8, zorder=0)
+    axes.set(ylim=_span(values, band))
+    axes.spines["left"].set_visible(True)
+    axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.tick_params(axis="y", labelsize=7, length=2, pad=1.5)
 
 
 def _rectangles(places: Floats, values: Floats, thickness: float) -> Floats:
@@ -82,7 +100,7 @@ class Bars(Panel):
     def names(self) -> list[str]:
         """Empty where there is no room for them; the legend then tells the groups."""
         few = len(self.order) <= MOST_LABELLED
-        return [short(label, 16) for label in self.column.domain.labels[self.order]] if few else []
+        return [whole(label) for label in self.column.domain.labels[self.order]] if few else []
 
     @property
     def width(self) -> float:
@@ -90,59 +108,97 @@ class Bars(Panel):
 
     @property
     def upright(self) -> bool:
-        return 0.075 * max(map(len, self.names), default=0) * len(self.names) < self.width
+        return (0.05 + max(map(inches, self.names), default=0)) * len(self.names) < self.width
 
     @property
     def foot(self) -> float:
-        longest = max((min(len(name.encode()), 16) for name in self.names), default=0)
-        return 0.4 if self.upright else 0.25 + 0.075 * longest
+        return 0.4 if self.upright else 0.25 + max(map(inches, self.names), default=0)
 
-    def draw(self, axes: Axes, values: Floats) -> None:
+    def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
         values, count = values[self.order], len(self.order)
         corners = _rectangles(np.arange(count, dtype=float), values, 0.75 if self.names else 1)
         colors = self.colors(self.order)
         axes.add_collection(PolyCollection(list(corners), color=colors, linewidths=0.2))
-        axes.axhline(0, color=RULE, linewidth=0.8, zorder=0)
-        axes.set(xlim=(-0.7, count - 0.3), ylim=_span(values))
+        if band is not None:
+            thickness = 0.8 if self.names else 0.2
+            axes.vlines(range(count), *band[:, self.order], color=INK, linewidth=thickness)
+        axes.set(xlim=(-0.7, count - 0.3))
+        _mark_values(axes, values, band)
 
     def label(self, axes: Axes) -> None:
         turned: Any = {"rotation": 90, "rotation_mode": "anchor", "ha": "right", "va": "center"}
         style = {} if self.upright else turned
         axes.set_xticks(range(len(self.names)), self.names, size=7.5, **style)
-        axes.tick_params(length=0)
+        axes.tick_params(axis="x", length=0)
 
 
+class Dots(Bars):
+    """Every label, where they are too many to name."""
+
+    def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
+        places = np.arange(len(self.order))
+        if band is not None:
+            axes.vlines(places, *band[:, self.order], color=PLAIN, alpha=0.35, linewidth=0.4)
+        axes.scatter(places, values[self.order], 3, PLAIN, linewidths=0)
+        _mark_values(axes, values, band)
+
+    def label(self, axes: Axes) -> None:
+        at = np.linspace(0, len(self.order) - 1, 4).astype(int)
+        axes.set_xticks(at, list(map(whole, self.column.domain.labels[self.order[at]])), size=7.5)
+
+
+def _places(domain: Domain) -> Floats:
+    labels = strings(domain.labels)
+    if domain.order == "number":
+        return plain_numbers(labels)
+    return parse_times(labels).astype(np.int64).astype(float)
+
+
+@dataclass(frozen=True, eq=False)
 class Line(Panel):
     """Dates or numbers, at their true distances."""
 
-    @cached_property
-    def places(self) -> Floats:
-        labels = strings(self.column.domain.labels)
-        if self.column.domain.order == "number":
-            return plain_numbers(labels)
-        return parse_times(labels).astype(np.int64).astype(float)
+    logarithmic: bool = False
 
-    def draw(self, axes: Axes, values: Floats) -> None:
+    def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
+        # `extend` puts new labels last.
+        places = _places(self.column.domain)
+        order = np.argsort(places, kind="stable")
+        values = values[order]
         # The lowest and highest of each stretch draw the same line as all of its points.
         step = -(-len(values) // MOST_POINTS)
         stretches = np.pad(values, (0, -len(values) % step), "edge").reshape(-1, step)
         ends = np.stack([stretches.argmin(axis=1), stretches.argmax(axis=1)])
         kept = np.unique(ends + np.arange(0, len(values), step))
-        axes.fill_between(self.places[kept], values[kept], color=COLORS[0], alpha=0.12, lw=0)
-        axes.plot(self.places[kept], values[kept], color=COLORS[0], linewidth=1.1)
-        axes.axhline(0, color=RULE, linewidth=0.8, zorder=0)
-        axes.set(ylim=_span(values))
-        axes.margins(x=0.01)
+        x, marker = places[order[kept]], "o" if len(kept) <= MOST_MARKED else None
+        if band is not None:
+            axes.fill_between(x, *band[:, order[kept]], color=COLORS[0], alpha=0.25, linewidth=0)
+        axes.plot(x, values[kept], color=COLORS[0], linewidth=1.1, marker=marker, markersize=2.5)
+        if self.logarithmic and x[0] > 0:
+            axes.set_xscale("log")
+        elif self.logarithmic:  # A control at zero sits just before the lowest dose.
+            axes.set_xscale("symlog", linthresh=np.abs(x[x != 0]).min(initial=np.inf), linscale=0.7)
+        axes.xaxis.set(major_locator=NullLocator(), minor_locator=NullLocator())
+        axes.margins(x=0.02)
+        _mark_values(axes, values, band)
 
     def label(self, axes: Axes) -> None:
-        if self.column.domain.order == "number":
-            axes.xaxis.set_major_locator(MaxNLocator(5))
+        domain = self.column.domain
+        places = _places(domain)
+        if domain.order == "number" and not self.logarithmic:
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             axes.xaxis.set_major_formatter("{x:g}")
+        elif self.logarithmic:
+            low, high = np.log10([places[places > 0].min(), places.max()])
+            decades = 10 ** np.arange(np.ceil(low - 1e-9), high + 1e-9)
+            marks = decades if len(decades) > 1 else np.sort(places[places > 0])
+            marks = np.append(places[places == 0], marks[:: -(-len(marks) // 5)])
+            axes.set_xticks(marks, [f"{mark:g}" for mark in marks])
         else:
-            marks = self.places[0] + np.ptp(self.places) * np.array([0.14, 0.5, 0.86])
-            at = np.unique(self.places.searchsorted(marks).clip(max=len(self.places) - 1))
-            axes.set_xticks(self.places[at], [day[:16] for day in self.column.domain.labels[at]])
-        axes.tick_params(labelsize=7.5)
+            aims = places.min() + np.ptp(places) * np.array([0.14, 0.5, 0.86])
+            at = np.unique(np.abs(places[:, None] - aims).argmin(axis=0))
+            axes.set_xticks(places[at], [day[:16] for day in domain.labels[at]])
+        axes.tick_params(axis="x", labelsize=7.5)
 
 
 class TopLabels(Panel):
@@ -151,10 +207,14 @@ class TopLabels(Panel):
     height = 0.9
 
     @property
+    def width(self) -> float:
+        return 1.8 + self.name_room
+
+    @property
     def foot(self) -> float:
         return 0.2
 
-    def draw(self, axes: Axes, values: Floats) -> None:
+    def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
         labels = self.column.domain.labels
         top = largest(np.abs(values), TOP_LABELS + 1)
         # A label that the component does not use is not worth naming.
@@ -164,43 +224,55 @@ class TopLabels(Panel):
             return
         corners = _rectangles(np.arange(len(top), dtype=float), values[top], 0.7)[..., ::-1]
         axes.add_collection(PolyCollection(list(corners), color=self.colors(top), linewidths=0))
-        low, high = _span(values[top])
-        names = [short(label, 22) for label in labels[top]]
-        for place, name in enumerate(names):
-            axes.text(low, place, name, ha="right", va="center", size=7.5)
+        if band is not None:
+            axes.hlines(range(len(top)), *band[:, top], color=INK, linewidth=0.8)
+        low, high = _span(values[top], None if band is None else band[:, top])
+        for place, label in enumerate(labels[top]):
+            axes.text(low, place, whole(label), ha="right", va="center", size=7.5)
         axes.axvline(0, color=RULE, linewidth=0.8)
-        share = self.name_share
-        axes.set(
-            xlim=(low - (high - low) * share / (1 - share), high), ylim=(TOP_LABELS - 0.5, -0.5)
-        )
+        peak = values[top[0]]
+        axes.set_xticks([0, peak], ["0", f"{peak:.2g}"], size=6.5)
+        axes.tick_params(length=2, pad=0.5)
+        left = low - (high - low) * self.name_room / (self.width - self.name_room)
+        axes.set(xlim=(left, high), ylim=(TOP_LABELS - 0.5, -0.5))
 
     @cached_property
-    def name_share(self) -> float:
-        """The share of the width that goes to names, so that every row's bars start in line."""
+    def name_room(self) -> float:
+        """The width that goes to names, so that every row's bars start in line."""
         sizes = np.abs(self.column.matrix).T
         tops = np.concatenate([largest(size, TOP_LABELS + 1) for size in sizes])
-        longest = max(len(label.encode()) for label in self.column.domain.labels[tops])
-        return 0.07 * min(max(longest, 1), 22) / self.width
+        return max(map(inches, self.column.domain.labels[tops]))
 
 
-def panel_for(column: Loadings, groups: Groups | None, names_things: bool) -> Panel:
-    """`names_things` says that several keys share the domain, so its numbers are identifiers."""
+def panel_for(column: Loadings, groups: Groups | None, shared: bool, kind: str | None) -> Panel:
+    """`shared` says that several keys have the domain, so its numbers are identifiers."""
     domain = column.domain
     groups = groups if groups and groups.domain is domain else None
-    if not groups and _is_axis(column, names_things):
-        return Line(column, None)
-    few = len(domain) <= (MOST_GROUPED if groups else MOST_LABELLED)
-    return Bars(column, groups) if few else TopLabels(column, groups)
+    kind = kind or ("labels" if groups else _kind(column, shared))
+    if kind != "labels":
+        return Line(column, None, kind == "log")
+    if len(domain) <= (MOST_GROUPED if groups else MOST_LABELLED):
+        return Bars(column, groups)
+    # A number is no name worth listing, whereas the spread of a few hundred samples is of use.
+    numbered = domain.order and len(domain) <= MOST_GROUPED
+    return Dots(column, None) if numbered else TopLabels(column, groups)
 
 
-def _is_axis(column: Loadings, names_things: bool) -> bool:
+def _kind(column: Loadings, shared: bool) -> str:
     domain = column.domain
     if not domain.order or len(domain) < FEWEST_ON_A_LINE:
-        return False
+        return "labels"
     if domain.order == "date" or domain.bin:
-        return True
-    if names_things or len(domain) <= MOST_ROUGH:
-        return not names_things
-    # Many numbers are identifiers too, unless neighbours resemble one another.
-    steps = np.square(np.diff(column.matrix, axis=0)).mean(axis=0).sum()
-    return bool(steps < column.matrix.var(axis=0).sum())
+        return "linear"
+    if shared or THINGS.search(column.title):
+        return "labels"
+    places = _places(domain)
+    order, positive = np.argsort(places), np.sort(places[places > 0])
+    if places.min() >= 0 and len(positive) >= FEWEST_ON_A_LINE and positive[-1] > 10 * positive[0]:
+        # Doses and the like: the steps are more even on a log scale than on a plain one.
+        plain, logs = (np.diff(own) for own in (positive, np.log(positive)))
+        if logs.std() / logs.mean() < 0.5 * plain.std() / plain.mean():
+            return "log"
+    # Whole numbers are identifiers too, unless neighbours resemble one another.
+    steps = np.square(np.diff(column.matrix[order], axis=0)).mean(axis=0).sum()
+    return "linear" if (places % 1).any() or steps < column.matrix.var(axis=0).sum() else "labels"

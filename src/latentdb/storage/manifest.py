@@ -5,6 +5,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 import numpy as np
@@ -54,6 +55,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "tables": [_table_entry(table) for table in database.tables],
         "records": [records_entry(records) for records in database.stored],
         "members": [_member_entry(member) for member in model.members],
+        "components": model.components and _member_entry(model.components),
         "links": [
             vars(calibrator)
             | {"weights": list(calibrator.weights), "scales": _real(calibrator.scales)}
@@ -105,6 +107,7 @@ def _member_entry(member: Member) -> dict[str, Any]:
             "nonnegative": recipe.nonnegative,
             "prior": recipe.prior and str(recipe.prior),
             "solver": recipe.solver and str(recipe.solver),
+            "arrangement": member.arrangement,
             "values": {name: member.values[name] for name in blocks},
             "rows": {
                 n: np.int32(block.rows) for n, block in blocks.items() if block.rows is not None
@@ -149,7 +152,10 @@ def _model(archive: Archive, own: Mapping[str, Likelihood], kind: type[Model]) -
     ]
     history = [(int(n), float(a), float(b)) for n, a, b in json.loads(manifest["history"])]
     summary = dict(manifest["summary"])
-    return kind(database, members, calibrators, summary, history, manifest["missing"])
+    model = kind(database, members, calibrators, summary, history, manifest["missing"])
+    if entry := manifest.get("components"):
+        model.components = _member(archive, entry, database, own)
+    return model
 
 
 def _number(value: Any) -> float:
@@ -256,7 +262,14 @@ def _member(
     # SUNS reads its first row for a pair that never occurs, so there must be one.
     suns = [t for s in scorers for t in terms_of(s, values) if isinstance(t.scorer, SUNSScorer)]
     require(all(values[term.scorer.rest].size for term in suns), "a factor is empty")
-    return Member(recipe, layout, scorers, values)
+    member = Member(recipe, layout, scorers, values)
+    if not entry.get("arrangement"):
+        return member
+    shape = np.shape(member.factorization.arrangement)  # type: ignore[arg-type]
+    order, *signs = arrangement = archive.array(entry["arrangement"], "int32", *shape)
+    permutes = np.array_equal(np.sort(order), range(len(order)))
+    require(permutes and (np.abs(signs) == 1).all(), "its components are in no order")
+    return replace(member, arrangement=arrangement)
 
 
 def _calibrator(archive: Archive, entry: Mapping[str, Any], table: Table) -> Calibrator:

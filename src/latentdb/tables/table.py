@@ -92,6 +92,13 @@ class Table:
     def shape(self) -> tuple[int, ...]:
         return tuple(len(domain) for domain in self.domains)
 
+    def key(self, name: Any) -> int:
+        """The number of the key of this name."""
+        names = [key.casefold() for key in self.keys]
+        if name not in self.keys and str(name).casefold() not in names:
+            raise Error(f"There is no key {name!r}; choose from {', '.join(self.keys)}.")
+        return self.keys.index(name) if name in self.keys else names.index(str(name).casefold())
+
     @property
     def row_weights(self) -> Floats:
         """`weights`, which are all 1 where none were given."""

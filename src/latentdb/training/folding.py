@@ -226,4 +226,4 @@ def fold_in(member: Member, change: Change, budget: Budget, seed: int) -> Member
     if free.any():
         objective, solver = _local(planned, change, bool(pairs), seed)
         vector[free] = _minimize(objective, solver, vector, free, budget, seed)
-    return planned.member(vector)
+    return replace(planned.member(vector), arrangement=member.factorization.arrangement)
