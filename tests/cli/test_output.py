@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentdb.cli import formats
 from latentdb.cli.output import remark, show_metrics, show_table, write
 from latentdb.errors import Error
+from latentdb.writers import delimited
 
 LABELS = [
     "007",
@@ -66,7 +66,7 @@ def test_a_pipe_gets_tsv_with_empty_fields_for_no_answer(capsys):
 
 
 def test_long_and_empty_tables(capsys, monkeypatch):
-    monkeypatch.setattr(formats, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(delimited, "BLOCK_ROWS", 2)
     frame = pd.concat(
         [pd.DataFrame({"a": ["x"], "b": pd.array([n], "int64[pyarrow]")}) for n in range(3)]
     )

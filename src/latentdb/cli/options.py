@@ -38,7 +38,7 @@ Data = Annotated[
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `fit` wrote.")]
 Output = Annotated[
     Path | None,
-    Option("--output", "-o", metavar="FILE", help="Write a .csv, .tsv, .parquet or .json file."),
+    Option("--output", "-o", metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx or .json file."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 Where = Annotated[

@@ -12,7 +12,7 @@ from latentdb.spelling import plain, printable
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMATS = (".csv", ".tsv", ".parquet", ".json")
+FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".json")
 
 
 def printable_lines(text: str) -> str:
@@ -54,20 +54,19 @@ def show_json(value: Any, path: Path | None = None) -> None:
 
 def show_table(frame: "DataFrame", path: Path | None = None) -> None:
     """Aligned on a terminal, TSV in a pipe, or in the format that the path's suffix names."""
+    from latentdb import writers
     from latentdb.cli import formats
 
     if (missing := frame.attrs.get("missing")) is not None:
         remark(f"Assuming that {100 * missing:g}% of the true facts are unlisted (--missing).")
-    suffix = path.suffix.lower() if path else ".tsv"
     if path is None and sys.stdout.isatty():
         show_text(formats.aligned(frame))
-    elif suffix == ".json":
+    elif path is None:
+        write(None, lambda file: file.writelines(writers.blocks(writers.from_frame(frame), "\t")))
+    elif path.suffix.lower() == ".json":
         show_json(frame.astype(object).where(frame.notna(), None).to_dict("records"), path)
-    elif suffix == ".parquet":
-        write(path, lambda file: frame.to_parquet(file, index=False))
     else:
-        separator = "," if suffix == ".csv" else "\t"
-        write(path, lambda file: file.writelines(formats.delimited(frame, separator)))
+        writers.write_tables({path.stem: writers.from_frame(frame)}, path)
 
 
 def show_metrics(figures: Mapping[str, Any], path: Path | None, *, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from latentdb.readers.cells import read_cells
 from latentdb.readers.domains import label_numbers
 from latentdb.readers.more import combine, read_more, read_records, widen
+from latentdb.readers.originals import read_originals
 from latentdb.readers.reading import READ_OPTIONS, read
 from latentdb.readers.schema import schema_text
 from latentdb.readers.summary import describe, summarize
@@ -15,6 +16,7 @@ __all__ = [
     "read",
     "read_cells",
     "read_more",
+    "read_originals",
     "read_records",
     "schema_text",
     "summarize",

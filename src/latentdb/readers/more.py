@@ -23,7 +23,13 @@ from latentdb.tables import Database, Domain, Floats, Records, Table
 
 def read_more(source: Any, database: Database) -> Database:
     """Only the new observations, over the old domains with any unseen labels appended."""
-    sheets, remarks = _sheets_and_forms(source, database)
+    every = sheets_and_forms(source, database)
+    sheets = [(sheet, form) for sheet, form in every if form]
+    remarks = [
+        f"Left out {sheet.origin}, which adds to no table of the model."
+        for sheet, form in every
+        if not form
+    ]
     parts = [_part(sheet, form, database) for sheet, form in sheets]
     texts: dict[str, list[Text]] = {}
     for part, tables in parts:
@@ -53,17 +59,21 @@ def read_more(source: Any, database: Database) -> Database:
 
 def read_records(source: Any, database: Database) -> tuple[Records, ...]:
     """Every row and column of further data, typed as the database's are. Rows may be new."""
+    sheets = sheets_and_forms(source, database)
+    return tuple(asked(sheet, form, database) for sheet, form in sheets if form)
+
+
+def asked(sheet: Sheet, form: Form, database: Database) -> Records:
+    """The sheet as further rows of the form's table."""
     known = {records.name: records for records in database.stored}
-    sheets, _ = _sheets_and_forms(source, database)
-    if any(form.name not in known for _, form in sheets):
+    if form.name not in known:
         known = {records.name: records for records in database.records}
-    return tuple(asked_records(sheet, known[form.name], database) for sheet, form in sheets)
+    sheet = sheet.numbered() if form.keys == [ROW_NUMBER] else sheet
+    return asked_records(sheet, known[form.name], database)
 
 
-def _sheets_and_forms(
-    source: Any, database: Database
-) -> tuple[list[tuple[Sheet, Form]], list[str]]:
-    """Each sheet that has a known form, with its columns named as they were, and remarks."""
+def sheets_and_forms(source: Any, database: Database) -> list[tuple[Sheet, Form | None]]:
+    """Each sheet with its form, if it has a known one, and its columns named as they were."""
     known = forms(database)
     sheets = (
         _sheets_of(source)
@@ -71,15 +81,11 @@ def _sheets_and_forms(
         else load(source, header_for(known), [f.name for f in known])
     )
     from_file = is_path(source) or (isinstance(source, list) and all(map(is_path, source)))
-    found, remarks = [], []
-    for sheet in sheets:
-        if len(sheet) and (form := _form_of(sheet, known, alone=len(sheets) == 1)):
-            found.append((form.aligned(sheet, from_file), form))
-        else:
-            remarks.append(f"Left out {sheet.origin}, which adds to no table of the model.")
-    if not found:
+    found = [_form_of(s, known, alone=len(sheets) == 1) if len(s) else None for s in sheets]
+    if not any(found):
         raise no_rows(sheets[0].origin) if not len(sheets[0]) else _no_form(sheets[0], known)
-    return found, remarks
+    pairs = zip(sheets, found, strict=True)
+    return [(form.aligned(sheet, from_file) if form else sheet, form) for sheet, form in pairs]
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:

@@ -13,7 +13,9 @@ from latentdb.errors import Error
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Column, Mask, Text, as_text, stack
 from latentdb.readers.text.numbers import BadLabel, parse_numbers
-from latentdb.tables import Floats, ForeignKey
+from latentdb.tables import Floats, ForeignKey, Ints
+from latentdb.tables.mixed import stacked
+from latentdb.tables.originals import Source
 
 MAX_LABEL = 10_000
 ROW_NUMBER = "row_number"
@@ -70,6 +72,9 @@ class Sheet:
     """Whether it comes from RDF, where a subject may have any number of values."""
     typing: str | None = None
     """The relation whose facts give entities their types."""
+    source: Source | None = None
+    kept: Ints | None = None
+    """Which of the source's rows these are, if some have been dropped."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -142,8 +147,13 @@ class Sheet:
             name: column.take(kept) if isinstance(column, Text) else column[kept]
             for name, column in self.columns.items()
         }
-        locate = self.locate
-        return replace(self, columns=columns, locate=lambda row: locate(np.flatnonzero(kept)[row]))
+        locate, rows = self.locate, np.flatnonzero(kept)
+        return replace(
+            self,
+            columns=columns,
+            locate=lambda row: locate(rows[row]),
+            kept=rows if self.kept is None else self.kept[rows],
+        )
 
     def numbered(self, after: int = 0) -> "Sheet":
         """With a column of row numbers, unless it has its own."""
@@ -181,6 +191,23 @@ def column_names(fields: Sequence[str], origin: str) -> list[str]:
     return names
 
 
+def _joined_source(sheets: Sequence[Sheet]) -> Source | None:
+    first = sheets[0]
+    parts = [
+        (s.source, s.kept, [list(s.columns).index(s.column(name)) for name in first.columns])
+        for s in sheets
+        if s.source and first.source and s.source.separator == first.source.separator
+    ]
+
+    def read() -> pa.Table:
+        tables = [(source.read().select(order), kept) for source, kept, order in parts]
+        return stacked([rows if kept is None else rows.take(kept) for rows, kept in tables])
+
+    if len(parts) < len(sheets):
+        return None
+    return replace(parts[0][0], read=read, database=None, frame=None)
+
+
 def join(sheets: Sequence[Sheet], name: str) -> Sheet:
     """Sheets with the same columns as one."""
     if len(sheets) == 1:
@@ -201,6 +228,8 @@ def join(sheets: Sequence[Sheet], name: str) -> Sheet:
         name=name,
         columns=columns,
         locate=locate,
+        source=_joined_source(sheets),
+        kept=None,
         paths=tuple(dict.fromkeys(path for sheet in sheets for path in sheet.paths)),
         comma_likely=any(sheet.comma_likely for sheet in sheets),
         remarks=(*remarks, f"Read {len(sheets)} parts with the same columns as one: {origins}."),

@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
+
 from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources.frames import sheet_of
 from latentdb.readers.text.column import Text
 from latentdb.tables import ForeignKey
+from latentdb.tables.mixed import exact
+from latentdb.tables.originals import Source
 
 _MYSQL = ("mysql", "mariadb")
 # For a URL that names no driver: those that install without a compiler.
@@ -107,7 +111,8 @@ def read_sqlite(path: Path) -> list[Sheet]:
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sql.NullPool
     )
     try:
-        return _read(sql, engine, str(path))
+        sheets = _read(sql, engine, str(path))
+        return [replace(s, source=s.source and replace(s.source, database=path)) for s in sheets]
     except sql.exc.DBAPIError as error:
         raise Error(
             f"Cannot read {path} as a SQLite database ({error.orig}); check the file."
@@ -153,6 +158,8 @@ def _table(
         and isinstance(about["type"], sql.Date | sql.DateTime)
         and isinstance(column, Text)
     }
+    verbatim = pa.table(list(map(exact, data)), fields)
+    sheet = replace(sheet, source=Source(lambda: verbatim))
     return replace(
         sheet, columns={**sheet.columns, **dated}, primary=primary, foreign=foreign, sql=True
     )

@@ -25,6 +25,7 @@ from latentdb.readers.sources.layout import (
     usual_width,
 )
 from latentdb.readers.text.column import Text, tidy, untyped
+from latentdb.tables.originals import FORMULA, Source
 
 _ENCLOSED = r'^"(?:[^"]|"")*"$'
 
@@ -100,9 +101,26 @@ class _File:
 
     def encode(self, column: pa.ChunkedArray) -> Text:
         text = untyped(column)
+        if self.separator != "\t" and pc.starts_with(text.labels, "'").true_count:
+            text = text.relabel(_unguarded(text.labels))
         if self.quoted or not pc.starts_with(text.labels, '"').true_count:
             return text
         return text.relabel(tidy(_unquote(text.labels)))
+
+    def verbatim(self, names: list[str], headed: bool) -> pa.Table:
+        def fields(column: pa.ChunkedArray) -> pa.ChunkedArray:
+            if self.separator != "\t" and pc.any(pc.starts_with(column, "'")).as_py():
+                return _unguarded(column)
+            return column if self.quoted or b'"' not in self.data else _unquote(column)
+
+        columns = self.parse(len(names)).slice(headed).columns
+        titles = fields(pa.array(names)).to_pylist() if self.quoted else names
+        return pa.table(list(map(fields, columns)), titles)
+
+
+def _unguarded(labels: pa.Array) -> pa.Array:
+    """Without the apostrophe that keeps a spreadsheet from running them."""
+    return pc.replace_substring_regex(labels, f"^'({FORMULA[1:]})", r"\1", max_replacements=1)
 
 
 def _unquote(labels: pa.Array) -> pa.Array:
@@ -186,5 +204,9 @@ def _read(file: _File, name: str, header: Header) -> Sheet:
     sheet = grid_sheet(
         name, file.origin, rows[start:], read, lambda row: file.locate(row, width), header
     )
-    sheet = replace(sheet, comma_likely=file.separator == ";")
+    headed = sheet.named
+    names = rows[start] if headed else list(sheet.columns)
+    suffix = ".tsv" if file.separator == "\t" else ".csv"
+    source = Source(lambda: file.verbatim(names, headed), suffix, file.separator, headed)
+    sheet = replace(sheet, comma_likely=file.separator == ";", source=source)
     return sheet.remark(*skipped_titles(rows[:start], file.origin))

@@ -1,16 +1,20 @@
 """Workbooks: each worksheet that holds anything is a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.sources.layout import SAMPLE, Header, grid_sheet, skipped_titles, table_start
 from latentdb.readers.text.column import Text, spell, strings, untyped
+from latentdb.tables.mixed import exact
+from latentdb.tables.originals import Source
 
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
@@ -31,20 +35,35 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
         rows = [list(row) for row in zip(*map(_spelled, zip(*grid, strict=True)), strict=True)]
         alone = len(grids) == 1
         origin = str(path) if alone else f"{path}, sheet {title!r}"
-        sheet = _worksheet(rows, name if alone else title, origin, header)
+        sheet = _worksheet(grid, rows, name if alone else title, origin, header)
         yield replace(sheet, paths=(str(path),))
 
 
 def _spelled(cells: tuple[Any, ...]) -> list[str]:
+    return [spell(cell) for cell in _timed(cells)]
+
+
+def _typed(cells: list[Any]) -> pa.Array:
+    """A workbook has one type of number, so whole ones become integers if all are."""
+    values = [None if cell == "" else cell for cell in _timed(cells)]
+    if all(v.is_integer() and abs(v) < 1e15 for v in values if type(v) is float):
+        values = [int(v) if type(v) is float else v for v in values]
+    return exact(values)
+
+
+def _timed(cells: Sequence[Any]) -> Sequence[Any]:
     # Midnight arrives as a bare date, which among times would be a second spelling.
     if datetime in map(type, cells):
         cells = tuple(datetime.combine(c, time()) if type(c) is date else c for c in cells)
-    return [spell(cell) for cell in cells]
+    return cells
 
 
-def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) -> Sheet:
+def _worksheet(
+    grid: list[list[Any]], rows: list[list[str]], name: str, origin: str, header: Header
+) -> Sheet:
     start = table_start(rows[:SAMPLE], header)
-    columns = [column for column in zip(*rows[start:], strict=True) if any(column)]
+    used = {at: column for at, column in enumerate(zip(*rows[start:], strict=True)) if any(column)}
+    columns = list(used.values())
 
     def read(first: int) -> list[Text]:
         return [untyped(strings(column[first:])) for column in columns]
@@ -54,4 +73,10 @@ def _worksheet(rows: list[list[str]], name: str, origin: str, header: Header) ->
 
     top = list(zip(*(column[:SAMPLE] for column in columns), strict=True)) or [()]
     sheet = grid_sheet(name, origin, top, read, locate, header)
+    headed, names = sheet.named, list(top[0] if sheet.named else sheet.columns)
+
+    def verbatim() -> pa.Table:
+        return pa.table([_typed([row[at] for row in grid[start + headed :]]) for at in used], names)
+
+    sheet = replace(sheet, source=Source(verbatim, ".xlsx", header=headed))
     return sheet.remark(*skipped_titles(rows[:start], origin))

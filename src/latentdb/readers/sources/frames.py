@@ -13,6 +13,8 @@ import pyarrow as pa
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, column_names, count
 from latentdb.readers.text.column import as_column
+from latentdb.tables.mixed import from_pandas
+from latentdb.tables.originals import Source
 
 
 def is_pandas(source: object) -> bool:
@@ -41,13 +43,18 @@ def read_frame(frame: Any, name: str, wanted: Callable[[str], bool] | None = Non
     origin = "The frame" if name == "data" else f"The frame {name!r}"
     if not is_pandas(frame):
         table = pa.table(frame)
-        return sheet_of(name, origin, table.column_names, table.columns)
+        sheet = sheet_of(name, origin, table.column_names, table.columns)
+        return replace(sheet, source=Source(lambda: table))
     if frame.ndim == 1:
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     levels = [level for level in frame.index.names if level is not None and level not in frame]
     pairs = [(level, frame.index.get_level_values(level)) for level in levels] + list(frame.items())
     pairs = [pair for pair in pairs if wanted and wanted(str(pair[0]))] or pairs
-    return sheet_of(name, origin, [pair[0] for pair in pairs], [pair[1] for pair in pairs])
+    fields, data = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    source = Source(
+        lambda: pa.table(list(map(from_pandas, data)), list(map(str, fields))), frame=frame
+    )
+    return replace(sheet_of(name, origin, fields, data), source=source)
 
 
 def read_columns(columns: Mapping[Any, Any], name: str) -> Sheet:
@@ -98,4 +105,9 @@ def read_parquet(path: Path, name: str) -> Sheet:
         fields = parquet_fields(file.schema if path.is_dir() else file.schema_arrow)
         sheet = sheet_of(name, str(path), fields, (file.read([f]).column(0) for f in fields))
     pa.default_memory_pool().release_unused()
-    return replace(sheet, paths=(str(path),))
+    source = Source(lambda: _fields_first(pq.read_table(path), fields), ".parquet")
+    return replace(sheet, paths=(str(path),), source=source)
+
+
+def _fields_first(table: pa.Table, fields: list[str]) -> pa.Table:
+    return table.select([*fields, *(name for name in table.column_names if name not in fields)])
