@@ -20,8 +20,9 @@ class Pairwise(Ranking):
     """`loss` is given m − m′, the lead of a fact over one of its corruptions."""
 
     corruptions: int = 8
-    anywhere: bool = False
-    """Replace every key at once, so that the scores of different rows and relations compare."""
+    anywhere: bool | None = None
+    """Replace every key at once, so that the scores of different rows and relations compare.
+    Unless it is set, a search tries both ways."""
 
     def __post_init__(self) -> None:
         valid = isinstance(self.corruptions, int) and 1 <= self.corruptions <= 10_000

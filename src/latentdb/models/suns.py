@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latentdb.autodiff import Node, Parameters, ops
+from latentdb.autodiff import Node, Parameters, leaf, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array, like, namespace, to_host
 from latentdb.models.base import Factorization, Labels, Scorer
@@ -21,6 +21,8 @@ class SUNS(Factorization):
     """`suns-s`, whose own key is the first entity key. See also `SUNSO` and `SUNSP`."""
 
     name, reads_cells = "suns-s", True
+    unseen: float = 0.0
+    """The score of a cell whose rest never occurs."""
 
     def own_key(self, table: Table) -> int | None:
         return table.entity_keys[0]
@@ -29,7 +31,7 @@ class SUNS(Factorization):
         key = self.own_key(table)
         if key is None or len(table.keys) < 2:
             raise Error(f"{self.name} needs a relation key. Name one with --relation, or use cp.")
-        return SUNSScorer(self.rank, key, table, layout)
+        return SUNSScorer(self.rank, key, table, layout, self.unseen)
 
 
 class SUNSO(SUNS):
@@ -47,10 +49,10 @@ class SUNSP(SUNS):
 
 
 class SUNSScorer(Factored):
-    def __init__(self, rank: int, key: int, table: Table, layout: Layout) -> None:
+    def __init__(self, rank: int, key: int, table: Table, layout: Layout, unseen: float) -> None:
         super().__init__(table, layout)
-        self.key, self.sided, self.width = key, (key,), rank
-        self.closed_forms = () if table.types else (2,)
+        self.key, self.sided, self.width, self.unseen = key, (key,), rank + bool(unseen), unseen
+        self.closed_forms = () if table.types or unseen else (2,)
         self.add_factor(key, rank, Block((), "entity", rank**-0.25, 2))
         self.others = [other for other in range(len(table.keys)) if other != key]
         shape = [table.shape[other] for other in self.others]
@@ -76,7 +78,7 @@ class SUNSScorer(Factored):
         return xp.astype(xp.where(self._on_card[at] == codes, at, -1), xp.int32)
 
     def _find(self, p: Parameters, batch: Batch) -> tuple[Array, Array]:
-        """Each cell's row of b, and 1 if it has one: a rest that never occurs scores 0."""
+        """Each cell's row of b, and 1 if it has one."""
 
         def find() -> tuple[Array, Array]:
             rows = self._rows(batch.cells)
@@ -86,12 +88,18 @@ class SUNSScorer(Factored):
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
         rows, occurs = self._find(p, batch)
-        factors = [p[self.rest], self.candidates(p, self.key)]
-        return ops.sum_products(factors, [rows, batch.cells[self.key]]) * occurs
+        factors = [p[self.rest], super().candidates(p, self.key)]
+        scores = ops.sum_products(factors, [rows, batch.cells[self.key]]) * occurs
+        return scores + self.unseen * (1 - occurs) if self.unseen else scores
 
     def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
         rows, occurs = self._find(p, batch)
-        return ops.rows(p[self.rest], rows) * occurs[:, None]
+        u = ops.rows(p[self.rest], rows) * occurs[:, None]
+        return ops.join([u, leaf(self.unseen * (1 - occurs[:, None]))]) if self.unseen else u
+
+    def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
+        v = super().candidates(p, key, labels)
+        return ops.join([v, ops.ones(len(v.value), 1, like=v.value)]) if self.unseen else v
 
     def squares_from_grams(
         self, p: Parameters, grams: Mapping[int, Node], box: Sequence[Labels]

@@ -2,19 +2,22 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
 from latentdb.kernels import threads
-from latentdb.likelihoods import Gaussian, Likelihood, Softmax, parse_likelihood
+from latentdb.likelihoods import Gaussian, Likelihood, Pairwise, Softmax, parse_likelihood
 from latentdb.models import (
     CP,
     FM,
     RESCAL,
     Bias,
     Complex,
+    Factorization,
     Linked,
     Model,
     Patterns,
@@ -42,7 +45,7 @@ class Guess:
     likelihood: Likelihood | str | None = None
     penalty: Penalty | None = None
     solver: Solver | None = None
-    tolerance: float = TOLERANCE
+    tolerance: float | None = TOLERANCE
     share: float = 1.0
     moves: int = 12
     ranks: Sequence[int] = ()
@@ -57,7 +60,8 @@ def candidates(database: Database, request: Request, seconds: float) -> list[Can
         return [Candidate(recipe) for recipe in recipes_of(request.model, database, request)]
     guesses = _named(database, request) if request.model else _automatic(database, request, seconds)
     # A rank or a penalty means something else to each model.
-    guesses = guesses[:1] if request.rank or request.penalty else guesses
+    if (request.rank or request.penalty) and not request.model:
+        guesses = guesses[:1]
     return [one for guess in guesses for one in _settled(guess, database, request)]
 
 
@@ -83,11 +87,11 @@ def _settled(guess: Guess, database: Database, request: Request) -> list[Candida
     if (
         len(request.rank) > 1
         or len(request.penalty) > 1
-        or (request.model and not model.needs_rank)
+        or (request.model and (request.rank or not request.model.needs_rank))
     ):
         grid = itertools.product(request.rank or [guess.rank], request.penalty or [recipe.penalty])
         return [
-            Candidate(replace(recipe, model=guess.model.with_rank(rank), penalty=penalty))
+            Candidate(recipe_for(database, guess.model.with_rank(rank), own, penalty))
             for rank, penalty in grid
         ]
     largest, learnt = max(database.tables, key=len), own.solver and own.solver.learns_penalty
@@ -102,8 +106,27 @@ def _settled(guess: Guess, database: Database, request: Request) -> list[Candida
 
 
 def _named(database: Database, request: Request) -> list[Guess]:
-    assert request.model
-    return [Guess(request.model, 10)]
+    """The model; and where its rank is open, the ways in which the request can also be met."""
+    model, loss, table = request.model, request.likelihood, max(database.tables, key=len)
+    assert model
+    ranked = [part for part in model.parts if isinstance(part, Factorization)]
+    plain = [part for part in model.parts if part not in ranked]
+    # A generous rank, held back by its penalty, finds the way more surely than a low one.
+    sparse = table.kind == "facts" or table.unlisted == "zero"
+    guess = Guess(model, 32) if sparse else Guess(model, 10, tolerance=None)
+    if not model.needs_rank or request.rank or len(request.penalty) > 1:
+        return [guess]
+    first = recipe_for(database, model, request)
+    if (
+        sparse and first.nonnegative
+    ):  # Their fixed penalty is a slight one, which spares components.
+        guess = replace(guess, penalty=(100 * first.penalty[0], 100 * first.penalty[1]))
+    found = [replace(guess, apart=bool(plain) and table.kind != "facts")]
+    if isinstance(loss, Pairwise) and loss.anywhere is None:
+        found.insert(0, replace(found[0], likelihood=replace(loss, anywhere=True), share=3))
+    if plain and not (request.solver and request.solver.learns_penalty):  # This is rank 0.
+        found.append(replace(guess, model=reduce(operator.add, plain), share=0.2))
+    return found
 
 
 def _automatic(database: Database, request: Request, seconds: float) -> list[Guess]:
@@ -194,7 +217,7 @@ def _softmax(table: Table, work: float) -> Guess:
 
 def _for_counts(table: Table) -> list[Guess]:
     if len(table.keys) == 1:
-        return [Guess(CP(), 1, "poisson", (0, 0), moves=0, tolerance=Solver.tolerance)]
+        return [Guess(CP(), 1, "poisson", (0, 0), moves=0, tolerance=None)]
     # One component is the product of the keys' frequencies: a floor under any blend.
     found = [
         Guess(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),

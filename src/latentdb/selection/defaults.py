@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Recipe
 from latentdb.likelihoods import GammaLog, Gaussian, Likelihood, Softmax, parse_likelihood
-from latentdb.models import Model
+from latentdb.models import SUNS, Model
 from latentdb.selection.request import Penalty, Request
 from latentdb.tables import Database, Table
 
@@ -80,7 +81,10 @@ def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> 
         penalty = 0.0
     elif likelihood.nonnegative:
         penalty = 0.01 * _unit(table, likelihood)
-    elif likelihood.logarithmic or table.kind == "facts":
+    elif table.kind == "facts":
+        # A label with few facts would lose its vector to the penalty that suits one with many.
+        penalty = float(round(np.clip(math.sqrt(table.count / max(table.shape)) / 2, 1, 3)))
+    elif likelihood.logarithmic:
         penalty = 1.0
     else:
         sparse = table.unlisted == "unknown" and table.count < 0.1 * table.size
@@ -105,6 +109,10 @@ def recipe_for(
     database: Database, model: Model, request: Request, penalty: Penalty | None = None
 ) -> Recipe:
     likelihoods = likelihoods_for(database, model, request)
+    (table, *others), loss = database.tables, likelihoods[0]
+    if isinstance(model, SUNS) and loss.logarithmic and table.unlisted == "zero" and not others:
+        # A rest that never occurs has only zeros, which a logarithm of 0 would contradict.
+        model = replace(model, unseen=model.unseen or float(round(loss.link(1 / table.size))))
     penalty = penalty or default_penalty(database, likelihoods)
     if any(penalty) and _scale_free(likelihoods):
         raise Error(
