@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import ScoreTerm, ranges
 from latentdb.kernels import kernels
 from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
+from latentdb.tables.database import Names, shown
 
 PATTERNS, ANALOGIES = 2, 2
 """The most reasons of each sort in one explanation."""
@@ -22,9 +24,10 @@ CHUNK = 500
 NOTHING = "no pattern or similar listed cell stands out"
 
 
-def explain(answerer: Answerer, cells: Cells) -> list[str]:
+def explain(answerer: Answerer, cells: Cells, names: Names | None = None) -> list[str]:
     """For each cell, its strongest patterns and then the listed cells that are most like it."""
     table, terms = answerer.table, answerer.terms
+    table = replace(table, domains=tuple(shown(domain, names or {}) for domain in table.domains))
     analogies, texts = _analogies(table, terms, cells), []
     for part in ranges(cells.shape[1], CHUNK):
         found = zip(_patterns(table, terms, cells[:, part]), analogies[part], strict=True)

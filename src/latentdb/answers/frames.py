@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.quantiles import interval
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
+from latentdb.tables.database import Names
+from latentdb.tables.mixed import as_strings, from_pandas
 
 
 def check_top(top: Any) -> int:
@@ -31,6 +35,19 @@ def texts(words: Any, numbers: Ints) -> Any:
 def labelled(table: Table, cells: Cells) -> pd.DataFrame:
     columns = zip(table.keys, table.domains, cells, strict=True)
     return pd.DataFrame({key: texts(domain.labels, at) for key, domain, at in columns})
+
+
+def with_names(frame: pd.DataFrame, keys: Mapping[str, Domain], names: Names) -> pd.DataFrame:
+    """With KEY_name after each key whose labels have names."""
+    given = {str(column).strip().casefold(): column for column in reversed(frame.columns)}
+    for key, domain in keys.items():
+        if domain in names and (column := given.get(key.casefold())) is not None:
+            at = list(frame.columns).index(column)
+            labels = as_strings(from_pandas(frame.iloc[:, at]))
+            numbers = pc.index_in(labels, pa.array(domain.labels, pa.string())).fill_null(-1)
+            own = texts(np.append(names[domain], ""), numbers.to_numpy())
+            frame.insert(at + 1, free_name(f"{key}_name", frame), own)
+    return frame
 
 
 def free_name(name: str, taken: Iterable[Any]) -> str:
@@ -60,10 +77,10 @@ def support(table: Table, cells: Cells, counts: Mapping[Domain, Ints]) -> Ints:
     return reduce(np.minimum, (counts[domain].take(labels) for domain, labels in pairs))
 
 
-def because(answerer: Answerer, cells: Cells) -> list[str]:
+def because(answerer: Answerer, cells: Cells, names: Names) -> list[str]:
     from latentdb.answers.explain import explain
 
-    return explain(answerer, cells)
+    return explain(answerer, cells, names)
 
 
 def stating(frame: pd.DataFrame, missing: float, *answerers: Answerer) -> pd.DataFrame:

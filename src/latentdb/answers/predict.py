@@ -10,6 +10,7 @@ from latentdb.answers import frames
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
+from latentdb.tables.database import Names
 
 UNSEEN, NO_CLASS = -1, -2
 
@@ -21,6 +22,7 @@ def predict(
     counts: Mapping[Domain, Ints],
     missing: float,
     explain: bool,
+    names: Names,
 ) -> pd.DataFrame:
     table = answerer.table
     given, cells, columns = _rows(answerer, source, options)
@@ -54,9 +56,10 @@ def predict(
     added["support"] = spread(frames.support(table, cells, counts), 0)
     added["note"] = _notes(faults | {"outside the types": spread(~exists, False)})
     if explain:
-        reasons = [*frames.because(answerer, cells), ""]
+        reasons = [*frames.because(answerer, cells, names), ""]
         added["because"] = frames.texts(reasons, spread(np.arange(len(rows)), -1))
-    return frames.stating(_arranged(table, given, added), missing, answerer)
+    frame = frames.with_names(_arranged(table, given, added), table.domain_of, names)
+    return frames.stating(frame, missing, answerer)
 
 
 def _rows(

@@ -15,6 +15,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
 from latentdb.spelling import nearest
 from latentdb.tables import Box, Cells, Domain, Ints, Table, distinct
+from latentdb.tables.database import Names
 
 MAX_ROWS = 100_000_000
 
@@ -23,6 +24,7 @@ def suggest(
     answerer: Answerer,
     counts: Mapping[Domain, Ints],
     missing: float,
+    names: Names,
     where: Mapping[str, Any] | None = None,
     top: int = 20,
     per: str | None = None,
@@ -62,8 +64,9 @@ def suggest(
         columns["known"] = known[order]
     columns["support"] = frames.support(table, cells, counts)
     if explain:
-        columns["because"] = frames.because(answerer, cells)
-    return frames.stating(frames.beside(frames.labelled(table, cells), columns), missing, answerer)
+        columns["because"] = frames.because(answerer, cells, names)
+    frame = frames.beside(frames.labelled(table, cells), columns)
+    return frames.stating(frames.with_names(frame, table.domain_of, names), missing, answerer)
 
 
 def key_named(table: Table, name: str) -> int:

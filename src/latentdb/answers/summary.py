@@ -1,9 +1,10 @@
 """What was fitted and how well, in words."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from latentdb.fitted import Ensemble
+from latentdb.tables import Table
 
 METRICS = {
     "auprc": "AUPRC",
@@ -14,11 +15,59 @@ METRICS = {
     "rmse": "RMSE",
     "deviance": "deviance",
 }
+HEADLINES = {
+    "facts": ("auprc", "mrr"),
+    "classes": ("accuracy",),
+    "counts": ("rmse", "deviance"),
+    "measurements": ("rmse",),
+}
+MOST_COLUMNS = 40
+"""Of a database, whose metrics are printed."""
 
 
-def _metrics(metrics: Mapping[str, Any]) -> str:
-    numbers = ((words, metrics.get(name)) for name, words in METRICS.items())
-    return ", ".join(f"{words} {x:.3g}" for words, x in numbers if isinstance(x, float) and x == x)
+def baseline_of(table: Table) -> str:
+    """What the metrics that begin with `baseline_` come from."""
+    if table.kind == "classes":
+        return "the commonest"
+    if table.kind != "measurements" and table.unlisted == "zero":
+        return "frequencies alone"
+    return "the base rate" if table.kind == "facts" else "the mean"
+
+
+def figure(number: Any) -> str:
+    """Three digits, or the whole number; nothing for an absent one."""
+    if not isinstance(number, float) or number != number:
+        return ""
+    return f"{number:,.0f}" if 999.5 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+def beside_baseline(table: Table, metrics: Mapping[str, Any], name: str) -> str:
+    """Such as "0.97 (the commonest: 0.37)"."""
+    own, plain = figure(metrics.get(name)), figure(metrics.get(f"baseline_{name}"))
+    return f"{own} ({baseline_of(table)}: {plain})" if own and plain else own
+
+
+def _metrics(table: Table, metrics: Mapping[str, Any], names: Iterable[str]) -> str:
+    figures = {name: beside_baseline(table, metrics, name) for name in names}
+    return ", ".join(f"{METRICS[name]} {text}" for name, text in figures.items() if text)
+
+
+def held_out(model: Ensemble) -> Iterator[str]:
+    database, hidden = model.database, model.summary.get("hidden", {})
+    alone = len(database.tables) == 1
+    figures = {
+        table: _metrics(table, hidden[table.name], METRICS if alone else HEADLINES[table.kind])
+        for table in database.tables
+        if table.name in hidden
+    }
+    lines = [f"  {database.title(table)} {text}" for table, text in figures.items() if text]
+    if alone and lines:
+        ((table, text),) = figures.items()
+        yield f"On held-out {'facts' if table.kind == 'facts' else 'values'}: {text}."
+    elif lines:
+        if (more := len(lines) - MOST_COLUMNS) > 1:
+            lines[MOST_COLUMNS:] = [f"  and {more} more columns, which `inspect --json` shows"]
+        yield "On held-out values:\n" + ";\n".join(lines) + "."
 
 
 def _how(summary: Mapping[str, Any]) -> str:
@@ -37,12 +86,12 @@ def sentences(model: Ensemble) -> Iterator[str]:
         yield f"Fitted {names} with {losses}{_how(summary)}."
     else:
         yield f"Fitted and combined {names}{_how({'seconds': summary.get('seconds')})}."
-    for answerer in model.answerers:
-        table = answerer.table
-        if figures := _metrics(summary.get("hidden", {}).get(table.name, {})):
-            of = f" of {table.name}" if len(model.answerers) > 1 else ""
-            yield f"On held-out {'facts' if table.kind == 'facts' else 'cells'}{of}: {figures}."
-    if raw := [a.table.name for a in model.answerers if a.column == "score"]:
+    if summary.get("cut_short") == "interrupted":
+        yield "The fit was interrupted, and this is the best that it had found."
+    elif summary.get("cut_short"):
+        yield "The fit was cut short by its limit, so a higher one may give better answers."
+    yield from held_out(model)
+    if raw := [model.database.title(a.table) for a in model.answerers if a.column == "score"]:
         yield f"Answers for {', '.join(raw)} are uncalibrated scores, not probabilities."
     if any(answerer.uses_missing for answerer in model.answerers):
         yield f"Probabilities assume that {100 * model.missing:g}% of the true facts are unlisted."

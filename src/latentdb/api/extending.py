@@ -57,7 +57,9 @@ def extend(
             _rescaled(calibrator, members[0], at) for at, calibrator in enumerate(model.calibrators)
         ]
         members = refresh(database, [*members, *model.members[len(trained) :]])
-        components = model.components and fold_in(model.components, change, budget, request.settings.seed)
+        components = model.components and fold_in(
+            model.components, change, budget, request.settings.seed
+        )
         record = _record(model.database, more, database) | {"seconds": budget.clock() - began}
     log.info(
         "Took in %s rows, with %s new labels.", *(f"{record[n]:,}" for n in ("rows", "labels"))

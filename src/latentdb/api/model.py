@@ -12,7 +12,7 @@ from latentdb.errors import Error
 from latentdb.fitted.ensemble import Ensemble, check_missing
 from latentdb.storage import manifest
 from latentdb.storage.archive import FilePath
-from latentdb.tables import Floats
+from latentdb.tables import Database, Floats
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -23,8 +23,8 @@ PREVIEW_WORK, PREVIEW_ROWS = 5e10, 10_000_000
 class FittedModel(Ensemble):
     """A probabilistic database: tables, and an answer for every cell that they do not list.
 
-    `table` picks the table where there are several. `missing` is the share of true facts assumed
-    to be unlisted, by default the one given to `fit`.
+    `table` picks one table, or one column as TABLE.COLUMN. `missing` is the share of true facts
+    assumed to be unlisted, by default the fit's. `names` is a file or frame of id and name.
     """
 
     after_saving: Callable[[], None] | None = None
@@ -33,6 +33,14 @@ class FittedModel(Ensemble):
     def _missing(self, missing: float | None) -> float:
         return self.missing if missing is None else check_missing(missing)
 
+    def _named(self, names: Any) -> Database:
+        """The database, with the names that one call was given."""
+        if names is None:
+            return self.database
+        from latentdb.readers import with_names
+
+        return with_names(self.database, names)
+
     def predict(
         self,
         cells: Any = None,
@@ -40,12 +48,32 @@ class FittedModel(Ensemble):
         table: str | None = None,
         missing: float | None = None,
         explain: bool = False,
+        names: Any = None,
     ) -> "DataFrame":
-        """An answer for each row of a file, frame or list, in order; by default for the blanks."""
-        from latentdb.answers.predict import predict
+        """An answer for each row of a file, frame or list, in order; by default for the blanks.
 
-        answerer, options = self.answerer(table), self.database.options
-        return predict(answerer, cells, options, self.label_counts, self._missing(missing), explain)
+        For several columns, it is one row for each blank value.
+        """
+        from latentdb.api.predicting import predict
+
+        return predict(self, cells, table, self._missing(missing), explain, self._named(names))
+
+    def fill(
+        self,
+        data: Any,
+        *,
+        output: FilePath | None = None,
+        table: str | None = None,
+        details: bool = False,
+    ) -> Any:
+        """The data with its blanks filled: a frame, or a dict of them by table name.
+
+        With `output`, a file or a folder, it is written there instead. `details` adds columns that
+        say which values were filled, and how surely.
+        """
+        from latentdb.api.filling import fill
+
+        return fill(self, data, output, table=table, details=details)
 
     def suggest(
         self,
@@ -57,6 +85,7 @@ class FittedModel(Ensemble):
         table: str | None = None,
         missing: float | None = None,
         explain: bool = False,
+        names: Any = None,
     ) -> "DataFrame":
         """The unlisted cells with the highest answer, overall or `per` label of one key.
 
@@ -65,7 +94,7 @@ class FittedModel(Ensemble):
         from latentdb.answers.suggest import suggest
 
         known = self.answerer(table), self.label_counts, self._missing(missing)
-        return suggest(*known, where, top, per, include_known, explain)
+        return suggest(*known, self._named(names).names, where, top, per, include_known, explain)
 
     def preview(self) -> "DataFrame | None":
         """A few suggestions for the first table, or None if there are none or they are slow."""
@@ -75,22 +104,29 @@ class FittedModel(Ensemble):
             return None
         try:
             known = self.answerers[0], self.label_counts, self.missing
-            frame = suggest(*known, top=5, limit=PREVIEW_WORK)
+            frame = suggest(*known, self.database.names, top=5, limit=PREVIEW_WORK)
         except Error:
             return None
         return frame if len(frame) else None
 
-    def surprises(self, top: int = 20, *, table: str | None = None) -> "DataFrame":
-        """The listed cells that fits which did not see them find least likely. It refits."""
+    def surprises(
+        self, top: int = 20, *, table: str | None = None, names: Any = None
+    ) -> "DataFrame":
+        """The listed values that are likeliest to be errors, with what they may have been."""
         from latentdb.api.surprises import surprises
 
-        return surprises(self, [self.answerer(table)] if table else self.answerers, top)
+        return surprises(self, table, top, self._named(names))
 
-    def similar(self, label: Any, top: int = 20, *, domain: str | None = None) -> "DataFrame":
+    def similar(
+        self, label: Any, top: int = 20, *, domain: str | None = None, names: Any = None
+    ) -> "DataFrame":
         """The labels of the same domain whose vectors are nearest, by cosine."""
+        from latentdb.answers.frames import with_names
         from latentdb.components.similar import similar
 
-        return similar(self, label, top, domain)
+        frame = similar(self, label, top, domain)
+        own = {frame.columns[0]: self.database.domains[frame.columns[0]]}
+        return with_names(frame, own, self._named(names).names)
 
     def query(self, sql: str, *, missing: float | None = None, seed: int = 0) -> "DataFrame":
         """The rows that a SELECT statement may return, each with its `probability`."""
@@ -99,12 +135,20 @@ class FittedModel(Ensemble):
         return query(self.answerers, sql, self._missing(missing), seed)
 
     def sample(
-        self, seed: int = 0, *, table: str | None = None, missing: float | None = None
+        self,
+        seed: int = 0,
+        *,
+        table: str | None = None,
+        missing: float | None = None,
+        names: Any = None,
     ) -> "DataFrame":
         """A possible world."""
+        from latentdb.answers.frames import with_names
         from latentdb.answers.sample import sample
 
-        return sample(self.answerer(table), self._missing(missing), seed)
+        answerer = self.answerer(table)
+        frame = sample(answerer, self._missing(missing), seed)
+        return with_names(frame, answerer.table.domain_of, self._named(names).names)
 
     def scores(self, cells: Any, table: str | None = None) -> Floats:
         """The raw score z of cells given as label numbers, of shape (keys, cells)."""

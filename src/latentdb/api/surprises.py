@@ -1,6 +1,6 @@
 """Likely errors: listed cells that a fit which did not see them finds improbable."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import Columns, columns_at, over_ranges
 from latentdb.likelihoods import sigmoid
 from latentdb.selection.refits import refits
-from latentdb.tables import Cells, Floats, Table
+from latentdb.tables import Cells, Database, Floats, Table
 
 
-def surprises(model: Ensemble, answerers: Sequence[Answerer], top: int) -> pd.DataFrame:
+def surprises(model: Ensemble, name: str | None, top: int, named: Database) -> pd.DataFrame:
+    answerers = [model.answerer(table.name) for table in model.database.tables_of(name)]
     top = frames.check_top(top)
     found = [part for answerer in answerers for part in _folds(model, answerer.table, top)]
     if not found:

@@ -6,9 +6,18 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import latentdb
-from latentdb.cli.options import ModelFile, Output, Where, conditions, given, label_file, takes
-from latentdb.cli.output import show_table
-from latentdb.cli.paths import check_table_output
+from latentdb.cli.options import (
+    Data,
+    ModelFile,
+    Output,
+    Where,
+    conditions,
+    given,
+    label_file,
+    takes,
+)
+from latentdb.cli.output import remark, show_originals, show_table
+from latentdb.cli.paths import check_output, check_table_output
 
 app = Typer()
 
@@ -20,7 +29,7 @@ def opened(model: Path, output: Path | None, *inputs: str | None) -> "latentdb.F
 
 
 @app.command()
-@takes("table", "missing", "explain")
+@takes("table", "missing", "explain", "names")
 def predict(
     model: ModelFile,
     cells: Annotated[
@@ -31,11 +40,44 @@ def predict(
     **options: Any,
 ) -> None:
     """Answer for each row of a table, in order."""
-    show_table(opened(model, output, cells).predict(cells, **given(**options)), output)
+    fitted = opened(model, output, cells, options["names"])
+    show_table(fitted.predict(cells, **given(**options)), output)
 
 
 @app.command()
-@takes("top", "table", "missing", "explain")
+@takes("table")
+def fill(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .parquet, .xlsx or .sqlite file, or a folder.",
+        ),
+    ] = None,
+    details: Annotated[
+        bool, Option("--details", help="Add columns that say what was filled, and how surely.")
+    ] = False,
+    **options: Any,
+) -> None:
+    """Write the data with its blanks filled, and all else as it was."""
+    if output and output.is_file():
+        check_output(output, [model])
+    fitted, chosen = latentdb.load(model), given(details=details, **options)
+    if output:
+        fitted.fill(data, output=output, **chosen)
+        remark(f"Wrote {output}.")
+    else:
+        from latentdb.api.filling import filled
+
+        show_originals(filled(fitted, data, **chosen))
+
+
+@app.command()
+@takes("top", "table", "missing", "explain", "names")
 def suggest(
     model: ModelFile,
     where: Where = None,
@@ -46,19 +88,19 @@ def suggest(
 ) -> None:
     """List the unlisted cells with the highest answer."""
     chosen = given(where=conditions(where), per=per, include_known=include_known, **options)
-    fitted = opened(model, output, *map(label_file, where or ()))
+    fitted = opened(model, output, options["names"], *map(label_file, where or ()))
     show_table(fitted.suggest(**chosen), output)
 
 
 @app.command()
-@takes("top", "table")
+@takes("top", "table", "names")
 def surprises(model: ModelFile, output: Output = None, **options: Any) -> None:
     """List the listed cells that are likeliest to be errors."""
-    show_table(opened(model, output).surprises(**given(**options)), output)
+    show_table(opened(model, output, options["names"]).surprises(**given(**options)), output)
 
 
 @app.command()
-@takes("top")
+@takes("top", "names")
 def similar(
     model: ModelFile,
     label: Annotated[str, Argument(metavar="LABEL", help="An entity.")],
@@ -69,7 +111,10 @@ def similar(
     **options: Any,
 ) -> None:
     """List the entities nearest to one."""
-    show_table(opened(model, output).similar(label, **given(domain=domain, **options)), output)
+    show_table(
+        opened(model, output, options["names"]).similar(label, **given(domain=domain, **options)),
+        output,
+    )
 
 
 @app.command()
@@ -85,7 +130,7 @@ def query(
 
 
 @app.command()
-@takes("seed", "table", "missing")
+@takes("seed", "table", "missing", "names")
 def sample(model: ModelFile, output: Output = None, **options: Any) -> None:
     """Draw a possible world."""
-    show_table(opened(model, output).sample(**given(**options)), output)
+    show_table(opened(model, output, options["names"]).sample(**given(**options)), output)

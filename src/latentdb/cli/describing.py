@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import latentdb
-from latentdb.cli.options import READING, Json, ModelFile, given, takes
+from latentdb.cli.options import READ_FILES, READING, Json, ModelFile, given, takes
 from latentdb.cli.output import remark, show_json, show_text
 from latentdb.cli.paths import check_output
 from latentdb.errors import Error
@@ -46,7 +46,7 @@ def inspect(
         else:
             output = Path(schema)
     if output:
-        check_output(output, [*sources, options["types"], options.get("schema")])
+        check_output(output, [*sources, *map(options.get, READ_FILES)])
         as_json |= output.suffix.lower() == ".json"
 
     if os.path.isfile(sources[0]) and (sources[0].endswith(".ldb") or is_model_file(sources[0])):

@@ -8,6 +8,7 @@ from typer import Exit, Option, Typer
 import latentdb
 from latentdb.cli.options import (
     FITTING,
+    READ_FILES,
     READING,
     Data,
     Json,
@@ -27,12 +28,19 @@ app = Typer()
 MODEL_OUTPUT = Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
 
 
+def split_file(help: str) -> Any:
+    return Option(metavar="FILE", help=help)
+
+
 @app.command()
 @takes(*FITTING, *READING)
 def fit(
     data: Data,
     output: Annotated[Path | None, MODEL_OUTPUT] = None,
     as_json: Json = False,
+    valid: Annotated[
+        str | None, split_file("Choose settings and calibrate on these cells, not trained on.")
+    ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue a fit that was killed.")] = False,
     **options: Any,
 ) -> None:
@@ -41,9 +49,12 @@ def fit(
     Without -o it is saved in the current folder, under the data's name.
     """
     path = output or default_model_path(data[0])
-    check_model_output(path, [*data, options["types"], options["schema"]], named=bool(output))
+    inputs = [*data, valid, *map(options.get, READ_FILES)]
+    check_model_output(path, inputs, named=bool(output))
     checkpoint = path.with_name(f"{path.name}.checkpoint")
-    model = latentdb.fit(data, checkpoint=checkpoint, resume=resume, **given(**options))
+    model = latentdb.fit(
+        data, checkpoint=checkpoint, resume=resume, **given(valid=valid, **options)
+    )
     interrupted = model.summary["cut_short"] == "interrupted"
     if output is None or interrupted:
         keep_copy(path)
@@ -74,10 +85,6 @@ def extend(
     save(latentdb.extend(latentdb.load(model), data, **given(**options)), output)
 
 
-def split_file(help: str) -> Any:
-    return Option(metavar="FILE", help=help)
-
-
 @app.command()
 @takes("table", *FITTING, *READING)
 def evaluate(
@@ -92,9 +99,12 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score held-out cells, by folds or by a given split."""
+    """Score held-out values, by folds or by a given split.
+
+    In place of DATA, a MODEL is scored on --test as it is, without any fitting.
+    """
     split = given(test=test, valid=valid, negatives=negatives, valid_negatives=valid_negatives)
-    files = [*split.values(), options["types"], *map(label_file, where or ())]
+    files = [*split.values(), *map(options.get, READ_FILES), *map(label_file, where or ())]
     check_table_output(output, [*data, *files])
     chosen = given(folds=folds, where=conditions(where), **options)
     show_metrics(latentdb.evaluate(data, **split, **chosen), output, as_json=as_json)

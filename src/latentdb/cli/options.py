@@ -62,8 +62,10 @@ READING = {
     "same": option(list[str], "A,B", "Keys that name the same things, or none."),
     "attributes": option(str, "A,B", "Columns of a wide table to model, each as a relation."),
     "types": option(str, "FILE", "A table of entity and type, or observed; limits candidates."),
+    "names": option(str, "FILE", "A table of id and name, or none. Default: name columns."),
     "schema": option(str, "FILE", "A TOML file with these options for each table."),
 }
+READ_FILES = ("types", "names", "schema")
 FITTING = {
     "model": option(str, "NAME", "Such as cp, rescal or 'rescal(64)+patterns'. Default: auto."),
     "likelihood": option(str, "NAME", "Such as gaussian, poisson or 'huber(threshold=2)'."),
@@ -87,7 +89,7 @@ FITTING = {
     "cluster": option(str, "ADDRESS", "A Dask scheduler, or local to start one."),
 }
 ASKING = {
-    "table": option(str, "NAME", "Which table, where there are several."),
+    "table": option(str, "NAME", "One table, or one column as TABLE.COLUMN."),
     "top": option(int, "N", "How many rows. Default: 20."),
     "explain": option(bool, None, "Name the facts that count most for each answer.", "--explain"),
 }

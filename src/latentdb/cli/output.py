@@ -3,14 +3,17 @@
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from latentdb.errors import Error
 from latentdb.spelling import plain, printable
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from latentdb.tables.originals import Original
 
 FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".json")
 
@@ -67,6 +70,20 @@ def show_table(frame: "DataFrame", path: Path | None = None) -> None:
         show_json(frame.astype(object).where(frame.notna(), None).to_dict("records"), path)
     else:
         writers.write_tables({path.stem: writers.from_frame(frame)}, path)
+
+
+def show_originals(originals: "Sequence[Original]") -> None:
+    """One of the user's own tables: aligned on a terminal, and in a pipe as the text it came in."""
+    from latentdb import writers
+
+    first, *others = originals
+    if others:
+        raise Error("There are several tables. Give -o a .sqlite or .xlsx file, or a folder.")
+    if sys.stdout.isatty():
+        show_table(writers.handed_back(first))
+    else:
+        suffix = first.source.suffix if first.source.separator else ".tsv"
+        write(None, lambda file: file.writelines(writers.lines(first, suffix)))
 
 
 def show_metrics(figures: Mapping[str, Any], path: Path | None, *, as_json: bool) -> None:

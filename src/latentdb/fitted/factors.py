@@ -26,7 +26,9 @@ Place = tuple[int, int]
 def normalized(matrices: Sequence[Floats]) -> Kruskal:
     """The same components in the same order, with their lengths as weights."""
     lengths = np.array([np.linalg.norm(matrix.astype(float), axis=0) for matrix in matrices])
-    units: list[Floats] = [m / np.where(own, own, 1) for m, own in zip(matrices, lengths, strict=True)]
+    units: list[Floats] = [
+        m / np.where(own, own, 1) for m, own in zip(matrices, lengths, strict=True)
+    ]
     return lengths.prod(axis=0), units
 
 

@@ -3,6 +3,7 @@
 from latentdb.readers.cells import read_cells
 from latentdb.readers.domains import label_numbers
 from latentdb.readers.more import combine, read_more, read_records, widen
+from latentdb.readers.names import with_names
 from latentdb.readers.originals import read_originals
 from latentdb.readers.reading import READ_OPTIONS, read
 from latentdb.readers.schema import schema_text
@@ -21,4 +22,5 @@ __all__ = [
     "schema_text",
     "summarize",
     "widen",
+    "with_names",
 ]

@@ -11,6 +11,7 @@ from latentdb.readers.assembly import assemble
 from latentdb.readers.conversion import convert
 from latentdb.readers.entity_types import with_types
 from latentdb.readers.inference import roles
+from latentdb.readers.names import with_names
 from latentdb.readers.options import ReadOptions, column_of, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
@@ -21,7 +22,7 @@ from latentdb.tables import Database, Kind, Unlisted
 
 READ_OPTIONS = (
     *("keys", "header", "value", "weight", "kind", "unlisted", "bin", "relation", "same"),
-    *("attributes", "types", "schema", "columns"),
+    *("attributes", "types", "schema", "columns", "names"),
 )
 
 
@@ -41,6 +42,7 @@ def read(
     types: Any = None,
     schema: Any = None,
     columns: str | Sequence[str] | None = None,
+    names: Any = None,
     prefer: Kind | None = None,
 ) -> Database:
     """Read files, a folder, a database, frames or arrays as tables over shared domains.
@@ -67,7 +69,7 @@ def read(
             if setting and name not in ("kind", "unlisted"):
                 raise Error(f"The data has been read already; give {name} to latentdb.read.")
         database = convert(source, kind, unlisted, prefer)
-        return with_types(database, types, [])
+        return with_names(with_types(database, types, []), names)
     plan = Schema({}) if schema is None else read_schema(schema)
     sheets = load(source, _header(options, plan), apart=plan.tables)
     known = qualified_columns(sheets)
@@ -76,7 +78,8 @@ def read(
         sheets = [_with_weights(sheets, weights, options)]
     parts, remarks = _parts(sheets, options, plan, prefer)
     database = assemble(parts, groups(same or plan.same, known), remarks)
-    return with_types(database, plan.types if types is None else types, sheets)
+    database = with_types(database, plan.types if types is None else types, sheets)
+    return with_names(database, names)
 
 
 def _header(options: ReadOptions, plan: Schema) -> Header:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from latentdb.answers.suggest import suggest
-from latentdb.answers.summary import METRICS
+from latentdb.answers.summary import METRICS, beside_baseline
 from latentdb.api.model import PREVIEW_WORK, FittedModel
 from latentdb.errors import Error
 from latentdb.reporting.canvas import short
@@ -27,7 +27,7 @@ def what_was_read(model: FittedModel) -> pd.DataFrame:
     def row(table: Table) -> dict[str, Any]:
         sizes = zip(table.keys, table.domains, strict=True)
         return {
-            "table": table.name,
+            "table": model.database.title(table),
             "kind": table.kind,
             "keys": " × ".join(f"{key} ({len(domain):,})" for key, domain in sizes),
             "listed": len(table),
@@ -52,8 +52,14 @@ def first_labels(model: FittedModel) -> pd.DataFrame:
 
 
 def on_held_out_cells(model: FittedModel) -> pd.DataFrame:
+    def row(table: Table) -> dict[str, Any]:
+        metrics = hidden[table.name]
+        own = (name for name in metrics if not name.startswith("baseline_"))
+        figures = {name: beside_baseline(table, metrics, name) or metrics[name] for name in own}
+        return {"table": model.database.title(table)} | figures
+
     hidden = model.summary.get("hidden", {})
-    return worded(pd.DataFrame({"table": name} | figures for name, figures in hidden.items()))
+    return worded(pd.DataFrame(row(t) for t in model.database.tables if t.name in hidden))
 
 
 def relations(model: FittedModel, table: Table) -> pd.DataFrame:
@@ -84,7 +90,7 @@ def has_gaps(table: Table) -> bool:
 
 def suggestions(model: FittedModel, table: Table) -> tuple[pd.DataFrame, str]:
     """The top cells, and a remark if the search had to be narrowed or left out to be quick."""
-    known = model.answerer(table.name), model.label_counts, model.missing
+    known = model.answerer(table.name), model.label_counts, model.missing, model.database.names
     try:
         return suggest(*known, top=TOP_CELLS, limit=PREVIEW_WORK), ""
     except Error as error:

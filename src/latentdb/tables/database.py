@@ -2,17 +2,30 @@
 
 import html
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from latentdb.errors import Error
+from latentdb.spelling import nearest
 from latentdb.tables.cells import Cells, Ints
 from latentdb.tables.derived import all_records
+from latentdb.tables.mixed import as_strings
 from latentdb.tables.records import ForeignKey, Records, matching_rows
 from latentdb.tables.table import Domain, Table
+
+Names = Mapping[Domain, NDArray[np.object_]]
+"""A name for each label of some domains, which is empty where it is not known."""
+
+
+def shown(domain: Domain, names: Names) -> Domain:
+    """The domain as people read it: each label's name, or the label itself where it has none."""
+    if domain not in names:
+        return domain
+    return replace(domain, labels=np.where(names[domain] == "", domain.labels, names[domain]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +61,60 @@ class Database:
         return {domain.name: domain for table in self.tables for domain in table.domains}
 
     def table(self, name: str | None = None) -> Table:
-        """The named table, or the only one."""
-        matches = [t for t in self.tables if name is None or t.name.lower() == name.lower()]
-        if len(matches) == 1:
+        """The cells of the named column or table, or the only ones."""
+        exact = [table for table in self.tables if table.name == name]
+        if len(matches := exact or self.tables_of(name)) == 1:
             return matches[0]
-        problem = "There are several tables" if matches else f"There is no table {name!r}"
-        names = ", ".join(table.name for table in self.tables)
-        raise Error(f"{problem}; choose one with --table: {names}.")
+        problem = "There are several tables" if name is None else f"{name} has several columns"
+        titles = ", ".join(map(self.title, matches))
+        raise Error(f"{problem}; choose one with --table: {titles}.")
+
+    def tables_of(self, name: str | None = None) -> list[Table]:
+        """The cells of all modelled columns of a table, or of the one that TABLE.COLUMN names."""
+        if name is None:
+            return list(self.tables)
+        owners = {table: self.owner(table) for table in self.tables}
+        for spelled in (
+            lambda table: owners[table][0],
+            lambda table: table.name,
+            lambda table: ".".join(filter(None, owners[table])),
+            lambda table: owners[table][1] or "",
+        ):
+            if found := [t for t in self.tables if spelled(t).casefold() == str(name).casefold()]:
+                return found
+        names = list(dict.fromkeys(own for own, _ in owners.values()))
+        hint = nearest(str(name), [*names, *map(self.title, self.tables)])
+        raise Error(
+            f"There is no table {name!r}, nor a modelled column of that name; choose one with "
+            f"--table: {', '.join(names)}.{hint}"
+        )
+
+    def owner(self, table: Table) -> tuple[str, str | None]:
+        """The user's table that the cells come from, and their column unless they are its rows."""
+        for name, sheet in self.options.get("sheets", {}).items():
+            if table.name in sheet["tables"]:
+                return name, sheet["tables"][table.name]
+        return table.name, table.keys[-1] if table.kind == "classes" else table.value
+
+    def title(self, table: Table) -> str:
+        """What the user calls the cells: TABLE.COLUMN, or TABLE for its rows as facts."""
+        return ".".join(filter(None, self.owner(table)))
+
+    @cached_property
+    def names(self) -> Names:
+        """The names of each domain that has any: those given, or else its table's name column."""
+        found: dict[Domain, Any] = {}
+        for records in self.stored:
+            if records.name_column and (key := records.keys[0]) in records.domains:
+                domain, codes = self.domains[records.domains[key]], records.codes[key]
+                own = as_strings(records.rows[records.name_column]).fill_null("")
+                names = found.setdefault(domain, np.full(len(domain), "", object))
+                names[codes[codes >= 0]] = own.to_numpy(zero_copy_only=False)[codes >= 0]
+        for name, domain in self.domains.items():
+            if given := self.options.get("names", {}).get(name):
+                pairs = zip(domain.labels, found.get(domain, [""] * len(domain)), strict=True)
+                found[domain] = np.array([str(given.get(*pair)) for pair in pairs], object)
+        return found
 
     def _lines(self) -> list[tuple[str, str, str]]:
         """Each table's name, contents and keys."""

@@ -105,6 +105,10 @@ class Table:
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
+    def domain_of(self) -> dict[str, Domain]:
+        return dict(zip(self.keys, self.domains, strict=True))
+
+    @property
     def entity_keys(self) -> tuple[int, ...]:
         return tuple(key for key in range(len(self.keys)) if key != self.relation)
 

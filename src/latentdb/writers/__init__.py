@@ -3,7 +3,7 @@
 from latentdb.writers.delimited import blocks
 from latentdb.writers.files import FORMATS, write_tables
 from latentdb.writers.frames import from_frame
-from latentdb.writers.originals import check_destination, handed_back, write_originals
+from latentdb.writers.originals import check_destination, handed_back, lines, write_originals
 
 __all__ = [
     "FORMATS",
@@ -11,6 +11,7 @@ __all__ = [
     "check_destination",
     "from_frame",
     "handed_back",
+    "lines",
     "write_originals",
     "write_tables",
 ]

@@ -1,0 +1,94 @@
+"""`fill`: the user's own tables, handed back with their blanks filled."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+
+from latentdb import writers
+from latentdb.answers.estimates import Estimates, blank_rows, estimate, fitted_records
+from latentdb.answers.values import like_column, numbers_of, truths
+from latentdb.fitted import Ensemble
+from latentdb.readers import read_originals
+from latentdb.readers.sheet import count
+from latentdb.readers.sources import is_path
+from latentdb.storage.archive import FilePath
+from latentdb.tables.originals import Original
+from latentdb.writers.patching import patched, with_column
+
+log = logging.getLogger("latentdb")
+
+
+def fill(model: Ensemble, data: Any, output: FilePath | None, **options: Any) -> Any:
+    if output is None:
+        frames = {own.name: writers.handed_back(own) for own in filled(model, data, **options)}
+        return frames if len(frames) > 1 or _is_dict_of_tables(data) else frames.popitem()[1]
+    path, inputs = Path(output).expanduser(), list(_files(data))
+    writers.check_destination(path, inputs)
+    return writers.write_originals(filled(model, data, **options), path, inputs)
+
+
+def _is_dict_of_tables(data: Any) -> bool:
+    return isinstance(data, Mapping) and all(hasattr(part, "columns") for part in data.values())
+
+
+def _files(source: Any) -> Iterator[Path]:
+    """Every file and folder that the source names."""
+    if isinstance(source, str) and "://" in source:
+        yield Path(unquote(source.partition(":///")[2].partition("?")[0]) or source)
+    elif is_path(source):
+        yield Path(source).expanduser()
+    elif isinstance(source, Mapping | list | tuple):
+        for part in source.values() if isinstance(source, Mapping) else source:
+            yield from _files(part)
+
+
+def filled(
+    model: Ensemble, data: Any, *, table: str | None = None, details: bool = False
+) -> list[Original]:
+    wanted = {own.name for own in model.database.tables_of(table)}
+    originals, report = read_originals(data, model.database), []
+    asked = [own.records for own in originals]
+    for at, records in enumerate(asked):
+        for column in records.fields:
+            if records.tables.get(column) in wanted and len(rows := blank_rows(records, column)):
+                found = estimate(model, records, column, rows)
+                originals[at] = _with(model, originals[at], column, found, details)
+                report.append((f"{originals[at].name}.{column}", len(found.rows), len(rows)))
+    done = [f"{name} ({n:,})" for name, n, _ in report if n]
+    total = count(sum(n for _, n, _ in report), "blank")
+    log.info("%s", f"Filled {total}: {', '.join(done)}." if done else "Filled no blanks.")
+    if left := [f"{name} ({blanks - n:,})" for name, n, blanks in report if n < blanks]:
+        log.warning(
+            "Left blank, as the model knows nothing of their rows' labels: %s. `extend` takes "
+            "those in.",
+            ", ".join(left),
+        )
+    return originals
+
+
+def _with(
+    model: Ensemble, original: Original, column: str, found: Estimates, details: bool
+) -> Original:
+    known = fitted_records(model, original.records.name).rows[column]
+    values, about = found.values, {}
+    if found.is_number:
+        values = like_column(values.to_numpy(), known)
+    elif model.database.table(original.records.tables[column]).kind == "facts":
+        values = truths(original.records, column, numbers_of(values) == 1) or values
+    if found.probability is not None:
+        about["probability"] = found.probability
+    if found.interval is not None:
+        about["lower"] = like_column(found.interval[0], known, np.floor)
+        about["upper"] = like_column(found.interval[1], known, np.ceil)
+    original = patched(original, column, found.rows, values)
+    if details:
+        marks = pa.repeat(True, len(found.rows))
+        original = with_column(original, f"{column}_filled", found.rows, marks, False)
+        for name, own in about.items():
+            original = with_column(original, f"{column}_{name}", found.rows, own, None)
+    return original
