@@ -63,10 +63,12 @@ def beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
     return keys.assign(**{free_name(name, keys): column for name, column in columns.items()})
 
 
-def answer_columns(answerer: Answerer, answers: Floats, merit: Floats) -> dict[str, Floats]:
+def answer_columns(
+    answerer: Answerer, answers: Floats, merit: Floats, cells: Cells | None = None
+) -> dict[str, Floats]:
     """The answers, with their predictive interval where they have one."""
     columns: dict[str, Floats] = {answerer.column: answers}
-    if answerer.column == "expected" and (ends := interval(answerer, merit)) is not None:
+    if answerer.column == "expected" and (ends := interval(answerer, merit, cells)) is not None:
         columns["lower"], columns["upper"] = ends
     return columns
 

@@ -49,7 +49,7 @@ def predict(
     merit = answerer.merit(cells, usable)
     answers, known = answerer.given_listing(cells, merit, missing)
     exists = answerer.listing.exists(cells)
-    added = frames.answer_columns(answerer, answers, merit)
+    added = frames.answer_columns(answerer, answers, merit, cells)
     for end in added.keys() & {"lower", "upper"}:
         added[end] = np.where(exists, added[end], answers)
     added = {name: spread(values, np.nan) for name, values in (added | {"known": known}).items()}

@@ -28,7 +28,7 @@ def sample(answerer: Answerer, missing: float, seed: int) -> pd.DataFrame:
     if not isinstance(seed, Integral) or seed < 0:
         raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     table, rng = answerer.table, np.random.default_rng(seed)
-    if answerer.column != "probability" and answerer.distribution(np.zeros(0)) is None:
+    if answerer.column != "probability" and answerer.own_distribution(np.zeros(0)) is None:
         way = "without --no-calibrate" if table.kind == "facts" else "with another --likelihood"
         raise Error(f"{answerer.likelihood} gives no distribution to draw from. Fit again {way}.")
     if table.kind in ("counts", "measurements"):
@@ -54,7 +54,7 @@ def _tiles(answerer: Answerer) -> Iterator[tuple[Cells, Floats]]:
 
 def _events(
     answerer: Answerer,
-    chance: Callable[[Floats], Floats],
+    chance: Callable[[Floats, Cells], Floats],
     admits: Callable[[Cells], Mask],
     rng: Generator,
 ) -> Cells:
@@ -62,14 +62,14 @@ def _events(
     table, found = answerer.table, [answerer.table.cells[:, :0]]
     if table.size <= ENUMERABLE:
         for cells, z in _tiles(answerer):
-            cells = cells[:, rng.random(len(z)) < chance(z)]
+            cells = cells[:, rng.random(len(z)) < chance(z, cells)]
             found.append(cells[:, admits(cells)])
         return np.concatenate(found, axis=1)
     boxes = answerer.listing.boxes
     examples = table.cells[:, :: 1 + len(table) // (4 * BATCH)]
     for box in boxes:
         proposal = Proposal(box, _inside(examples, box, table.relation), rng)
-        thinning = Thinning(proposal, lambda cells: chance(answerer.scores(cells)), admits)
+        thinning = Thinning(proposal, lambda cells: chance(answerer.scores(cells), cells), admits)
         found.append(thinning.events(1 / len(boxes)))
     return np.concatenate(found, axis=1)
 
@@ -83,10 +83,10 @@ def _inside(cells: Cells, box: Box, relation: int | None) -> Cells:
 def _above_zero(answerer: Answerer, rng: Generator) -> Cells:
     """The cells that are not zero, when all are drawn afresh from the likelihood."""
 
-    def chance(z: Floats) -> Floats:
+    def chance(z: Floats, cells: Cells) -> Floats:
         if answerer.table.kind == "facts" and answerer.likelihood.prefers != "counts":
             return answerer.likelihood.mean(z)
-        return np.asarray(answerer.distribution(z).sf(0))
+        return np.asarray(answerer.distribution(z, cells).sf(0))
 
     return _events(answerer, chance, lambda cells: np.ones(cells.shape[1], bool), rng)
 
@@ -99,7 +99,7 @@ def _facts(answerer: Answerer, missing: float, rng: Generator) -> Cells:
     def unmentioned(cells: Cells) -> Mask:
         return np.isnan(listing.known(cells)) & ~listing.is_blank(cells)
 
-    drawn = _events(answerer, lambda z: answerer.unlisted(z, missing), unmentioned, rng)
+    drawn = _events(answerer, lambda z, _: answerer.unlisted(z, missing), unmentioned, rng)
     listed = distinct(table.cells, table.shape)[0]
     listed = listed[:, rng.random(listed.shape[1]) < listing.known(listed)]
     chances = answerer.answers(listing.blanks, missing)
@@ -123,20 +123,21 @@ def _filled(answerer: Answerer, boxes: list[Box]) -> tuple[Cells, Columns]:
 def _values(answerer: Answerer, rng: Generator) -> tuple[Cells, Floats]:
     table = answerer.table
     if table.unlisted == "unknown" or (
-        table.size > ENUMERABLE and not is_discrete(answerer.distribution(np.zeros(0)))
+        table.size > ENUMERABLE
+        and not is_discrete(answerer.distribution(np.zeros(0), table.cells[:, :0]))
     ):
         cells, columns = _filled(answerer, answerer.listing.boxes)
         z = answerer.scores(cells, columns)
-        return cells, draw(answerer.distribution(z), len(z), rng)
+        return cells, draw(answerer.distribution(z, cells), len(z), rng)
     if table.size > ENUMERABLE:
         cells = distinct(_above_zero(answerer, rng), table.shape)[0]
-        distribution = answerer.distribution(answerer.scores(cells))
+        distribution = answerer.distribution(answerer.scores(cells), cells)
         # A level within the tail above zero, kept clear of 1, where a count is infinite.
         levels = 1 - np.maximum(rng.random(cells.shape[1]) * distribution.sf(0), 1e-15)
         return cells, np.maximum(distribution.ppf(levels), 1)
     found, values = [table.cells[:, :0]], [np.zeros(0)]
     for cells, z in _tiles(answerer):
-        drawn = draw(answerer.distribution(z), len(z), rng)
+        drawn = draw(answerer.distribution(z, cells), len(z), rng)
         found.append(cells[:, drawn != 0])
         values.append(drawn[drawn != 0])
     return np.concatenate(found, axis=1), np.concatenate(values)

@@ -59,7 +59,7 @@ def suggest(
     order = np.lexsort((-merit, -answers, groups))
     order = order[places(groups[order]) < top]
     cells = cells.take(order, axis=1)
-    columns: dict[str, Any] = frames.answer_columns(answerer, answers[order], merit[order])
+    columns: dict[str, Any] = frames.answer_columns(answerer, answers[order], merit[order], cells)
     if include_known:
         columns["known"] = known[order]
     columns["support"] = frames.support(table, cells, counts)

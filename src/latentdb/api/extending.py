@@ -15,7 +15,7 @@ from latentdb.models.offsets import Offsets
 from latentdb.objectives import DataTerm, Normalized
 from latentdb.readers import combine, read_more
 from latentdb.selection.stacking import refresh
-from latentdb.tables import Database
+from latentdb.tables import Database, Table
 from latentdb.training.folding import Change, fold_in
 
 log = logging.getLogger("latentdb")
@@ -54,7 +54,10 @@ def extend(
             for n, member in enumerate(trained)
         ]
         calibrators = [
-            _rescaled(calibrator, members[0], at) for at, calibrator in enumerate(model.calibrators)
+            _rescaled(_widened(calibrator, table, more), members[0], at)
+            for at, (table, calibrator) in enumerate(
+                zip(database.tables, model.calibrators, strict=True)
+            )
         ]
         members = refresh(database, [*members, *model.members[len(trained) :]])
         components = model.components and fold_in(
@@ -71,6 +74,14 @@ def extend(
     extended = FittedModel(database, members, calibrators, summary, model.history, model.missing)
     extended.components = components
     return extended
+
+
+def _widened(calibrator: Calibrator, table: Table, more: Database) -> Calibrator:
+    """The column's range takes in the new values."""
+    for new in more.tables:
+        if new.name == table.name and calibrator.errors:
+            return replace(calibrator, errors=calibrator.errors.admitting(new.values))
+    return calibrator
 
 
 def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:

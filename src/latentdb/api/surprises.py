@@ -50,7 +50,7 @@ def _folds(
         best = np.lexsort((-misfits, tails))[:top]
         cells = cells.take(best, axis=1)
         shown: dict[str, Any] = {"observed": values[best], "misfit": misfits[best]}
-        shown |= frames.answer_columns(answerer, unseen[best], z[best])
+        shown |= frames.answer_columns(answerer, unseen[best], z[best], cells)
         shown["tail_probability"] = tails[best]
         shown["support"] = frames.support(table, cells, model.label_counts)
         yield table, frames.labelled(table, cells), pd.DataFrame(shown)
@@ -71,7 +71,7 @@ def _tails(
     if answerer.column == "probability":
         log_odds = answerer.log_odds(z)
         return x * sigmoid(log_odds) + (1 - x) * sigmoid(-log_odds)
-    if (distribution := answerer.distribution(z)) is None:
+    if (distribution := answerer.distribution(z, cells)) is None:
         return None
     # Just below x, so that a count's upper tail includes the count itself.
     tail = np.minimum(distribution.cdf(x), distribution.sf(x - np.abs(x) * 1e-12 - 1e-300))

@@ -7,6 +7,7 @@ import numpy as np
 
 from latentdb.fitted import Calibrator, answerers
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.quantiles import interval
 from latentdb.models import Bias
 from latentdb.selection.path import holdouts_for, learn
 from latentdb.selection.request import Request
@@ -29,10 +30,10 @@ def cell_metrics(
     found = metrics_of(kind, answerer.column == "probability", cells.values, answers, cells.weights)
     if found and kind == "classes":
         found["accuracy"] = accuracy(answerer, cells)
-    if found and kind == "measurements":
-        law = answerer.distribution(answerer.scores(cells.cells, cells.columns))
-        if law is not None:
-            inside = (law.ppf(0.05) <= cells.values) & (cells.values <= law.ppf(0.95))
+    if found and answerer.column == "expected":
+        ends = interval(answerer, answerer.scores(cells.cells, cells.columns), cells.cells)
+        if ends is not None:
+            inside = (ends[0] <= cells.values) & (cells.values <= ends[1])
             found["interval_coverage"] = float(np.average(inside, weights=cells.weights))
     return found, answers
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from latentdb.fitted.errors import Support
 from latentdb.fitted.listing import Listing
 from latentdb.fitted.member import Calibrator, Member
 from latentdb.fitted.ranks import filtered_ranks
@@ -59,7 +60,7 @@ class Answerer:
         self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
         self.terms = weighed_terms(scorers, values, calibrator.weights)
         self.scoring = Scoring(table, self.terms, calibrator.scales, likelihood.logarithmic, device)
-        self.listing = Listing(table)
+        self.listing, self.support = Listing(table), Support(table, self.scoring, likelihood)
 
     @property
     def column(self) -> Literal["probability", "expected", "score"]:
@@ -151,7 +152,10 @@ class Answerer:
         """`unseen` as a function of z, for all but classes."""
         if self.column == "probability":
             return sigmoid(self.log_odds(z))
-        return z if self.column == "score" else self.likelihood.mean(self._bounded(z))
+        if self.column == "score":
+            return z
+        means, errors = self.likelihood.mean(self._bounded(z)), self.calibrator.errors
+        return np.clip(means, *errors.bounds) if errors else means
 
     def log_odds(self, z: Floats) -> Floats:
         """The calibrated log-odds that an unseen fact is true."""
@@ -164,8 +168,17 @@ class Answerer:
         segment = np.searchsorted(x[1:-1], position)
         return y[segment] + slopes[segment] * (position - x[segment])
 
-    def distribution(self, z: Floats) -> Any:
-        """That of the cells' values, or None if the likelihood implies none."""
+    def distribution(self, z: Floats, cells: Cells | None = None) -> Any:
+        """That of these cells' values, given their z; or None if the likelihood implies none.
+
+        It has SciPy's `cdf`, `sf` and `ppf`. Intervals, draws and tails all come from it.
+        """
+        if (errors := self.calibrator.errors) and cells is not None:
+            return errors.distribution(self.meaning(z), cells, self.support)
+        return self.own_distribution(z)
+
+    def own_distribution(self, z: Floats) -> Any:
+        """The likelihood's, which depends on z alone."""
         return self.likelihood.distribution(self._bounded(z), self.calibrator.spread)
 
     @property

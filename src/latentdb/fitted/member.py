@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from latentdb.fitted.errors import Errors
 from latentdb.fitted.factors import Factors
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
@@ -97,6 +98,8 @@ class Calibrator:
     the first row is log(z + ξ). None for facts that are not calibrated.
     """
     spread: float = 0.0
-    """See `Likelihood.spread`."""
+    """See `Likelihood.spread`. It serves where there are no `errors`."""
     temperature: float = 1.0
     """For classes: the factor on z (on log z, under a non-negative likelihood) before softmax."""
+    errors: Errors | None = None
+    """For counts and measurements: their bounds, and their distribution about the mean."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from latentdb.fitted.answerer import Answerer
 from latentdb.likelihoods.distributions import ZeroAltered
-from latentdb.tables import Floats
+from latentdb.likelihoods.predictive import Predictive
+from latentdb.tables import Cells, Floats
 
 INTERVAL = 0.05, 0.95
 DROPPED_BITS = 43
@@ -14,17 +15,20 @@ DROPPED_BITS = 43
 
 
 def is_discrete(distribution: Any) -> bool:
+    if isinstance(distribution, Predictive):
+        return distribution.discrete
     return hasattr(distribution, "pmf") or isinstance(distribution, ZeroAltered)
 
 
-def interval(answerer: Answerer, z: Floats) -> list[Floats] | None:
+def interval(answerer: Answerer, z: Floats, cells: Cells | None = None) -> list[Floats] | None:
     """The ends of the 90% predictive interval, or None if the likelihood implies none."""
-    distribution = answerer.distribution(z[:0])
-    if distribution is None:
+    if (distribution := answerer.distribution(z, cells)) is None:
         return None
+    if isinstance(distribution, Predictive):
+        return distribution.ends(*INTERVAL)
     if is_discrete(distribution):
         return [_stepped(answerer, z, level) for level in INTERVAL]
-    return [answerer.distribution(z).ppf(level) for level in INTERVAL]
+    return [distribution.ppf(level) for level in INTERVAL]
 
 
 def _stepped(answerer: Answerer, z: Floats, level: float) -> Floats:
@@ -32,7 +36,7 @@ def _stepped(answerer: Answerer, z: Floats, level: float) -> Floats:
     from pandas import factorize
 
     def quantiles(scores: Floats) -> Floats:
-        return np.asarray(answerer.distribution(scores).ppf(level), np.float64)
+        return np.asarray(answerer.own_distribution(scores).ppf(level), np.float64)
 
     places, codes = factorize(np.ascontiguousarray(z).view(np.int64) >> DROPPED_BITS)
     near, far = (quantiles((c << DROPPED_BITS).view(np.float64)) for c in (codes, codes + 1))

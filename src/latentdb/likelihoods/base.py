@@ -47,6 +47,8 @@ class Likelihood(Named):
     """Values and scores c times as large make the loss about c to this power times as large."""
     has_spread: ClassVar[bool] = True
     """Whether `distribution` has a free scale."""
+    conformal: ClassVar[bool] = False
+    """Whether the errors of held-out cells, where there are enough, replace `distribution`."""
     conjugate: ClassVar[str | None] = None
     """The name of the conjugate prior."""
     support: ClassVar[str] = "finite"

@@ -27,6 +27,7 @@ class Count(Likelihood):
 
 class Poisson(Count):
     name, nonnegative, zero_power, zero_slope, conjugate = "poisson", True, 1, 1.0, "gamma"
+    conformal = True
 
     def loss(self, x: Any, m: Any) -> Any:
         return m - x * np.log(m + XI)
@@ -34,6 +35,7 @@ class Poisson(Count):
 
 class PoissonLog(Count):
     name, logarithmic, conjugate = "poisson-log", True, "gamma"
+    conformal = True
 
     def loss(self, x: Any, m: Any) -> Any:
         return np.exp(m) - x * m
@@ -59,7 +61,7 @@ class MultinomialLog(PoissonLog):
 
 class GaussianLog1p(Count):
     name, zero_power, conjugate = "gaussian-log1p", 2, "gaussian"
-    homogeneity, has_spread = 2, True
+    homogeneity, has_spread, conformal = 2, True, True
 
     def loss(self, x: Any, m: Any) -> Any:
         """Here x is log(1 + count); see `observations`."""
@@ -82,7 +84,7 @@ class GaussianLog1p(Count):
 class NegativeBinomial(Count):
     """m is the odds of a success, and x counts the successes before r failures."""
 
-    name, nonnegative = "negative-binomial", True
+    name, nonnegative, conformal = "negative-binomial", True, True
     r: float = 1.0
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from latentdb.tables import Floats, Table
 class Gaussian(Likelihood):
     """The score estimates (x − center) / scale."""
 
-    name, zero_power, conjugate = "gaussian", 2, "gaussian"
+    name, zero_power, conjugate, conformal = "gaussian", 2, "gaussian", True
     center: float = 0.0
     scale: float = 1.0
 
@@ -46,7 +46,7 @@ class Gaussian(Likelihood):
 class Huber(Likelihood):
     """The squared error up to a threshold, and a straight line beyond it."""
 
-    name = "huber"
+    name, conformal = "huber", True
     threshold: float = 1.0
 
     def __post_init__(self) -> None:
@@ -66,7 +66,7 @@ class Huber(Likelihood):
 
 
 class Positive(Likelihood):
-    nonnegative, support = True, "at least 0"
+    nonnegative, support, conformal = True, "at least 0", True
     kinds, homogeneity = ("measurements", "counts"), 0
 
     def valid(self, x: Floats) -> Any:
@@ -96,7 +96,7 @@ class GammaLog(Likelihood):
     """The score estimates log(mean / scale). It suits positive numbers with a long tail."""
 
     name, logarithmic, support = "gamma-log", True, "above 0"
-    kinds = ("measurements",)
+    kinds, conformal = ("measurements",), True
     scale: float = 1.0
 
     valid = Gamma.valid

@@ -33,6 +33,7 @@ from latentdb.tables import Database
 from latentdb.training.job import Job, Trained
 from latentdb.training.trainer import train
 from latentdb.validation.calibration import FEWEST_CASES, calibrated, prior_shifted
+from latentdb.validation.intervals import learn_errors, with_errors
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.splits import Holdout, given_holdout, hide
 
@@ -85,7 +86,7 @@ def learn(
     else:
         fits = [train(Job(database, found[0].unaided(), request.settings), budget)]
         members = [fits[0].member]
-    calibrators = _calibrators(database, members, fits[0], choice, request.calibrate)
+    calibrators = _calibrators(database, members, fits[0], choice, search)
     if choice and choice.stacked and not (valid or outer):
         own = answerers(database, members, calibrators)
         calibrators = [prior_shifted(one, request.missing, search.seed, search.work) for one in own]
@@ -124,9 +125,12 @@ def choose(search: Search, found: Sequence[Candidate], budget: Budget) -> Choice
 
 
 def _has_calibration(database: Database, candidate: Candidate) -> bool:
-    """Counts have no free scale to estimate, unless they are fitted by least squares."""
+    """A few likelihoods, such as `binomial`, fix the distribution of their values."""
     pairs = zip(database.tables, candidate.recipe.likelihoods, strict=True)
-    return any(table.kind in ("facts", "classes") or loss.has_spread for table, loss in pairs)
+    return any(
+        table.kind in ("facts", "classes") or loss.has_spread or loss.conformal
+        for table, loss in pairs
+    )
 
 
 def _calibrators(
@@ -134,21 +138,25 @@ def _calibrators(
     members: Sequence[Member],
     final: Trained,
     choice: Choice | None,
-    calibrate: bool,
+    search: Search,
 ) -> list[Calibrator]:
     """Without held-out cells, the spread of an interval comes from the fit's own errors."""
-    found = []
+    found, calibrate = [], search.request.calibrate
+    if choice and calibrate:
+        checked = with_errors(database, search.holdouts, choice.members, choice.validation)
     for at, (table, own) in enumerate(zip(database.tables, final.calibrators, strict=True)):
         own = replace(own, weights=choice.validation.calibrators[at].weights) if choice else own
         numbers = table.kind in ("counts", "measurements")
         if choice and calibrate and choice.validation.metrics[at]:
-            own = replace(choice.validation.calibrators[at], scales=own.scales)
+            own = replace(checked[at], scales=own.scales)
         elif numbers and final.member.recipe.likelihoods[at].has_spread:
             some = ValidationSample.of(
                 table.take(np.arange(0, len(table), math.ceil(len(table) / 2003)))
             )
-            own = calibrated(
-                [(answerers(database, members, [own] * len(database.tables))[at], some)]
-            )
+            answerer = answerers(database, members, [own] * len(database.tables))[at]
+            own = calibrated([(answerer, some)])
+            if calibrate and table.unlisted == "unknown":
+                means = answerer.unseen(some.cells, some.columns)
+                own = replace(own, errors=learn_errors(table, [(answerer, some, means)]))
         found.append(own)
     return found

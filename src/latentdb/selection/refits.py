@@ -14,6 +14,7 @@ from latentdb.selection.search import Search
 from latentdb.selection.tuner import Candidate, tune_all
 from latentdb.solvers import budget_of
 from latentdb.tables import Ints, Table
+from latentdb.validation.intervals import with_errors
 from latentdb.validation.splits import hide
 
 FOLDS = 5
@@ -35,9 +36,10 @@ def refits(model: Ensemble, table: Table) -> Iterator[tuple[Ints, Answerer]]:
         if budget.interrupt.is_set():
             raise KeyboardInterrupt
         choice = combine(search, trials) if len(model.members) > 1 else Choice.alone(trials[0])
+        checked = with_errors(database, holdouts, choice.members, choice.validation)
     at = database.tables.index(table)
     for holdout, members, fit in zip(holdouts, choice.members, choice.trials[0].fits, strict=True):
-        pairs = zip(choice.validation.calibrators, fit.calibrators, strict=True)
+        pairs = zip(checked, fit.calibrators, strict=True)
         calibrators = [replace(pooled, scales=own.scales) for pooled, own in pairs]
         rows = np.flatnonzero(holdout.training.tables[at].index.find(table.cells) < 0)
         yield rows, answerers(holdout.training, members, calibrators)[at]

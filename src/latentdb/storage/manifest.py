@@ -27,6 +27,7 @@ from latentdb.storage.archive import (
     words,
     write,
 )
+from latentdb.storage.errors import errors_entry, read_errors
 from latentdb.storage.records import read_stored, records_entry
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
@@ -59,7 +60,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "links": [
             vars(calibrator)
             | {"weights": list(calibrator.weights), "scales": _real(calibrator.scales)}
-            | {"knots": _real(calibrator.knots)}
+            | {"knots": _real(calibrator.knots), "errors": errors_entry(calibrator.errors)}
             for calibrator in model.calibrators
         ],
     }
@@ -277,6 +278,6 @@ def _calibrator(archive: Archive, entry: Mapping[str, Any], table: Table) -> Cal
     knots = entry["knots"] and archive.array(entry["knots"], FLOATS, 2, None)
     require(knots is None or (knots.size and (np.diff(knots) >= 0).all()), "a calibration falls")
     weights = tuple(map(_number, entry["weights"]))
-    return Calibrator(
-        weights, scales, knots, _number(entry["spread"]), _number(entry["temperature"])
-    )
+    spread, temperature = _number(entry["spread"]), _number(entry["temperature"])
+    errors = read_errors(archive, entry.get("errors"), table)
+    return Calibrator(weights, scales, knots, spread, temperature, errors)

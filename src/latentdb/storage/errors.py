@@ -1,0 +1,46 @@
+"""A table's `Errors` in a model file."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from latentdb.fitted.errors import Errors
+from latentdb.likelihoods.predictive import LOG_ODDS
+from latentdb.storage.archive import Archive, require
+from latentdb.tables import Table
+
+
+def errors_entry(errors: Errors | None) -> dict[str, Any] | None:
+    """JSON has no infinity, so an open end is null."""
+    if errors is None:
+        return None
+    return vars(errors) | {"bounds": [end if math.isfinite(end) else None for end in errors.bounds]}
+
+
+def read_errors(archive: Archive, entry: Mapping[str, Any] | None, table: Table) -> Errors | None:
+    if entry is None:
+        return None
+    ends = zip(entry["bounds"], (-math.inf, math.inf), strict=True)
+    low, high = (open_end if end is None else float(end) for end, open_end in ends)
+    unit, mean, scale = map(float, (entry["unit"], *entry["column"]))
+    curve = archive.array(entry["curve"], "float64", 2, None)
+    slopes = archive.array(entry["slopes"], "float64", None, 3)
+    bands = archive.array(entry["bands"], "float64", None)
+    quantiles = archive.array(entry["quantiles"], "float64", len(bands) + 2, len(LOG_ODDS))
+    untested, keys = tuple(map(int, entry["untested"])), range(len(table.keys))
+    sound = (
+        table.kind in ("counts", "measurements")
+        and low <= high
+        and math.isfinite(unit + mean + scale)
+        and min(unit, scale, curve.size) > 0
+        and all((np.diff(rising) >= 0).all() for rising in (curve[0], bands, quantiles))
+        and len(slopes) in (0, len(keys))
+        and set(untested) <= set(keys)
+    )
+    require(sound, f"the intervals of {table.name} are not sound")
+    counts, whole = bool(entry["counts"]), bool(entry["whole"])
+    return Errors(
+        counts, whole, (low, high), unit, curve, slopes, bands, quantiles, (mean, scale), untested
+    )
