@@ -16,7 +16,7 @@ _EXPORTS = {
     "api.extending": "extend",
     "api.evaluating": "evaluate",
     "api.model": "load FittedModel",
-    "reporting": "report plot_components",
+    "reporting": "report plot_components plot_ranks",
     "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked Roles",
     "solvers": "ALS Multiplicative LBFGS SGD",
     "likelihoods": "Likelihood Gaussian Binomial NegativeBinomial Huber BetaDivergence"
@@ -60,6 +60,7 @@ __all__ = [
     "fit",
     "load",
     "plot_components",
+    "plot_ranks",
     "read",
     "report",
 ]
@@ -98,7 +99,7 @@ if TYPE_CHECKING:
         Tucker,
     )
     from latentdb.readers import read
-    from latentdb.reporting import plot_components, report
+    from latentdb.reporting import plot_components, plot_ranks, report
     from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative
     from latentdb.tables import Database
 else:

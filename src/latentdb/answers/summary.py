@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from latentdb.answers.components import about_components
 from latentdb.fitted import Ensemble
 from latentdb.tables import Table
 
@@ -91,6 +92,7 @@ def sentences(model: Ensemble) -> Iterator[str]:
     elif summary.get("cut_short"):
         yield "The fit was cut short by its limit, so a higher one may give better answers."
     yield from held_out(model)
+    yield from about_components(model)
     if raw := [model.database.title(a.table) for a in model.answerers if a.column == "score"]:
         yield f"Answers for {', '.join(raw)} are uncalibrated scores, not probabilities."
     if any(answerer.uses_missing for answerer in model.answerers):

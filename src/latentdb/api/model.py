@@ -1,7 +1,7 @@
 """The object that users hold. Each call imports what it needs, so that a command starts quickly."""
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ from latentdb.tables import Database, Floats
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+    from latentdb.study.bootstrap import Bands
 
 PREVIEW_WORK, PREVIEW_ROWS = 5e10, 10_000_000
 
@@ -178,6 +180,38 @@ class FittedModel(Ensemble):
         from latentdb.components.factors import weights
 
         return weights(self)
+
+    def diagnostics(
+        self, ranks: Iterable[int] | None = None, *, refit: bool = True, seed: int = 0
+    ) -> dict[str, Any]:
+        """How well CP's components hold; docs/components.md describes the figures.
+
+        `stability` and `split_half` take further fits, unless the fit made them; without `refit`
+        they are then None. `ranks` are studied afresh, for the frame of that name.
+        """
+        from latentdb.study.diagnostics import diagnostics
+        from latentdb.study.tensors import effort_of
+
+        with effort_of(seed) as effort:
+            return diagnostics(self, ranks, refit, effort)
+
+    def bootstrap(self, n: int = 200, *, level: float = 0.9, seed: int = 0) -> "Bands":
+        """`lower` and `upper` bounds of CP's `factors`, from `n` fits to resampled data."""
+        from latentdb.study.bootstrap import bootstrap
+        from latentdb.study.subject import Subject
+        from latentdb.study.tensors import effort_of
+
+        with effort_of(seed) as effort:
+            return bootstrap(Subject.of(self, "bootstrap", effort), n, level)
+
+    def project(self, data: Any, key: str | None = None) -> "DataFrame":
+        """The rows of `factors[key]` that the data's labels would get. The model stays as it is."""
+        from latentdb.study.projection import project
+        from latentdb.study.subject import Subject
+        from latentdb.study.tensors import effort_of
+
+        with effort_of(0) as effort:
+            return project(Subject.of(self, "project", effort), data, key)
 
     def to_pyttb(self, table: str | None = None) -> Any:
         """A `ktensor` for CP, or a `ttensor` for Tucker and RESCAL."""

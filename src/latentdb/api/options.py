@@ -18,7 +18,7 @@ from latentdb.cluster.executor import OnCluster
 from latentdb.errors import Error
 from latentdb.kernels import threads
 from latentdb.likelihoods import parse_likelihood, parse_prior
-from latentdb.models import FM, Model, Rank, Sum, parse_model
+from latentdb.models import CP, FM, Model, Rank, Sum, parse_model
 from latentdb.readers import READ_OPTIONS, describe, read
 from latentdb.selection.request import Penalty, Request
 from latentdb.solvers import Budget, budget_of, parse_solver
@@ -26,6 +26,7 @@ from latentdb.spelling import nearest
 from latentdb.tables import Database
 from latentdb.training.init.start import Factors
 from latentdb.training.job import Settings
+from latentdb.training.standardizing import is_standardized
 
 log = logging.getLogger("latentdb")
 
@@ -100,6 +101,24 @@ def _model(given: Any, features: str | Sequence[str] | None) -> Model | None:
     return parts[0] if len(parts) == 1 else Sum(parts)
 
 
+def _settle_keys(given: dict[str, Any]) -> None:
+    """The options for single keys become settings of the model, which is then CP."""
+    own: dict[str, Any] = {name: given.pop(name) for name in ("smooth", "center", "scale") if name in given}
+    if isinstance(given.get("nonnegative"), str | list | tuple):
+        own["nonnegative"] = given.pop("nonnegative")
+    for name in own.keys() & {"smooth", "nonnegative"}:
+        own[name] = own[name].split(",") if isinstance(own[name], str) else own[name]
+    if own := {name: value for name, value in own.items() if value not in ([], ())}:
+        if not isinstance(model := given["model"] or CP(), CP):
+            raise Error(f"{next(iter(own))} for single keys is for plain cp, not {model}.")
+        given["model"] = dataclasses.replace(model, **own)
+    for part in given["model"].parts if given["model"] else ():
+        if is_standardized(part):
+            given.setdefault("likelihood", "gaussian")
+        if part is not given["model"] and (part.constrained or is_standardized(part)):
+            raise Error(f"Settings for single keys are for plain cp, not {given['model']}.")
+
+
 def _init(given: Any) -> Any:
     given = load(given) if isinstance(given, str | os.PathLike) else given
     return given.members[0] if isinstance(given, FittedModel) else Factors.of(given)
@@ -113,7 +132,7 @@ _CHECKS: dict[str, Any] = {
     "solver": parse_solver,
     "init": _init,
     "nonnegative": lambda given: bool(
-        _typed("nonnegative", given, Integral | np.bool_, "True or False")
+        _typed("nonnegative", given, Integral | np.bool_, "True, False or a list of keys")
     ),
     "calibrate": lambda given: bool(
         _typed("calibrate", given, Integral | np.bool_, "True or False")
@@ -138,6 +157,7 @@ def parse_options(keywords: Mapping[str, Any]) -> Options:
     given = {name: value for name, value in keywords.items() if value is not None}
     reading = {name: given.pop(name) for name in READ_OPTIONS if name in given}
     given["model"] = _model(given.get("model"), given.pop("features", None))
+    _settle_keys(given)
 
     def taken(names: Sequence[str]) -> dict[str, Any]:
         return {n: _CHECKS.get(n, lambda v: v)(given.pop(n)) for n in names if n in given}

@@ -11,6 +11,7 @@ from latentdb.cli.options import READ_FILES, READING, Json, ModelFile, given, ta
 from latentdb.cli.output import remark, show_json, show_text
 from latentdb.cli.paths import check_output
 from latentdb.errors import Error
+from latentdb.spelling import plain
 
 app = Typer()
 
@@ -53,7 +54,16 @@ def inspect(
         if len(sources) > 1 or as_schema or given(**options):
             raise Error(f"{sources[0]} is a model. Inspect it alone, without options for data.")
         model = latentdb.load(sources[0])
-        show_json(model.summary, output) if as_json else show_text(str(model), output)
+        from latentdb.study.diagnostics import at_a_glance, in_words
+
+        found = at_a_glance(model)
+        if as_json:
+            records = {
+                n: v.to_dict("records") if hasattr(v, "to_dict") else v for n, v in found.items()
+            }
+            show_json(model.summary | ({"diagnostics": plain(records)} if found else {}), output)
+        else:
+            show_text("\n".join([str(model), *(in_words(found) if found else ())]), output)
         return
     database = latentdb.read(sources, **given(**options))
     if as_schema:

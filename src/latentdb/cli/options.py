@@ -74,6 +74,10 @@ FITTING = {
     "prior": option(str, "PRIOR", "A conjugate prior, such as 'beta(2,5)'."),
     "features": option(str, "A,B", "Numeric columns for a factorization machine."),
     "nonnegative": option(bool, None, "Keep every parameter at zero or more.", "--nonnegative"),
+    "nonnegative_keys": option(str, "A,B", "Keep only these keys' factors of CP at zero or more."),
+    "smooth": option(str, "A,B", "Ordered keys whose factors of CP are smooth curves."),
+    "center": option(str, "KEY", "For CP, take away the means across this key."),
+    "scale": option(str, "KEY", "For CP, scale each label of this key to the same size."),
     "solver": option(
         str, "NAME", "als, multiplicative, lbfgs, sgd or variational. Default: the fastest."
     ),
@@ -113,6 +117,8 @@ def takes(*names: str) -> Callable[[Command], Command]:
 
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user typed."""
+    if keys := options.pop("nonnegative_keys", None):  # A flag cannot also take a value.
+        options["nonnegative"] = keys
     return {name: value for name, value in options.items() if value is not None}
 
 

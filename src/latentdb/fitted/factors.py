@@ -11,6 +11,7 @@ from latentdb.autodiff import Parameters
 from latentdb.fitted.scoring import terms_of
 from latentdb.models import Scorer
 from latentdb.models.cp import CPScorer
+from latentdb.models.factored import Factored
 from latentdb.models.rescal import RESCALScorer
 from latentdb.tables import Floats, Ints
 
@@ -63,7 +64,7 @@ class Factors:
             scorer, *others = [t for t in terms if any(t.vectors(p, k) for k in keys)] or [None]
             if others or not isinstance(scorer, CPScorer):
                 return []
-            sizes, units = normalized([scorer.candidates(p, key).value for key in keys])
+            sizes, units = normalized([Factored.candidates(scorer, p, key).value for key in keys])
             forms.append(
                 (sizes * np.prod([self.values[n][0] for n in scorer.scale], axis=0), units)
             )
@@ -74,7 +75,7 @@ class Factors:
         """For CP: a row with the order of its components, then a row of signs for each place.
 
         The heaviest come first. A column's largest entry is positive, except in the relation key,
-        or else the last, which takes the component's sign.
+        or else the last that may have signs, which takes the component's sign.
         """
         if self.fixed_arrangement is not None or not self._fitted:
             return self.fixed_arrangement
@@ -95,7 +96,9 @@ class Factors:
         (order, *rows), forms = self.arrangement, []
         for scorer, (sizes, units) in zip(self.scorers, self._fitted, strict=True):
             signs, relation = [rows.pop(0) for _ in units], scorer.table.relation
-            signed = -1 if relation is None else relation
+            unsigned = getattr(scorer.parts[0], "unsigned", ())
+            free = [key for key in range(len(units)) if key not in unsigned]
+            signed = relation if relation in free else (free or [-1])[-1]
             signs[signed] = signs[signed] * np.prod(signs, axis=0) * np.where(sizes < 0, -1, 1)
             arranged = [(unit * own)[:, order] for unit, own in zip(units, signs, strict=True)]
             forms.append((np.abs(sizes)[order], arranged))

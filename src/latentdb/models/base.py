@@ -44,6 +44,11 @@ class Model(Named):
     def needs_rank(self) -> bool:
         return False
 
+    @property
+    def constrained(self) -> bool:
+        """Whether some of its blocks are held non-negative or smooth."""
+        return False
+
     def with_rank(self, rank: Rank) -> "Model":
         """This model with the rank filled in wherever none was given."""
         return self

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from latentdb.kernels import Array
-from latentdb.tables import Cells, Floats, Table
+from latentdb.tables import Cells, Domain, Floats, Table
 
 Role = Literal["entity", "weight", "intercept"]
 """Which penalty a block pays: λ_A, λ_W or none."""
@@ -34,6 +34,10 @@ class Block:
     """How many of its rows one score can multiply."""
     stiffness: Floats | None = None
     """For each row, a guess of how sharply the loss curves along it, where that is far above 1."""
+    nonnegative: Any = False
+    """Whether it stays at or above 0 where other blocks have signs; or a mask of where it does."""
+    smooth: tuple[Domain, int] | None = None
+    """Each column is a sum of so many splines along these ordered labels."""
 
     @property
     def size(self) -> int:

@@ -16,11 +16,14 @@ from latentdb.reporting import charts, listings
 from latentdb.reporting.canvas import COLORS, STYLE, Picture, number
 from latentdb.reporting.components import check_model, draw_cp
 from latentdb.reporting.groups import Groups, groups_from
+from latentdb.reporting.ranks import draw_ranks
 from latentdb.spelling import printable
 from latentdb.storage.archive import FilePath, replacing
+from latentdb.study.diagnostics import FIGURES, at_a_glance
 from latentdb.tables import Table
 
 MOST_TABLES, MOST_MAPS, COMPONENTS, FEWEST_MAPPED = 3, 4, 8, 5
+OUTLIERS = 3
 QUICK_SECONDS, QUICK_CELLS = 3.0, 200_000
 """Surprises take five refits for each table, so only such small fits get them unasked."""
 
@@ -62,12 +65,29 @@ def report(
             components=[(t, draw_cp(model, t, f, COMPONENTS, groups)) for t, f in forms.items()],
             rank=max((len(weights) for weights, _ in forms.values()), default=0),
             whole=model.components or sum(len(m.recipe.model.parts) for m in model.members) == 1,
+            **_diagnostics(model),
             most_components=COMPONENTS,
             maps=list(_maps(model, [t for t in featured if t not in forms], groups)),
             suggestions=[(t, *listings.suggestions(model, t)) for t in open_ended],
             surprises=[(t, *listings.surprises(model, t)) for t in refitted],
         )
         file.write(page.lstrip().encode())
+
+
+def _diagnostics(model: FittedModel) -> dict[str, Any]:
+    found = at_a_glance(model)
+    known = (name for name in FIGURES if found.get(name) is not None)
+    studied = found and len(found["ranks"]) > 1
+    return {
+        "diagnostics": {name.replace("_", " "): found[name] for name in known},
+        "outliers": found
+        and found["labels"]
+        .sort_values("residual")[::-1]
+        .groupby("key")
+        .head(OUTLIERS)
+        .sort_values("key", kind="stable"),
+        "ranks": draw_ranks(found["ranks"], found["rank"]) if studied else None,
+    }
 
 
 def _is_quick(model: FittedModel, tables: Sequence[Table]) -> bool:

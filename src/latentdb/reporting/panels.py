@@ -10,20 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from latentdb.readers.text.column import strings
-from latentdb.readers.text.dates import parse_times
-from latentdb.readers.text.numbers import plain_numbers
+from latentdb.readers.positions import positions
 from latentdb.reporting.canvas import COLORS, INK, RULE, inches, whole
 from latentdb.reporting.groups import Groups
 from latentdb.reporting.loadings import Loadings, largest
-from latentdb.tables import Domain, Floats, Ints
+from latentdb.tables import Floats, Ints
 
 MOST_LABELLED, MOST_GROUPED, TOP_LABELS, MOST_POINTS = 32, 600, 6, 1000
 FEWEST_ON_A_LINE, MOST_MARKED = 4, 20
 KINDS = {None: ("labels",), "date": ("linear", "labels"), "number": ("linear", "log", "labels")}
 """The axes that labels of each order can have."""
 THINGS = re.compile(
-    r"(^|[\W_])(id|sample|specimen|subject|patient|participant|donor|replicate|user|item)s?"
+    r"(^|[\W_])(id|sample|specimen|subject|patient|participant|donor|replicate|batch)s?"
     r"([\W_]?(id|no|number))?$",
     re.IGNORECASE,
 )
@@ -147,13 +145,6 @@ class Dots(Bars):
         axes.set_xticks(at, list(map(whole, self.column.domain.labels[self.order[at]])), size=7.5)
 
 
-def _places(domain: Domain) -> Floats:
-    labels = strings(domain.labels)
-    if domain.order == "number":
-        return plain_numbers(labels)
-    return parse_times(labels).astype(np.int64).astype(float)
-
-
 @dataclass(frozen=True, eq=False)
 class Line(Panel):
     """Dates or numbers, at their true distances."""
@@ -162,7 +153,7 @@ class Line(Panel):
 
     def draw(self, axes: Axes, values: Floats, band: Floats | None) -> None:
         # `extend` puts new labels last.
-        places = _places(self.column.domain)
+        places = positions(self.column.domain)
         order = np.argsort(places, kind="stable")
         values = values[order]
         # The lowest and highest of each stretch draw the same line as all of its points.
@@ -184,7 +175,7 @@ class Line(Panel):
 
     def label(self, axes: Axes) -> None:
         domain = self.column.domain
-        places = _places(domain)
+        places = positions(domain)
         if domain.order == "number" and not self.logarithmic:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
             axes.xaxis.set_major_formatter("{x:g}")
@@ -254,7 +245,7 @@ def panel_for(column: Loadings, groups: Groups | None, shared: bool, kind: str |
     if len(domain) <= (MOST_GROUPED if groups else MOST_LABELLED):
         return Bars(column, groups)
     # A number is no name worth listing, whereas the spread of a few hundred samples is of use.
-    numbered = domain.order and len(domain) <= MOST_GROUPED
+    numbered = (domain.order or THINGS.search(column.title)) and len(domain) <= MOST_GROUPED
     return Dots(column, None) if numbered else TopLabels(column, groups)
 
 
@@ -266,7 +257,7 @@ def _kind(column: Loadings, shared: bool) -> str:
         return "linear"
     if shared or THINGS.search(column.title):
         return "labels"
-    places = _places(domain)
+    places = positions(domain)
     order, positive = np.argsort(places), np.sort(places[places > 0])
     if places.min() >= 0 and len(positive) >= FEWEST_ON_A_LINE and positive[-1] > 10 * positive[0]:
         # Doses and the like: the steps are more even on a log scale than on a plain one.

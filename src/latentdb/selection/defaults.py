@@ -12,6 +12,7 @@ from latentdb.likelihoods import GammaLog, Gaussian, Likelihood, Softmax, parse_
 from latentdb.models import SUNS, Model
 from latentdb.selection.request import Penalty, Request
 from latentdb.tables import Database, Table
+from latentdb.training.standardizing import is_standardized, standardize
 
 SIGNED = {
     "facts": "bernoulli-logit",
@@ -113,6 +114,10 @@ def recipe_for(
     if isinstance(model, SUNS) and loss.logarithmic and table.unlisted == "zero" and not others:
         # A rest that never occurs has only zeros, which a logarithm of 0 would contradict.
         model = replace(model, unseen=model.unseen or float(round(loss.link(1 / table.size))))
+    if is_standardized(model):
+        if loss.name not in ("gaussian", "huber"):
+            raise Error(f"center and scale need gaussian or huber, not {loss}.")
+        database = standardize(database, model.with_rank(1)).database
     penalty = penalty or default_penalty(database, likelihoods)
     if any(penalty) and _scale_free(likelihoods):
         raise Error(

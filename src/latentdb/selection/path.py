@@ -22,6 +22,7 @@ from latentdb.selection.constants import (
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
+from latentdb.selection.readable import Reading
 from latentdb.selection.refitting import refit
 from latentdb.selection.request import Request
 from latentdb.selection.search import Search
@@ -46,9 +47,11 @@ def learn(
     budget: Budget,
     valid: Database | None = None,
     outer: Holdout | None = None,
+    to_read: bool = False,
 ) -> Ensemble:
     """`valid` holds the user's own validation cells, which are never trained on. `outer` is the
-    test that has held cells out of this database, which are therefore not known to be zero."""
+    test that has held cells out of this database, which are therefore not known to be zero. With
+    `to_read`, the default fit of one tensor gets components beside its predictor."""
     began, seconds = budget.clock(), request.max_seconds
     if seconds is None or seconds == math.inf:
         rows = sum(table.count for table in database.tables)
@@ -64,6 +67,9 @@ def learn(
         budget = replace(budget, deadline=min(budget.deadline, began + seconds))
         if outer is None:
             log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)
+    reading = Reading(database, request)
+    components = reading.beside(seconds, budget) if to_read else None
+    found, request = [reading.settle(one, budget) for one in found], reading.request
     holdouts: Sequence[Holdout] = []
     if valid:
         holdouts = [given_holdout(database, valid)]
@@ -86,13 +92,19 @@ def learn(
     else:
         fits = [train(Job(database, found[0].unaided(), request.settings), budget)]
         members = [fits[0].member]
+    if len(members) == 1:
+        fits = [reading.mend(fits[0], budget)]
+        members = [fits[0].member]
     calibrators = _calibrators(database, members, fits[0], choice, search)
     if choice and choice.stacked and not (valid or outer):
         own = answerers(database, members, calibrators)
         calibrators = [prior_shifted(one, request.missing, search.seed, search.work) for one in own]
     summary = summarize(database, fits, choice, search, budget.clock() - began)
     summary["cut_short"] = budget.cut_short
-    return Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
+    summary |= reading.summary(members[0].recipe)
+    model = Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
+    model.components = components
+    return model
 
 
 def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:

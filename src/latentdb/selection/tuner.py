@@ -77,10 +77,8 @@ def tune_all(search: Search, found: Sequence[Candidate], budget: Budget) -> list
         except Error as error:  # One that is too large for memory, say, leaves the others.
             return error, own
         if compared and not budget.spent(best.seconds):
-            other = own.job(best.recipe, own.holdouts[0]).but(
-                seed=own.seed + request.settings.starts, init=None
-            )
-            own.log[-1]["stability"] = stability(best.trained.member, train(other, budget).member)
+            job = own.job(best.recipe, own.holdouts[0])
+            own.log[-1]["stability"] = stability(best.trained.member, job, budget)
         return best, own
 
     outcomes: dict[int, Trial | Error | None] = {}

@@ -11,6 +11,7 @@ from latentdb.kernels import Array, like, namespace
 from latentdb.objectives import Objective, Pass
 from latentdb.objectives.objective import inner
 from latentdb.solvers.base import State, copy
+from latentdb.solvers.dense import dense_problem, sweep
 from latentdb.solvers.sweeps import Sweeping
 
 
@@ -32,6 +33,13 @@ class ALS(Sweeping):
         cores = [name for name, block in objective.layout.blocks.items() if len(block.shape) > 2]
         losses = [self.update(objective, state, name, name == cores[-1]) for name in cores]
         self.prepare(state, losses[-1] if losses else objective(state.vector, ())[0])
+
+    def step(self, objective: Objective, state: State) -> None:
+        # Without gaps, the general sweep is a few matrix products too.
+        if (problem := dense_problem(objective)) and problem.w is not None:
+            sweep(problem, objective, state)
+        else:
+            super().step(objective, state)
 
     def update(self, objective: Objective, state: State, name: str, loss: bool) -> float:
         values, span = objective.layout.views(state.vector), objective.spans[name]

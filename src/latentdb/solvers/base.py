@@ -40,6 +40,8 @@ class Solver(Named):
     """Whether it needs parameters without signs."""
     multilinear: ClassVar[bool] = False
     """Whether it needs a multilinear model."""
+    constrains: ClassVar[bool] = False
+    """Whether it can hold single blocks non-negative or smooth."""
     learns_penalty: ClassVar[bool] = False
     """Whether it learns a prior for each component, under which needless ones vanish."""
 

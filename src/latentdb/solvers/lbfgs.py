@@ -1,4 +1,4 @@
-"""L-BFGS. A non-negative parameter is the square of a free one, so there are no bounds to hit."""
+"""L-BFGS, in variables that have no constraints."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ import numpy as np
 
 from latentdb.kernels import Array, like, namespace, to_host
 from latentdb.objectives import Objective
-from latentdb.solvers.base import Solver, State, copy
+from latentdb.solvers.base import Solver, State
+from latentdb.solvers.variables import evaluate, place, point_near
 
 SUFFICIENT_DECREASE, SUFFICIENT_CURVATURE, TRIALS = 1e-4, 0.9, 30
 
@@ -15,6 +16,7 @@ SUFFICIENT_DECREASE, SUFFICIENT_CURVATURE, TRIALS = 1e-4, 0.9, 30
 @dataclass(frozen=True)
 class LBFGS(Solver):
     name, vectors = "lbfgs", 24
+    constrains = True
     memory: int = 8
     """How many past steps shape the next."""
 
@@ -22,9 +24,9 @@ class LBFGS(Solver):
         self.require(isinstance(self.memory, int) and self.memory > 0, "memory must be at least 1")
 
     def start(self, objective: Objective, state: State) -> None:
-        xp, size = namespace(state.vector), len(state.vector)
-        state.point = xp.sqrt(state.vector) if objective.nonnegative else copy(state.vector)
-        state.loss, state.gradient = self._evaluate(objective, state, state.point)
+        size = len(state.vector)
+        state.point = point_near(objective, state.vector)
+        state.loss, state.gradient = evaluate(objective, state.point, state.vector)
         state.steps, state.changes = objective.device.zeros(2 * self.memory * size).reshape(
             2, -1, size
         )
@@ -40,11 +42,6 @@ class LBFGS(Solver):
             for a in (state.point, state.gradient)
         )
         state.stored, state.scales = 0, xp.full_like(state.point, (length or 1) / (10 * slope or 1))
-
-    def _evaluate(self, objective: Objective, state: State, point: Array) -> tuple[float, Array]:
-        state.vector[...] = point * point if objective.nonnegative else point
-        loss, gradient = objective(state.vector)
-        return loss, 2 * point * gradient if objective.nonnegative else copy(gradient)
 
     def _direction(self, state: State) -> Array:
         """H·gradient: the two-loop recursion, each loop as a triangular solve and two products."""
@@ -81,7 +78,7 @@ class LBFGS(Solver):
         length, short, long, best = 1.0, 0.0, math.inf, None
         for _ in range(TRIALS if slope > 0 else 0):
             point = state.point - length * direction
-            loss, gradient = self._evaluate(objective, state, point)
+            loss, gradient = evaluate(objective, point, state.vector)
             new_slope = float(gradient @ direction)
             if loss <= state.loss - SUFFICIENT_DECREASE * length * slope and math.isfinite(
                 new_slope
@@ -107,4 +104,4 @@ class LBFGS(Solver):
             state.finished = not state.stored
             self._forget(state)
         if not best or length != short:
-            state.vector[...] = state.point * state.point if objective.nonnegative else state.point
+            place(objective, state.point, state.vector)

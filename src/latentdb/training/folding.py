@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from latentdb.fitted.member import Member
 from latentdb.fitted.scoring import terms_of
+from latentdb.kernels import Device
 from latentdb.likelihoods import Ranking, Softmax
 from latentdb.models import Block, Layout
 from latentdb.models.suns import SUNSScorer
@@ -146,7 +147,11 @@ class _Restricted:
     def __init__(self, objective: Objective, vector: Floats, free: Mask) -> None:
         self.objective, self.vector, self.places = objective, vector, np.flatnonzero(free)
         self.names = [name for name, span in objective.spans.items() if free[span].any()]
-        self.layout = Layout(blocks={"free": Block((len(self.places), 1), "entity", 0, 0)})
+        unsigned = np.zeros(len(vector), bool)
+        for name, span in objective.spans.items():
+            unsigned[span] = objective.layout.blocks[name].nonnegative
+        block = Block((len(self.places), 1), "entity", 0, 0, nonnegative=unsigned[free, None])
+        self.layout = Layout(blocks={"free": block})
         self.rates = np.zeros(len(vector), vector.dtype)
         for name, span in objective.spans.items():
             self.rates[span] = objective.penalties[name]
@@ -167,7 +172,13 @@ class _Restricted:
 
 
 def _minimize(
-    objective: Objective, solver: Any, vector: Floats, free: Mask, budget: Budget, seed: int
+    objective: Objective,
+    solver: Any,
+    steps: int,
+    vector: Floats,
+    free: Mask,
+    budget: Budget,
+    seed: int,
 ) -> Floats:
     """The free parameters at the end."""
     if solver.stochastic:
@@ -180,7 +191,7 @@ def _minimize(
     restricted = cast(Objective, _Restricted(objective, vector.copy(), free))
     point = np.pad(vector[free], (0, restricted.layout.size - free.sum()))
     run = begin(restricted, solver, point, seed)
-    return advance(restricted, solver, run, budget, STEPS).best[: free.sum()]
+    return advance(restricted, solver, run, budget, steps).best[: free.sum()]
 
 
 def _start(member: Member, planned: Plan, change: Change, seed: int) -> tuple[Floats, Mask]:
@@ -210,8 +221,10 @@ def _start(member: Member, planned: Plan, change: Change, seed: int) -> tuple[Fl
     return vector, free
 
 
-def fold_in(member: Member, change: Change, budget: Budget, seed: int) -> Member:
-    """The member, over the grown database."""
+def fold_in(
+    member: Member, change: Change, budget: Budget, seed: int, exact: bool = False
+) -> Member:
+    """The member, over the grown database. With `exact`, free labels go all the way."""
     recipe, database, blocks = member.recipe, change.database, member.layout.blocks
     # Rules and traits stay as they were chosen. SUNS needs a vector for each new pair, though,
     # and that vector is in the cells of old labels too.
@@ -220,10 +233,11 @@ def fold_in(member: Member, change: Change, budget: Budget, seed: int) -> Member
     kept = {
         n: block.rows for n, block in blocks.items() if block.rows is not None and n not in pairs
     }
-    device = device_for(database, recipe)
-    planned = plan(database, replace(recipe, solver=None), device, kept)
+    device = Device(dtype="float64") if exact else device_for(database, recipe)
+    planned = plan(database, replace(recipe, solver=None), device, kept, member.values)
     vector, free = _start(member, planned, change, seed)
     if free.any():
         objective, solver = _local(planned, change, bool(pairs), seed)
-        vector[free] = _minimize(objective, solver, vector, free, budget, seed)
+        solver, steps = (replace(solver, tolerance=0.0), 10 * STEPS) if exact else (solver, STEPS)
+        vector[free] = _minimize(objective, solver, steps, vector, free, budget, seed)
     return replace(planned.member(vector), arrangement=member.factorization.arrangement)

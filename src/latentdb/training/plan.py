@@ -1,7 +1,7 @@
 """From a recipe to an objective and a solver. What cannot work is refused before anything runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from latentdb.objectives import (
 )
 from latentdb.solvers import ALS, LBFGS, SGD, Multiplicative, Solver
 from latentdb.tables import Cells, Database, Floats, Table
+from latentdb.training.standardizing import Standardized, is_standardized, standardize
 
 # Costs are in arithmetic operations; a core does about 10¹¹ a second.
 CHEAP_PASS = 5e9
@@ -47,16 +48,28 @@ class Plan:
     scorers: tuple[Scorer, ...]
     objective: Objective
     solver: Solver
+    standardized: Standardized | None = None
+    """Set if all else is about centred or scaled values."""
 
     def member(self, vector: Floats) -> Member:
         values = self.layout.views(vector)
-        return Member(self.recipe, self.layout, self.scorers, values, self.objective.device)
+        member = Member(self.recipe, self.layout, self.scorers, values, self.objective.device)
+        return self.standardized.undo(member) if self.standardized else member
 
 
 def plan(
-    database: Database, recipe: Recipe, device: Device, rows: Mapping[str, Cells] | None = None
+    database: Database,
+    recipe: Recipe,
+    device: Device,
+    rows: Mapping[str, Cells] | None = None,
+    kept: Mapping[str, Floats] = {},
 ) -> Plan:
-    """`rows` are those of blocks that the data would otherwise decide."""
+    """`rows` are those of blocks that the data would otherwise decide, and `kept` holds means and
+    spreads that it would."""
+    if is_standardized(recipe.model):
+        own = standardize(database, recipe.model, kept)
+        inner = plan(own.database, replace(recipe, model=own.plain), device)
+        return replace(inner, standardized=own)
     for table, likelihood in zip(database.tables, recipe.likelihoods, strict=True):
         check_likelihood(table, likelihood, recipe)
     layout, scorers = recipe.bind(database, rows)
@@ -143,6 +156,8 @@ def check_likelihood(table: Table, likelihood: Likelihood, recipe: Recipe) -> No
 def objection(recipe: Recipe, solver: Solver) -> str | None:
     """Why this solver cannot fit this recipe, and what can."""
     losses, model = recipe.likelihoods, recipe.model
+    if model.constrained and not solver.constrains:
+        return f"{solver.name} cannot hold single keys non-negative or smooth. Use --solver lbfgs."
     if recipe.nonnegative and any(part.subtracts for part in model.parts):
         return (
             f"{model} cannot keep its scores non-negative. Use cp or rescal, or a fit with "
@@ -253,6 +268,8 @@ def choose_pass(stream: Stream, solver: Solver, nonnegative: bool) -> Pass:
 
 
 def fastest(recipe: Recipe, layout: Layout, streams: list[Stream]) -> Solver:
+    if recipe.model.constrained:
+        return LBFGS()
     if _uses_softmax(recipe):
         # Its steps are dear enough to hide Python, and more of them learn more in a pass.
         count = sum(map(len, streams))

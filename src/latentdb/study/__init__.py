@@ -1,0 +1,1 @@
+"""Further fits of one CP, which show how far its components can be trusted."""
