@@ -4,7 +4,9 @@ import pandas as pd
 
 def factors(shape, rank, seed=0, positive=False):
     rng = np.random.default_rng(seed)
-    return [rng.gamma(0.5, size=(n, rank)) if positive else rng.normal(size=(n, rank)) for n in shape]
+    return [
+        rng.gamma(0.5, size=(n, rank)) if positive else rng.normal(size=(n, rank)) for n in shape
+    ]
 
 
 def tensor(matrices, noise=0.0, seed=1):

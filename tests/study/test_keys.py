@@ -65,7 +65,9 @@ def test_only_the_named_keys_are_nonnegative(tmp_path):
     data = frame(tensor(planted, 0.3))
     fit(data.query("channel < 7"), nonnegative=["channel"], starts=3).save(tmp_path / "a.ldb")
     model = ldb.extend(ldb.load(tmp_path / "a.ldb"), data.query("channel == 7"))
-    assert fit(data).factors["channel"].min(axis=None) < 0 <= model.factors["channel"].min(axis=None)
+    assert (
+        fit(data).factors["channel"].min(axis=None) < 0 <= model.factors["channel"].min(axis=None)
+    )
     for own, truth in zip(model.factors.values(), aligned(model, planted), strict=True):
         assert_allclose(own, truth, atol=0.1)
 
@@ -104,7 +106,10 @@ def test_centring_and_scaling_are_undone_in_answers(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        *(({name: "dose"}, "no key 'dose'; choose from sample, time") for name in ("smooth", "center", "scale")),
+        *(
+            ({name: "dose"}, "no key 'dose'; choose from sample, time")
+            for name in ("smooth", "center", "scale")
+        ),
         ({"nonnegative": ["dose"]}, "no key 'dose'"),
         ({"smooth": "sample"}, "sample cannot be smooth"),
         ({"smooth": {"time": 2}}, "whole number of splines"),

@@ -103,7 +103,9 @@ def _model(given: Any, features: str | Sequence[str] | None) -> Model | None:
 
 def _settle_keys(given: dict[str, Any]) -> None:
     """The options for single keys become settings of the model, which is then CP."""
-    own: dict[str, Any] = {name: given.pop(name) for name in ("smooth", "center", "scale") if name in given}
+    own: dict[str, Any] = {
+        name: given.pop(name) for name in ("smooth", "center", "scale") if name in given
+    }
     if isinstance(given.get("nonnegative"), str | list | tuple):
         own["nonnegative"] = given.pop("nonnegative")
     for name in own.keys() & {"smooth", "nonnegative"}:
