@@ -126,7 +126,7 @@ def test_dates_in_another_spelling_are_compared_and_sorted_as_dates():
     model = ldb.fit(frame, keys="shop,day", model="cp(1)")
     wanted = ["01/01/2024", "02/01/2024", "01/02/2024"]
     sql = f"SELECT day FROM data WHERE day IN {tuple(wanted)} ORDER BY day"
-    assert model.query(sql)["day"].tolist() == wanted
+    assert model.query(sql)["day"].dt.strftime("%d/%m/%Y").tolist() == wanted
     assert len(model.query("SELECT day FROM data WHERE day < '2024-01-01'")) == 12
     doubtful = ldb.fit(frame[12:24], keys="shop,day", model="cp(1)")
     with pytest.raises(ldb.Error, match="day or their month first"):

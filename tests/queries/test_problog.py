@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from latentdb.queries import query
-from queries.dense import Dense, chances, domain, people, triples
+from queries.dense import Dense, chances, domain, people, query, triples
 
 problog = pytest.importorskip("problog")
 
@@ -64,4 +63,7 @@ def test_agrees_with_problog(sql, rules):
     answers = problog.get_evaluatable().create_from(program).evaluate()
     expected = {tuple(map(str, term.args)): p for term, p in answers.items() if p > 1e-12}
     assert expected
-    assert chances(query(sql, sources)) == pytest.approx(expected, abs=1e-9)
+    frame = query(sql, sources)
+    assert ("standard_error" in frame) == ("rich a" in sql or "likes, home" in sql)
+    error = 3 * frame["standard_error"].max() if "standard_error" in frame else 1e-9
+    assert chances(frame) == pytest.approx(expected, abs=error)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from latentdb.errors import Error
-from latentdb.queries import inference, query
+from latentdb.queries.plans import inference
 from latentdb.tables import Box
-from queries.dense import Dense, chances, domain, people, triples
+from queries.dense import Dense, asking, chances, domain, people, query, triples
 
 STEPS = "FROM r a JOIN r b ON a.object = b.subject"
 FROM_CONSTANT = f"SELECT b.object {STEPS} WHERE a.subject = 'p0'"
@@ -38,8 +38,7 @@ def test_tiny_probabilities_keep_their_precision():
         assert query(sql, sources)["probability"].item() == pytest.approx(expected, 1e-12, 0)
 
 
-def test_two_steps_need_no_lineage(monkeypatch):
-    monkeypatch.delattr(inference, "Lineage")
+def test_two_steps_are_exact():
     r = skewed(104, 60)
     frame = query(f"SELECT a.subject, b.object {STEPS}", [triples(people(104), r=r)])
     others = np.arange(2, 104)
@@ -48,10 +47,10 @@ def test_two_steps_need_no_lineage(monkeypatch):
     assert chances(frame)["p0", "p1"] == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("sql", [FROM_CONSTANT, f"{FROM_CONSTANT} UNION {FROM_CONSTANT}"])
+@pytest.mark.parametrize("sql", [FROM_CONSTANT, f"{FROM_CONSTANT} UNION SELECT object FROM s"])
 def test_the_error_bound_holds(sql, monkeypatch):
-    sources = [triples(people(60), r=skewed(60))]
-    exact = chances(query(FROM_CONSTANT, sources))
+    sources = [triples(people(60), r=skewed(60), s=skewed(60, 900))]
+    exact = chances(query(sql, sources))
     monkeypatch.setattr(inference, "QUICK_CELLS", 1200)
     frame = query(sql, sources)
     shortfall = np.array([exact[row] - chance for row, chance in chances(frame).items()])
@@ -83,7 +82,7 @@ def test_constants_are_pushed_down():
 @pytest.mark.parametrize("sql", ["SELECT * FROM r", "SELECT 1 FROM r", f"SELECT a.object {STEPS}"])
 def test_too_large_a_query_is_refused_before_the_work(sql):
     source = huge(50_000)
-    with pytest.raises(Error, match="fix a column with WHERE"):
+    with pytest.raises(Error, match="Narrow it with WHERE"):
         query(sql, [source])
     assert source.cells_read < 1_000_000
 
@@ -114,13 +113,15 @@ def test_a_chain_of_certain_classes_stays_sparse_and_exact():
     ]
     joins = "FROM liked JOIN track USING (track) JOIN album USING (album)"
     assert len(query(f"SELECT * {joins}", sources)) == 3000
-    expected = {(str(a),): 1 - np.prod(1 - liked[artist[album] == a]) for a in set(artist[album])}
-    assert chances(query(f"SELECT artist {joins}", sources)) == pytest.approx(expected, abs=1e-12)
+    expected = {(a,): 1 - np.prod(1 - liked[artist[album] == a]) for a in set(artist[album])}
+    assert chances(query(f"SELECT DISTINCT artist {joins}", sources)) == pytest.approx(
+        expected, abs=1e-12
+    )
 
 
 def test_a_hard_query_is_sampled_and_repeats_with_its_seed():
     sources = [triples(people(25), r=skewed(25) / 3)]
     sql = f"SELECT a.subject {STEPS} JOIN r c ON b.object = c.subject AND c.object = a.subject"
-    first, again, other = (query(sql, sources, seed=seed) for seed in (0, 0, 1))
+    first, again, other = (asking(sources)(sql, seed) for seed in (0, 0, 1))
     assert first.equals(again) and not first.equals(other)
     assert first["standard_error"].between(1e-6, 0.02).all()

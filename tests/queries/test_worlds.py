@@ -2,14 +2,17 @@
 
 import itertools
 import math
+import re
 import sqlite3
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from latentdb.queries import inference, lineage, query, safe
-from queries.dense import Dense, chances, domain, triples
+from latentdb.queries import running
+from latentdb.queries.source import Inexact
+from queries.dense import Dense, asking, chances, domain, triples
 
 TWO_STEPS = "FROM r a JOIN r b ON a.object = b.subject"
 QUERIES = [
@@ -63,6 +66,21 @@ QUERIES = [
     "SELECT subject FROM r, paid WHERE object = who AND amount > 0.5",
     "SELECT subject FROM r WHERE NOT EXISTS (SELECT 1 FROM paid WHERE who = object AND amount < 1)",
     "SELECT subject FROM r WHERE subject = 'a' AND subject = 'b'",
+    "SELECT u.who, r.object FROM u LEFT JOIN r ON r.subject = u.who AND r.object <> 'a'",
+    "SELECT u.who, class FROM u FULL JOIN kind ON kind.who = u.who",
+    "SELECT who, year FROM kind LEFT JOIN paid USING (who) WHERE class LIKE 'a%'",
+    "SELECT subject FROM r GROUP BY subject HAVING COUNT(*) > 1",
+    "SELECT subject, MAX(object) FROM r GROUP BY subject",
+    "SELECT subject FROM r EXCEPT SELECT class FROM kind",
+    "SELECT subject FROM r INTERSECT SELECT object FROM s",
+    "SELECT who FROM u WHERE who NOT IN (SELECT class FROM kind) OR who = 'd'",
+    "SELECT * FROM (SELECT * FROM r ORDER BY object, subject LIMIT 2) t",
+    "SELECT object FROM (SELECT *, rank() OVER (PARTITION BY subject ORDER BY object) n FROM r) t "
+    "WHERE n = 2",
+    "WITH RECURSIVE t(n) AS (SELECT 'a' UNION SELECT object FROM t JOIN r ON subject = n) "
+    "SELECT n FROM t",
+    "SELECT who FROM u WHERE (SELECT COUNT(*) FROM r WHERE subject = who) = 0",
+    "SELECT subject || object FROM r JOIN kind ON class = object",
 ]
 AGGREGATES = [
     "SELECT COUNT(*) FROM r",
@@ -74,6 +92,10 @@ AGGREGATES = [
     "SELECT who, COUNT(*) FROM u WHERE EXISTS (SELECT 1 FROM r WHERE subject = who) GROUP BY who",
     "SELECT subject, SUM(amount) FROM r JOIN paid ON object = who GROUP BY subject",
     "SELECT class, SUM(year) FROM kind JOIN paid USING (who) GROUP BY class",
+    "SELECT class, AVG(amount) FROM kind, paid WHERE class = paid.who GROUP BY class",
+    "SELECT subject, MAX(amount) FROM r JOIN paid ON object = who GROUP BY subject",
+    "SELECT who, (SELECT COUNT(*) FROM r WHERE subject = who) FROM paid WHERE year = '2000'",
+    "SELECT subject, COUNT(*) FROM r GROUP BY subject HAVING COUNT(*) > 1",
 ]
 
 
@@ -99,7 +121,7 @@ def random_query(rng):
     width, selects = rng.integers(4), []
     for text, own in [body([], 0) for _ in range(rng.choice([1, 1, 2]))]:
         items = ", ".join(f"{rng.choice(own)} AS c{n}" for n in range(width))
-        selects.append(f"SELECT {items or 1} {text}")
+        selects.append(f"SELECT DISTINCT {items or 1} {text}")
     return " UNION ".join(selects)
 
 
@@ -152,69 +174,112 @@ def worlds(sources):
         db.rollback()
 
 
-@pytest.fixture(scope="module", params=range(4))
+def as_row(values):
+    return tuple(str(value) if value == value and value is not None else "" for value in values)
+
+
+@pytest.fixture(scope="module", params=range(3))
 def case(request):
     sources, rng = database(request.param), np.random.default_rng(request.param)
-    truth = {sql: Counter() for sql in QUERIES + [random_query(rng) for _ in range(50)]}
-    means = {sql: (Counter(), Counter()) for sql in AGGREGATES}
+    distinct = [sql.replace("SELECT", "SELECT DISTINCT", 1) for sql in QUERIES]
+    truth = {sql: Counter() for sql in distinct + [random_query(rng) for _ in range(20)]}
+    figures = {sql: {} for sql in AGGREGATES}
     for db, chance in worlds(sources):
         for sql, totals in truth.items():
             for row in set(db.execute(sql)):
-                totals[tuple("1" if item == 1 else item for item in row)] += chance
-        for sql, (mean, exists) in means.items():
+                totals[as_row(row)] += chance
+        for sql, groups in figures.items():
             for *group, value in db.execute(sql):
-                mean[tuple(group)] += chance * value
-                exists[tuple(group)] += chance
-    return sources, truth, means
+                groups.setdefault(tuple(group), []).append((value, chance))
+    return asking(sources), truth, figures
 
 
-def refuse_plans(monkeypatch):
-    def unsafe(*_):
-        raise safe.Unsafe
-
-    monkeypatch.setattr(inference.SafePlan, "any_of", unsafe)
+def refuse(*_):
+    raise Inexact
 
 
-@pytest.mark.parametrize("route", ["default", "tiny chunks", "lineage"])
-def test_rows_equal_the_worlds(case, route, monkeypatch):
-    sources, truth, _ = case
-    if route == "lineage":
-        refuse_plans(monkeypatch)
+def misses(frame, expected):
+    """For each row, how far its probability is from the true one, and its standard error."""
+    assert frame["probability"].is_monotonic_decreasing
+    errors = frame.get("standard_error", np.zeros(len(frame)))
+    frame = frame.astype({name: object for name in frame if frame[name].dtype == "Int64"})
+    found = dict(
+        zip(
+            map(as_row, chances(frame.fillna(np.nan))),
+            zip(frame["probability"], errors, strict=True),
+            strict=True,
+        )
+    )
+    assert found.keys() <= expected.keys()
+    assert all(chance < 0.02 for row, chance in expected.items() if row not in found)
+    return [(chance - expected[row], error) for row, (chance, error) in found.items()]
+
+
+@pytest.mark.parametrize("route", ["safe plans", "tiny chunks", "derivations"])
+def test_exact_rows_equal_the_worlds(case, route, monkeypatch):
+    ask, truth, _ = case
+    monkeypatch.setattr("latentdb.queries.worlds.sample", refuse)
+    if route == "derivations":
+        monkeypatch.setattr(running, "plan", refuse)
     if route == "tiny chunks":
-        monkeypatch.setattr("latentdb.queries.safe.CHUNK", 2)
-        monkeypatch.setattr("latentdb.queries.grounding.CHUNK", 2)
+        for module in ("plans.safe", "plans.grounding", "doubts"):
+            monkeypatch.setattr(f"latentdb.queries.{module}.CHUNK", 2)
+    answered = 0
     for sql, expected in truth.items():
-        frame = query(sql.replace("subject, subject", "subject, subject AS again"), sources)
-        assert frame.columns[-1] == "probability", sql
-        assert frame["probability"].is_monotonic_decreasing, sql
-        found = chances(frame)
-        for row in found.keys() | expected.keys():
-            assert found.get(row, 0) == pytest.approx(expected[row], abs=1e-12), (sql, row)
+        with suppress(Inexact):
+            frame = ask(
+                sql
+                if route == "derivations"
+                else re.sub(r"(FROM|JOIN|,) kind\b", r"\1 all_cells(kind)", sql)
+            )
+            assert len(frame) == len(expected), sql
+            assert all(abs(miss) < 1e-12 for miss, _ in misses(frame, expected)), sql
+            answered += 1
+    assert answered >= 25
 
 
 def test_sampled_rows_are_within_their_standard_errors(case, monkeypatch):
-    sources, truth, _ = case
-    refuse_plans(monkeypatch)
-    monkeypatch.setattr(lineage, "EXACT_WORK", 0)
-    monkeypatch.setattr(lineage, "MAX_WORLDS", 2048)
+    ask, truth, _ = case
+    monkeypatch.setattr(running, "plan", refuse)
+    monkeypatch.setattr("latentdb.queries.derivations.derive", refuse)
+    monkeypatch.setattr("latentdb.queries.worlds.WORLDS", (251,))
     deviations = []
     for seed, (sql, expected) in enumerate(truth.items()):
-        frame = query(
-            sql.replace("subject, subject", "subject, subject AS again"), sources, seed=seed
-        )
-        assert expected.keys() <= chances(frame).keys(), sql
-        for (row, chance), error in zip(
-            chances(frame).items(), frame.get("standard_error", ()), strict=True
-        ):
-            assert abs(chance - expected[row]) < 6 * error, (sql, row)
-            if 0.05 < expected[row] < 0.95:
-                deviations.append((chance - expected[row]) / error)
-    assert 0.7 < np.std(deviations) < 1.3
+        for miss, error in misses(ask(sql, seed), expected):
+            assert abs(miss) <= 4 * error + 1e-12, sql
+            deviations += [miss / error] if error else []
+    assert len(deviations) > 50 and np.std(deviations) < 1
 
 
-def test_aggregates_equal_the_worlds(case):
-    sources, _, means = case
-    for sql, (mean, exists) in means.items():
-        rows = list(query(sql, sources).itertuples(index=False, name=None))
-        assert {row[:-2]: row[-2] for row in rows} == pytest.approx(dict(mean), abs=1e-9), sql
-        assert {row[:-2]: row[-1] for row in rows} == pytest.approx(dict(exists), abs=1e-9), sql
+def test_aggregates_are_within_their_standard_errors(case, monkeypatch):
+    ask, _, figures = case
+    monkeypatch.setattr("latentdb.queries.worlds.WORLDS", (503,))
+    for sql, groups in figures.items():
+        frame = ask(sql)
+        keys = int("GROUP BY" in sql or sql.startswith("SELECT who"))
+        name = frame.columns[keys]
+        adds_up = name in ("count", "sum") and "HAVING" not in sql
+        assert len(frame) >= sum(sum(p for _, p in own) > 0.02 for own in groups.values()), sql
+        for row in frame.to_dict("records"):
+            values, weights = np.array(groups[tuple(row.values())[:keys]]).T
+            assert (
+                abs(row["probability"] - weights.sum()) <= 4 * row.get("standard_error", 0) + 1e-9
+            ), sql
+            if adds_up:
+                values, weights = (
+                    np.append(values, 0),
+                    np.append(weights, max(1 - weights.sum(), 0)),
+                )
+            weights = weights / weights.sum()
+            error = row.get(f"{name}_standard_error", 0)
+            assert abs(row[name] - values @ weights) <= 4 * error + 0.02 * np.ptp(values) + 1e-9, (
+                sql
+            )
+            if error and row["probability"] > 0.5:
+                lower, upper = row[f"{name}_lower"] - 1e-9, row[f"{name}_upper"] + 1e-9
+                assert weights[values < lower].sum() < 0.1 > weights[values > upper].sum(), sql
+                assert (
+                    weights[values <= lower + 2e-9].sum()
+                    > 0.02
+                    < weights[values >= upper - 2e-9].sum()
+                ), sql

@@ -1,7 +1,10 @@
 """A fitted model's tables, as sources for SQL."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +14,11 @@ from latentdb.answers.frames import stating
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
+from latentdb.readers import read_records
 from latentdb.tables import Cells, Floats, Ints, Table
+
+NEARLY_ONE = np.nextafter(1, 0)
+"""Only what is listed is certain."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,26 @@ class _Source:
     @property
     def table(self) -> Table:
         return self.answerer.table
+
+    @property
+    def is_complete(self) -> bool:
+        self.asked.add(self.answerer)
+        return self.missing == 0 and self.table.unlisted == "zero"
+
+    def distribution(self, blanks: Cells) -> Any:
+        if self.table.kind == "classes":
+            return self.answer_block(blanks, len(blanks) - 1, np.arange(self.table.shape[-1]))
+        if self.table.kind == "facts":
+            return np.stack([1 - (true := self.answers(blanks)), true], axis=1)
+        merit = self.answerer.merit(blanks)
+        if (distribution := self.answerer.distribution(merit)) is not None:
+            return distribution.ppf
+        logging.getLogger("latentdb").warning(
+            "The likelihood of %s gives no distribution, so its blanks take their expected values "
+            "and intervals leave out their errors.",
+            self.table.name,
+        )
+        return lambda levels: np.broadcast_to(self.answerer.meaning(merit), levels.shape)
 
     def answers(self, cells: Cells) -> Floats:
         return self._given_listing(cells, self.answerer.merit(cells))
@@ -44,14 +71,26 @@ class _Source:
             raise Error(
                 f"A query needs probabilities, but {self.table.name} is not calibrated: it has "
                 "too few true or false cells to hide some, or calibration was turned off. Fit "
-                "more data with calibration on, or use `predict` and `suggest` for scores."
+                "more data with calibration on, or give --missing 0 to take its listed rows as all."
             )
         self.asked.add(self.answerer)
         answers, known = self.answerer.given_listing(cells, merit, self.missing)
+        if self.answerer.column == "probability":
+            answers = np.minimum(answers, NEARLY_ONE)
         return np.where(np.isnan(known), answers, known)
 
 
-def query(answerers: Sequence[Answerer], sql: str, missing: float, seed: int) -> pd.DataFrame:
+def query(
+    answerers: Sequence[Answerer],
+    catalog: queries.Catalog,
+    sql: str,
+    data: Any,
+    missing: float,
+    seed: int,
+) -> pd.DataFrame:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     asked: set[Answerer] = set()
     sources = [_Source(answerer, missing, asked) for answerer in answerers]
-    return stating(queries.query(sql, sources, seed=seed), missing, *asked)
+    read = None if data is None else lambda: read_records(data, catalog.database)
+    return stating(queries.query(sql, catalog, sources, read, seed), missing, *asked)

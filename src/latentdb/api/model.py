@@ -3,6 +3,7 @@
 import html
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -130,11 +131,22 @@ class FittedModel(Ensemble):
         own = {frame.columns[0]: self.database.domains[frame.columns[0]]}
         return with_names(frame, own, self._named(names).names)
 
-    def query(self, sql: str, *, missing: float | None = None, seed: int = 0) -> "DataFrame":
-        """The rows that a SELECT statement may return, each with its `probability`."""
+    def query(
+        self, sql: str, *, data: Any = None, missing: float | None = None, seed: int = 0
+    ) -> "DataFrame":
+        """The rows that a SELECT statement may return, each with its `probability`.
+
+        `data` is the fitted data, for the columns that the model left out.
+        """
         from latentdb.answers.query import query
 
-        return query(self.answerers, sql, self._missing(missing), seed)
+        return query(self.answerers, self._catalog, sql, data, self._missing(missing), seed)
+
+    @cached_property
+    def _catalog(self) -> Any:
+        from latentdb.queries import Catalog
+
+        return Catalog(self.database)
 
     def sample(
         self,

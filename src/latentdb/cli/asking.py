@@ -118,15 +118,19 @@ def similar(
 
 
 @app.command()
-@takes("missing")
+@takes("missing", "seed")
 def query(
     model: ModelFile,
     sql: Annotated[str, Argument(metavar="SQL", help="A SELECT over the tables or relations.")],
+    data: Annotated[
+        str | None,
+        Option("--data", metavar="DATA", help="The fitted data, for columns that were left out."),
+    ] = None,
     output: Output = None,
     **options: Any,
 ) -> None:
     """Answer SQL, with a probability for each row."""
-    show_table(opened(model, output).query(sql, **given(**options)), output)
+    show_table(opened(model, output, data).query(sql, data=data, **given(**options)), output)
 
 
 @app.command()

@@ -1,24 +1,74 @@
-"""The tables that SQL can name, with one numbering of all their labels."""
+"""The tables that SQL can name, and the rows that they list."""
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+import pyarrow as pa
 
 from latentdb.errors import Error
-from latentdb.queries.source import Source
-from latentdb.readers.text.column import strings
-from latentdb.readers.text.dates import written_times
+from latentdb.queries.engine import Engine
+from latentdb.queries.lookup import Numbering
+from latentdb.readers.records import spelled
 from latentdb.spelling import nearest
-from latentdb.tables import Domain, Floats, Ints, distinct
+from latentdb.tables import (
+    CellIndex,
+    Cells,
+    Database,
+    Domain,
+    Floats,
+    Ints,
+    Records,
+    Table,
+    distinct,
+)
+from latentdb.tables.mixed import plain, single
 
 T = TypeVar("T")
-BLOCK_ADVANTAGE = 16
-"""A block is worth computing if at least one in this many of its cells is wanted."""
+Entries = list[tuple[str, tuple[Table, int | None]]]
+Kind = Literal["rows", "facts", "cells"]
+KINDS: dict[str, Kind] = {"facts": "facts", "classes": "cells"}
+"""What the name of one column's cells, or of a relation, stands for. Numbers give rows."""
+
+
+@dataclass(frozen=True)
+class View:
+    """What a name in FROM stands for."""
+
+    name: str
+    kind: Kind
+    """The listed rows; those and every unlisted one, by its probability; or every cell."""
+    tables: tuple[Table, ...]
+    records: Records | None = None
+    """Set where it is a whole table of the user's."""
+    relation: int | None = None
+
+    @property
+    def keys(self) -> dict[str, int]:
+        """The columns that hold labels of its first table, and their positions in a cell."""
+        table = self.tables[0]
+        shown = range(len(table.keys)) if self.relation is None else table.entity_keys
+        return {table.keys[key]: key for key in shown}
+
+
+@dataclass(frozen=True)
+class Blanks:
+    """The rows where a modelled column is blank, and their cells."""
+
+    table: Table
+    rows: Ints
+    cells: Cells
+    outcomes: pa.Array | None
+    """The value for each class, or for false and true. Numbers have none."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: pa.Table
+    blanks: Mapping[str, Blanks]
 
 
 def named(name: str, things: Iterable[tuple[str, T]]) -> list[T]:
@@ -27,106 +77,194 @@ def named(name: str, things: Iterable[tuple[str, T]]) -> list[T]:
     return [thing for key, thing in alike if key == name] or [thing for _, thing in alike]
 
 
-def ordinals(texts: NDArray[np.object_], order: str | None) -> NDArray[Any]:
-    """Labels as values that compare in the given order; NaN where one does not parse."""
-    if order == "number":
-        return pd.to_numeric(texts, errors="coerce").astype(float)
-    if order == "date":
-        dates = pd.to_datetime(texts, errors="coerce", format="ISO8601", utc=True)
-        if dates.hasnans and (written := written_times(strings(texts))) is not None:
-            dates = pd.to_datetime(written, utc=True)
-        return np.asarray((dates - pd.Timestamp(0, tz="UTC")).total_seconds())
-    return texts
+def one_type(column: pa.ChunkedArray) -> pa.Array:
+    values = single(plain(column))
+    return values.cast(pa.string()) if pa.types.is_large_string(values.type) else values
+
+
+def value_name(table: Table) -> str:
+    if table.kind == "classes":
+        return table.keys[-1]
+    return table.value or ("count" if table.kind == "counts" else "value")
+
+
+def weighted(table: Table) -> Table:
+    return table if table.weights is None else table.take(table.weights > 0)
 
 
 class Catalog:
-    """Equal text gets one id in every domain, so that any two columns can be joined."""
+    """Made once for a model: it keeps what queries have worked out or loaded."""
 
-    def __init__(self, sources: Sequence[Source]) -> None:
-        domains = list(dict.fromkeys(d for source in sources for d in source.table.domains))
-        ids, self.labels = pd.factorize(np.concatenate([d.labels for d in domains], dtype=object))
-        ends = np.cumsum([len(domain) for domain in domains])
-        self.ids: dict[Domain, Ints] = dict(zip(domains, np.split(ids, ends[:-1]), strict=True))
-        self._tables = [Lookup(source, self) for source in sources]
-
-    def by_id(self, domain: Domain, values: NDArray[Any], absent: float) -> NDArray[Any]:
-        """A value for each of the domain's labels, rearranged to be indexed by id."""
-        result = np.full(len(self.labels), absent, values.dtype)
-        result[self.ids[domain]] = values
-        return result
-
-    def find(self, name: str, owner: str = "") -> tuple["Lookup", int | None]:
-        """A table, or a table and the number of one of its relations."""
-        Entry = tuple[str, tuple[Lookup, int | None]]
-        tables: list[Entry] = [(t.table.name, (t, None)) for t in self._tables]
-        relations: list[Entry] = [
-            (f"{t.table.name}.{label}" if owner else label, (t, number))
-            for t in self._tables
-            if t.table.relation is not None
-            for number, label in enumerate(t.table.domains[t.table.relation].labels)
-        ]
-        name = f"{owner}.{name}" if owner else name
-        matches = named(name, tables + relations)
-        matches = [match for match in matches if match[1] is None] or matches
-        if len(matches) > 1:
-            raise Error(f"{name!r} names several tables; write TABLE.RELATION in its exact case.")
-        if not matches:
-            hint = nearest(name, (key for key, _ in tables + relations))
-            names = ", ".join(key for key, _ in tables)
-            raise Error(f"There is no table or relation {name!r}.{hint} The tables are: {names}.")
-        return matches[0]
-
-
-class Lookup:
-    """A source's answers by label id. Arguments are one array for each key, and broadcast."""
-
-    def __init__(self, source: Source, catalog: Catalog) -> None:
-        self.table, self._source, self._catalog = source.table, source, catalog
+    def __init__(self, database: Database) -> None:
+        self.database, self.engine = database, Engine()
+        self._labels: dict[Domain, pa.Array] = {}
+        self._rows: dict[View, Rows] = {}
 
     @cached_property
-    def _numbers(self) -> list[Ints]:
-        by_id = self._catalog.by_id
-        return [by_id(d, np.arange(len(d), dtype=np.int32), -1) for d in self.table.domains]
+    def numbering(self) -> Numbering:
+        return Numbering(list(self.database.domains.values()))
 
-    def possible(self, key: int, ids: Sequence[Ints]) -> Ints:
-        """Those of `ids[key]` that the table's types allow, given the relations in `ids`."""
-        boxes, relation = self.table.boxes, self.table.relation
-        if self.table.types and relation is not None:
-            boxes = tuple(boxes[number] for number in self._numbers[relation][ids[relation]])
-        allowed = np.zeros(self.table.shape[key] + 1, bool)  # The last is for absent labels, -1.
-        for box in boxes:
-            allowed[box.labels[key]] = True
-        return ids[key][allowed[self._numbers[key][ids[key]]]]
+    def find(self, name: str, owner: str = "", function: str = "") -> View:
+        """A table of the user's; else one column's cells; else a relation."""
+        tables: Entries = [(table.name, (table, None)) for table in self.database.tables]
+        relations: Entries = [
+            (f"{table.name}.{label}" if owner else label, (table, number))
+            for table in self.database.tables
+            if table.relation is not None
+            for number, label in enumerate(table.domains[table.relation].labels)
+        ]
+        name = f"{owner}.{name}" if owner else name
+        own = [(records.name, records) for records in self.database.records]
+        views = [self._own(records) for records in named(name, own)]
+        for table, relation in () if views else named(name, tables) or named(name, relations):
+            views.append(View(name, KINDS.get(table.kind, "rows"), (table,), relation=relation))
+        if len(views) > 1:
+            raise Error(f"{name!r} names several tables; write TABLE.RELATION in its exact case.")
+        if not views:
+            hint = nearest(name, (key for key, _ in [*own, *tables, *relations]))
+            names = ", ".join(key for key, _ in own)
+            raise Error(f"There is no table or relation {name!r}.{hint} The tables are: {names}.")
+        return _through(function, views[0]) if function else views[0]
 
-    def exists(self, ids: Sequence[Ints]) -> NDArray[np.bool_]:
-        """Whether each cell is in the table, listed or not."""
-        keys = [numbers[key] for numbers, key in zip(self._numbers, ids, strict=True)]
-        inside = (map(np.isin, keys, box.labels) for box in self.table.boxes)
-        return np.asarray(sum(map(math.prod, inside)), bool)
+    def _own(self, records: Records) -> View:
+        tables = tuple(map(self.database.table, records.tables.values()))
+        is_links = list(records.tables) == [None] and tables[0].kind == "facts"
+        return View(records.name, "facts" if is_links else "rows", tables, records)
 
-    def answers(self, ids: Sequence[Ints]) -> Floats:
-        """Each cell's answer, or 0 where the table lacks one of its labels."""
-        keys = [numbers[key] for numbers, key in zip(self._numbers, ids, strict=True)]
-        answers = self._answers([np.maximum(key, 0) for key in keys])
-        for key in keys:
-            if np.any(key < 0):
-                answers = np.where(key < 0, 0.0, answers)
-        return answers
+    def labels(self, domain: Domain) -> pa.Array:
+        """The domain's labels as values: those of a column of the user's, or what they spell."""
+        if domain not in self._labels:
+            self._labels[domain] = self._typed(domain)
+        return self._labels[domain]
 
-    def _answers(self, keys: list[Ints]) -> Floats:
-        wanted = np.broadcast(*keys)
-        if not wanted.size:
-            return np.zeros(wanted.shape)
+    def _typed(self, domain: Domain) -> pa.Array:
+        labels = pa.array(domain.labels, pa.string(), mask=domain.labels == "")
+        columns = [
+            (one_type(records.rows[key]), records.codes[key])
+            for records in self.database.stored
+            for key, own in self._domains(records).items()
+            if own is domain and not domain.bin
+        ]
+        for values, codes in columns:
+            rows = np.full(len(domain) + 1, -1)
+            rows[codes] = np.arange(len(codes))
+            if (rows[:-1] >= 0).all():
+                return values.take(rows[:-1])
+        for values, _ in columns:
+            with suppress(pa.ArrowException):
+                return labels.cast(values.type)
+        return spelled(labels)
 
-        def without(key: int) -> list[Any]:
-            return [np.int32(0) if other == key else k for other, k in enumerate(keys)]
+    def _domains(self, records: Records) -> dict[str, Domain]:
+        tables = map(self.database.table, records.tables.values())
+        return {key: d for t in tables for key, d in zip(t.keys, t.domains, strict=True)}
 
-        key = min(self.table.entity_keys or (0,), key=lambda k: np.broadcast(*without(k)).size)
-        others = np.stack(np.broadcast_arrays(*without(key)))
-        contexts, row = distinct(others.reshape(len(keys), -1), self.table.shape)
-        labels, column = np.unique(keys[key], return_inverse=True)
-        if contexts.shape[1] * len(labels) > BLOCK_ADVANTAGE * wanted.size:
-            cells = np.stack(np.broadcast_arrays(*keys)).reshape(len(keys), -1)
-            return self._source.answers(cells).reshape(wanted.shape)
-        block = self._source.answer_block(contexts, key, labels)
-        return block[row.reshape(others.shape[1:]), column.reshape(np.shape(keys[key]))]
+    def take(self, domain: Domain, codes: Ints) -> pa.Array:
+        return self.labels(domain).take(pa.array(codes, mask=codes < 0))
+
+    def labelled(self, table: Table, cells: Cells, keys: Iterable[int]) -> dict[str, pa.Array]:
+        return {table.keys[key]: self.take(table.domains[key], cells[key]) for key in keys}
+
+    def rows(self, view: View) -> Rows:
+        """Those that are listed. A view of every cell has its columns, and as yet no rows."""
+        if view not in self._rows:
+            self._rows[view] = self._listed(view)
+        return self._rows[view]
+
+    def _listed(self, view: View) -> Rows:
+        if view.records is not None:
+            return self._of_records(view.records)
+        table = view.tables[0]
+        if view.kind == "cells":
+            return self.of_cells(view, table.cells[:, :0], {})
+        if view.kind == "facts":
+            cells = self._true(table)
+            if view.relation is not None:
+                cells = cells[:, cells[table.relation] == view.relation]
+            return Rows(pa.table(self.labelled(table, cells, view.keys.values())), {})
+        records, column = next(
+            (records, column)
+            for records in self.database.records
+            for column, name in records.tables.items()
+            if name == table.name and column
+        )
+        kept = np.ones(len(records), bool)
+        if view.relation is not None and table.relation is not None:
+            kept = records.codes[table.keys[table.relation]] == view.relation
+        whole = self.rows(self._own(records))
+        values = whole.values.select([*view.keys, column]).filter(kept)
+        if (blanks := whole.blanks.get(column)) is None:
+            return Rows(values, {})
+        inside, places = kept[blanks.rows], np.cumsum(kept) - 1
+        blanks = replace(blanks, rows=places[blanks.rows[inside]], cells=blanks.cells[:, inside])
+        return Rows(values, {column: blanks})
+
+    @staticmethod
+    def _true(table: Table) -> Cells:
+        table = weighted(table)
+        cells = distinct(table.cells[:, table.values == 1], table.shape)[0]
+        return cells[:, CellIndex(table.cells[:, table.values != 1], table.shape).find(cells) < 0]
+
+    def _of_records(self, records: Records) -> Rows:
+        columns = {name: one_type(records.rows[name]) for name in records.rows.column_names}
+        if records not in self.database.stored:
+            domains = self._domains(records)
+            columns |= {key: self.take(d, records.codes[key]) for key, d in domains.items()}
+        blanks = {}
+        for column, name in records.tables.items():
+            if column and columns[column].null_count:
+                table, values = self.database.table(name), columns[column]
+                cells = self.database.cells_of(records, column)
+                blank = values.is_null().to_numpy(zero_copy_only=False).copy()
+                outcomes = self._outcomes(table, values.filter(~blank), cells[:, ~blank])
+                blank[list(records.suspects.get(column, ()))] = False
+                if table.kind == "classes":
+                    cells[-1] = 0
+                rows = np.flatnonzero(blank & (cells >= 0).all(axis=0))
+                blanks[column] = Blanks(table, rows, cells.take(rows, axis=1), outcomes)
+        return Rows(pa.table(columns), blanks)
+
+    def _outcomes(self, table: Table, listed: pa.Array, cells: Cells) -> pa.Array | None:
+        if table.kind == "facts":
+            truths = np.append(table.values, np.nan)[table.index.find(cells)]
+            if (truths == 0).any() and (truths == 1).any():  # As the column spells them.
+                return listed.take([np.argmax(truths == 0), np.argmax(truths == 1)])
+            return pa.array([False, True])
+        if table.kind != "classes":
+            return None
+        if (domain := table.domains[-1]).bin and pa.types.is_temporal(listed.type):
+            return pa.array(domain.labels.astype("datetime64[s]"))
+        return self.labels(domain)
+
+    def of_cells(self, view: View, cells: Cells, numbers: Mapping[Table, Floats]) -> Rows:
+        """These cells as rows, with their numbers, and with their classes listed or blank."""
+        first = view.tables[0]
+        keys = len(first.keys) - (first.kind == "classes")
+        columns, blanks = self.labelled(first, cells, set(view.keys.values()) - {keys}), {}
+        for table in view.tables:
+            if table.kind != "classes":
+                columns[value_name(table)] = pa.array(numbers.get(table, ()), pa.float64())
+                continue
+            listed = weighted(table).cells
+            tuples = CellIndex(listed[:-1], table.shape[:-1])
+            classes, firsts = np.append(listed[-1], -1), tuples.find(listed[:-1])
+            classes[firsts[listed[-1] != listed[-1][firsts]]] = -1  # Rows that disagree.
+            classes = classes[tuples.find(cells[:keys])]
+            columns[table.keys[-1]] = self.take(table.domains[-1], classes)
+            rows = np.flatnonzero(classes < 0)
+            own = np.vstack([cells[:keys, rows], np.zeros(len(rows))]).astype(np.int32)
+            blanks[table.keys[-1]] = Blanks(table, rows, own, self.labels(table.domains[-1]))
+        return Rows(pa.table(columns), blanks)
+
+
+def _through(function: str, view: View) -> View:
+    """`all_cells` or `true_cells` of a table."""
+    tables = view.tables
+    if view.records and len(tables) > 1:
+        tables = tuple(t for t in tables if t.name != view.records.tables.get(None))
+    if function == "all_cells" and tables:
+        return View(view.name, "cells", tables, relation=view.relation)
+    if function == "true_cells" and [table.kind for table in tables] == ["facts"]:
+        return View(view.name, "facts", tables, relation=view.relation)
+    needs = "a modelled column" if function == "all_cells" else "one column, of true and false"
+    raise Error(f"{function} needs a table with {needs}, and {view.name} is not one.")

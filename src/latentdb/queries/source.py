@@ -1,21 +1,61 @@
-"""What a query needs from a fitted model."""
+"""What a query needs from a fitted model, and how much of it a query may ask for."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
+from latentdb.errors import Error
 from latentdb.tables import Cells, Floats, Ints, Table
+
+CHUNK = 2**21
+MAX_ROWS = 4_000_000
+MAX_CELLS = 400_000_000
 
 
 class Source(Protocol):
     """One table, with an answer for each of its cells.
 
     The answer is a probability for facts and classes, and a value for counts and measurements.
+    A probability is 1 only where the table lists the cell.
     """
 
     @property
     def table(self) -> Table: ...
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every fact that it does not mention is false."""
 
     def answers(self, cells: Cells) -> Floats:
         """One float64 for each cell."""
 
     def answer_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
         """Shape (contexts, labels): each context's answers with each label put in `key`."""
+
+    def distribution(self, blanks: Cells) -> Any:
+        """Chances of shape (blanks, classes) or (blanks, false and true); else a quantile function.
+
+        That function maps levels of shape (worlds, blanks) to values.
+        """
+
+
+def outcome_count(table: Table) -> int:
+    """How many values a blank of classes or truths can have; 0 for numbers."""
+    return {"classes": table.shape[-1], "facts": 2}.get(table.kind, 0)
+
+
+class Inexact(Exception):
+    """This exact method does not cover the query."""
+
+
+class TooLarge(Error):
+    def __init__(self, needed: int, limit: int, unit: str) -> None:
+        super().__init__(
+            f"This query needs about {needed:,} {unit}, and the limit is {limit:,}. Narrow it with "
+            "WHERE, or select fewer columns: nearly every unlisted fact has some probability "
+            "unless --missing is 0, and a blank has many possible values."
+        )
+        self.excess = needed / limit
+
+
+def check_size(needed: int, limit: int, unit: str) -> None:
+    if needed > limit:
+        raise TooLarge(needed, limit, unit)

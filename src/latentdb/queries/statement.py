@@ -1,292 +1,349 @@
-"""Run a whole statement: its select list, UNION, aggregates, ORDER BY and LIMIT."""
+"""A parsed SELECT: the tables that it uses, and where each of its columns comes from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 
-import numpy as np
-import pandas as pd
+import duckdb
 import sqlglot
 from sqlglot import exp
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import Scope, traverse_scope
 
 from latentdb.errors import Error
-from latentdb.queries.catalog import Catalog, named, ordinals
-from latentdb.queries.conditions import Column, allow, constant, unsupported
-from latentdb.queries.inference import Answers, infer
-from latentdb.queries.logic import Binding, Conjunction, Test, Variable, substitute
-from latentdb.queries.scope import Scope
+from latentdb.queries.catalog import Blanks, Catalog, Rows, View
+from latentdb.queries.engine import quoted
+from latentdb.tables import Box
 
-BODY = ("expressions", "distinct", "from", "joins", "where")
-ENDING = ("order", "limit", "offset")
-MEASURES = ("probability", "standard_error", "error_bound")
+DIALECT = "duckdb"
+OUR_FUNCTIONS = ("all_cells", "true_cells")
+ROW_MAKERS = ("unnest", "json_each", "json_tree")
+"""With `range` and `generate_series`, the only table functions of DuckDB that a query may call."""
+ROLES = "subject", "object"
+POSITION = "__position"
+
+
+@dataclass(eq=False)
+class Use:
+    """One mention of a table in FROM."""
+
+    node: exp.Table
+    view: View
+    rows: Rows
+    columns: dict[str, str]
+    """By its name in this query, each column of the rows, or of the data if it was left out."""
+    written: str | None
+    """The table's name in the query's text, if that is one plain name."""
+    stored: str = ""
+    """Where DuckDB holds the rows."""
+    read: set[str] = field(default_factory=set)
+    """The columns whose values are read, beyond whether they are blank."""
+    blanks: dict[str, Blanks] = field(default_factory=dict)
+    """Those that the query can reach in the columns that it reads."""
+    boxes: list[Box] = field(default_factory=list)
+    """The cells that the query can reach, where unlisted facts among them may be true."""
+
+    @property
+    def is_uncertain(self) -> bool:
+        return bool(self.blanks or self.boxes)
+
+    @property
+    def shown(self) -> str:
+        return ", ".join(f"{quoted(own)} AS {quoted(name)}" for name, own in self.columns.items())
+
+    def stand_for(self, select: str) -> None:
+        self.node.set("this", exp.Var(this=f"({select})"))
 
 
 @dataclass(frozen=True)
-class Output:
-    """An item of the select list: a column, a constant, an aggregate or the probability."""
+class Origin:
+    """The column of a table that a name leads to, through subqueries that only pass it on."""
 
-    name: str
-    node: exp.Expr
-    column: Column | None = None
-
-    @property
-    def is_probability(self) -> bool:
-        return self.column is None and isinstance(self.node, exp.Column)
+    use: Use
+    column: str
+    through: tuple[exp.Expr, ...] = ()
 
     @property
-    def order(self) -> str | None:
-        return None if self.column is None or self.column.domain is None else self.column.order
+    def has_drawn_numbers(self) -> bool:
+        return self.column in self.use.blanks and self.use.blanks[self.column].outcomes is None
 
 
-def run(sql: str, catalog: Catalog, seed: int) -> pd.DataFrame:
-    statement = _parse(sql)
-    selects = _selects(statement, ENDING)
-    scopes = [Scope(select, catalog) for select in selects]
-    lists = list(map(_outputs, selects, scopes))
-    outputs, scope = lists[0], scopes[0]
-    ascending = _ordering(statement, outputs, scope)
-    start, count = _count(statement, "offset") or 0, _count(statement, "limit")
-    if len(selects) > 1:
-        outputs, answers = _union(scopes, lists, seed)
-        frame = _frame(outputs, answers, catalog)
-    elif selects[0].args.get("group") or any(isinstance(o.node, exp.AggFunc) for o in outputs):
-        frame = _aggregate(selects[0], scope, outputs, catalog, seed)
-    else:
-        columns = [output.column for output in outputs if output.column]
-        if selects[0].args.get("distinct"):
-            _require_keys(columns, "DISTINCT")
-        frame = _frame(outputs, infer(_head(columns), [scope.parts], seed, prune=True), catalog)
-    ordered = {o.name: o.column for o in outputs if o.column and o.order}
+def sql(node: exp.Expr) -> str:
+    return node.sql(DIALECT)
 
-    def by_value(column: pd.Series) -> Any:
-        if (key := ordered.get(column.name)) is None or key.domain is None:
-            return column
-        # It may take all the labels to tell a date's day from its month.
-        labels = np.append(column.to_numpy(object), key.domain.labels)
-        return pd.Series(ordinals(labels, key.order)[: len(column)])
 
-    unused = [name for name in MEASURES[1:] if not frame[name].any()]
-    frame = frame.sort_values(
-        list(ascending), ascending=list(ascending.values()), key=by_value, kind="stable"
+def conjuncts(node: exp.Expr | None) -> Iterator[exp.Expr]:
+    if isinstance(node, exp.Where | exp.Having | exp.Paren):
+        yield from conjuncts(node.this)
+    elif isinstance(node, exp.And):
+        for operand in node.flatten(unnest=False):
+            yield from conjuncts(operand)
+    elif node is not None:
+        yield node
+
+
+def branches(node: exp.Expr) -> list[exp.Select]:
+    """The SELECTs that set operations combine."""
+    if isinstance(node, exp.SetOperation):
+        return branches(node.this) + branches(node.expression)
+    return [node] if isinstance(node, exp.Select) else branches(node.this) if node.this else []
+
+
+def inside(node: exp.Expr, *kinds: type[exp.Expr]) -> list[exp.Expr]:
+    """The nodes of these kinds, apart from those in subqueries."""
+    found = node.walk(prune=lambda other: other is not node and isinstance(other, exp.Query))
+    return [other for other in found if isinstance(other, kinds)]
+
+
+def distinct_on(select: exp.Expr) -> bool:
+    distinct = select.args.get("distinct")
+    return isinstance(distinct, exp.Distinct) and bool(distinct.args.get("on"))
+
+
+def is_grouped(select: exp.Select) -> bool:
+    aggregates = inside(select, exp.AggFunc)
+    windowed = (
+        isinstance(node.find_ancestor(exp.Window, exp.Select), exp.Window) for node in aggregates
     )
-    return frame.drop(columns=unused).iloc[start:].iloc[:count].reset_index(drop=True)
+    return bool(select.args.get("group")) or not all(windowed)
 
 
-def _parse(sql: str) -> exp.Expr:
+def sees_stored(column: exp.Expr) -> bool:
+    """Whether it is under IS NULL, COUNT or COALESCE, which do not see a blank's drawn value."""
+    node = column.parent
+    if isinstance(node, exp.Count):
+        return True
+    while not isinstance(node, exp.Predicate | exp.AggFunc | exp.Case | exp.If | exp.Query | None):
+        if node.meta_get("written"):
+            return True
+        node = node.parent
+    return isinstance(node, exp.Is) and isinstance(node.expression, exp.Null)
+
+
+class Statement:
+    """`tree` has its stars expanded, and each column qualified by its table's alias."""
+
+    def __init__(self, text: str, catalog: Catalog, has_data: bool) -> None:
+        self.text, tree = text, _parse(text)
+        self.is_rewritten = False
+        """Whether the text no longer says what DuckDB must run."""
+        self._spelling = {name.name.lower(): name.name for name in tree.find_all(exp.Identifier)}
+        self._catalog, self._has_data = catalog, has_data
+        self._is_natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+        self.uses = [self._use(node) for node in list(tree.find_all(exp.Table)) if _is_ours(node)]
+        self.has_star = any(
+            item.is_star for select in branches(tree)[:1] for item in select.selects
+        )
+        self.tree = self._qualified(tree)
+        self._scopes = {id(scope.expression): scope for scope in traverse_scope(self.tree)}
+        self.reads: list[tuple[exp.Column, Origin]] = []
+        for column in self.tree.find_all(exp.Column):
+            if not self._passes_on(column) and (origin := self.origin(column)):
+                self.reads.append((column, origin))
+                origin.use.read |= set() if sees_stored(column) else {origin.column}
+
+    def _use(self, node: exp.Table) -> Use:
+        function, name, owner = "", node.name, node.db if node.db.lower() != "main" else ""
+        if isinstance(node.this, exp.Anonymous):
+            function, arguments = node.this.name.lower(), node.this.expressions
+            if len(arguments) != 1 or not isinstance(arguments[0], exp.Column | exp.Literal):
+                raise Error(f"{function} takes the name of one table: {function}(ratings).")
+            name, owner = arguments[0].name, arguments[0].text("table")
+        view = self._catalog.find(name, owner, function)
+        rows = self._catalog.rows(view)
+        # A key that numbers the rows is no column of the user's, so `*` leaves it out.
+        own = rows.values.column_names
+        fields = view.records.fields if view.records else own
+        columns = {
+            column: column
+            for column in dict.fromkeys([*fields, *own])
+            if column.lower() in self._spelling
+            or (column in fields and (column in own or self._has_data or self._is_natural))
+        }
+        if view.relation is not None:
+            columns = self._with_roles(columns, view)
+        if not node.alias:
+            node.set("alias", exp.TableAlias(this=exp.to_identifier(name, quoted=True)))
+        renamed = [*node.alias_column_names, *list(columns)[len(node.alias_column_names) :]]
+        self.is_rewritten |= bool(node.alias_column_names)
+        node.args["alias"].set("columns", None)
+        columns = dict(zip(renamed, columns.values(), strict=False))
+        return Use(node, view, rows, columns, None if function or node.db else name)
+
+    def _with_roles(self, columns: dict[str, str], view: View) -> dict[str, str]:
+        """A relation's two keys answer to `subject` and `object`, whatever they are called."""
+        keys = list(view.keys)
+        if len(keys) != 2 or {*ROLES} & {column.lower() for column in columns}:
+            return columns
+        roles = dict(zip(keys, ROLES, strict=True))
+        return {
+            name: column
+            for column in columns
+            for name in [n for n in (column, roles.get(column, "")) if n.lower() in self._spelling]
+            or [column]
+        }
+
+    def _qualified(self, tree: exp.Query) -> exp.Query:
+        _mark(tree)
+        schema = {}
+        for number, use in enumerate(self.uses):
+            use.node.set("this", exp.to_identifier(f"__use{number}"))
+            use.node.set("db", None)
+            schema[use.node.name] = dict.fromkeys(map(quoted, use.columns), "unknown")
+        try:
+            tree = qualify(
+                tree,
+                DIALECT,
+                schema=dict(schema),
+                allow_partial_qualification=True,
+                validate_qualify_columns=False,
+            )
+        except sqlglot.errors.SqlglotError as error:
+            raise Error(f"The SQL names something unclear: {error}.") from None
+        # USING became COALESCE(left, right), which only a right or full join needs.
+        for node in list(tree.find_all(exp.Coalesce)):
+            joins = (node.parent_select or tree).args.get("joins") or ()
+            if not node.meta_get("written") and all(join.side in ("", "LEFT") for join in joins):
+                node.replace(node.this)
+        for alias in list(tree.find_all(exp.Alias)):  # DuckDB's error is clearer without `x AS x`.
+            if isinstance(alias.this, exp.Column) and alias.this.parts == [alias.args["alias"]]:
+                alias.replace(alias.this)
+        self._uses = {id(use.node): use for use in self.uses}
+        return tree
+
+    def source(self, column: exp.Column) -> Use | Scope | None:
+        """The table or subquery that a column belongs to."""
+        node: exp.Expr | None = column
+        while node and (node := node.find_ancestor(exp.Select)):
+            if (scope := self._scopes.get(id(node))) and column.table in dict(scope.references):
+                found = scope.sources.get(column.table)
+                return found if isinstance(found, Scope) else self._uses.get(id(found))
+        return None
+
+    def definitions(self, column: exp.Column) -> list[exp.Expr]:
+        """What a subquery selects under this column's name, in each of its branches."""
+        scope = self.source(column)
+        selects = branches(scope.expression) if isinstance(scope, Scope) else []
+        names = selects[0].named_selects if selects else []
+        at = names.index(column.name) if column.name in names else None
+        return [s.selects[at].unalias() for s in selects if at is not None and at < len(s.selects)]
+
+    def origin(self, column: exp.Expr) -> Origin | None:
+        if not isinstance(column, exp.Column):
+            return None
+        if isinstance(use := self.source(column), Use):
+            own = (own for name, own in use.columns.items() if name.lower() == column.name.lower())
+            return next((Origin(use, name) for name in own), None)
+        for inner in self.definitions(column):
+            if self._passes_on(inner) and (origin := self.origin(inner)):
+                return Origin(origin.use, origin.column, (*origin.through, inner))
+        return None
+
+    def _passes_on(self, column: exp.Expr) -> bool:
+        """Whether a subquery in FROM or WITH merely hands this column to its users."""
+        select = column.parent.parent if isinstance(column.parent, exp.Alias) else None
+        if not isinstance(select, exp.Select) or (scope := self._scopes.get(id(select))) is None:
+            return False
+        merges = select.args.get("distinct") or select.args.get("order") or is_grouped(select)
+        return (scope.is_cte or scope.is_derived_table) and not merges
+
+    @cached_property
+    def unnamed(self) -> exp.Expr | None:
+        """Something that reads columns without naming them, so that they cannot be traced."""
+        found = self.tree.find_all(
+            exp.Star, exp.Columns, exp.PositionalColumn, exp.TableColumn, exp.Pivot
+        )
+        return next((node for node in found if not isinstance(node.parent, exp.Count)), None)
+
+    def names(self) -> list[str]:
+        """The result's columns, as the query or else the tables spell them."""
+        items = branches(self.tree)[0].selects
+
+        def spelled(item: exp.Expr) -> str:
+            name, origin = item.alias_or_name, self.origin(item.unalias())
+            if origin and name in (origin.column.lower(), *ROLES):
+                return origin.column
+            return self._spelling.get(name, name)
+
+        names = [i.meta_get("name") or i.unalias().meta_get("name") or spelled(i) for i in items]
+        tables = (item.unalias().text("table") for item in items)
+        return [
+            f"{self._spelling.get(table, table)}.{name}"
+            if table and names.count(name) > 1
+            else name
+            for name, table in zip(names, tables, strict=True)
+        ]
+
+
+def _parse(text: str) -> exp.Query:
+    if not isinstance(text, str):
+        raise Error(f"The SQL must be text, not {type(text).__name__}.")
     try:
-        statements = [s for s in sqlglot.parse(sql) if s and not isinstance(s, exp.Semicolon)]
+        found = [s for s in sqlglot.parse(text, DIALECT) if s and not isinstance(s, exp.Semicolon)]
     except sqlglot.ParseError as error:
         place = "at line {line}, column {col}, near {highlight!r}"
         where = place.format(**error.errors[0]) if error.errors else f"({error})"
         raise Error(f"The SQL does not parse {where}. Put odd names in double quotes.") from None
     except sqlglot.TokenError:
         raise Error("The SQL does not parse; check that every quote is closed.") from None
-    if len(statements) != 1:
-        raise Error(f"Give one SELECT statement, not {len(statements)}.")
-    return statements[0]
+    if len(found) != 1:
+        raise Error(f"Give one SELECT statement, not {len(found)}.")
+    tree = found[0]
+    if change := tree.find(exp.DML, exp.DDL, exp.Into):
+        raise Error(f"A query can only SELECT, and this has {change.key.upper()}.")
+    if not isinstance(tree, exp.Query | exp.Values):
+        raise Error(f"A query can only SELECT, and this starts with {text.split()[0].upper()}.")
+    while isinstance(tree, exp.Subquery) and tree.is_wrapper:
+        tree = tree.this.pop()
+    if not isinstance(tree, exp.Select | exp.SetOperation):
+        tree = exp.select("*").from_(exp.Subquery(this=tree))
+    return tree
 
 
-def _selects(node: exp.Expr, ending: Sequence[str] = ()) -> list[exp.Select]:
-    if isinstance(node, exp.Subquery):
-        allow(node, "this", *ending)
-        return _selects(node.this)
-    if isinstance(node, exp.Union):
-        if not node.args.get("distinct"):
-            raise unsupported("UNION ALL")
-        allow(node, "this", "expression", "distinct", *ending)
-        return _selects(node.this) + _selects(node.expression)
-    if not isinstance(node, exp.Select):
-        raise unsupported(node.key.upper())
-    allow(node, *BODY, *ending, *(["group"] if ending else []))
-    if node.args.get("distinct"):
-        allow(node.args["distinct"])
-    return [node]
-
-
-def _outputs(select: exp.Select, scope: Scope) -> list[Output]:
-    outputs: list[Output] = []
-    for item in select.expressions:
-        node = item.unalias().unnest()
-        if isinstance(node, exp.Star | exp.Column) and node.is_star:
-            allow(node if isinstance(node, exp.Star) else node.this)
-            columns = scope.star(node.text("table"))
-            outputs += [Output(c.name, exp.column(c.name, alias), c) for alias, c in columns]
-        elif isinstance(node, exp.Count | exp.Sum):
-            outputs.append(Output(item.alias or node.key, node))
-        elif (text := constant(node)) is not None:
-            outputs.append(Output(item.alias or text, node))
-        elif node.sql().lower().strip('"') == "probability" and not scope.has(node.name):
-            outputs.append(Output(item.alias or "probability", node))
-        else:
-            column = scope.column(node)
-            outputs.append(Output(item.alias or node.name, node, column))
-    names = [output.name for output in outputs]
-    outputs = [replace(o, name=o.node.sql()) if names.count(o.name) > 1 else o for o in outputs]
-    names = [o.name for o in outputs if not (o.is_probability and o.name == "probability")]
-    names += MEASURES
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise Error(f"The result would have two columns named {repeated}; rename one with AS.")
-    return outputs
-
-
-def _head(columns: Sequence[Column]) -> list[Variable]:
-    return list(dict.fromkeys(variable for column in columns for variable in column.variables))
-
-
-def _determined(column: Column, head: Sequence[Variable]) -> bool:
-    return all(variable in head or len(variable.labels) == 1 for variable in column.variables)
-
-
-def _require_keys(columns: Sequence[Column], clause: str) -> None:
-    """Rows are told apart by their keys, so equal values cannot be merged."""
-    keys = _head([column for column in columns if column.domain is not None])
-    for column in columns:
-        if not _determined(column, keys):
+def _is_ours(table: exp.Table) -> bool:
+    """Whether it names a table of the model, and neither a WITH clause nor a maker of rows."""
+    if isinstance(function := table.this, exp.Func):
+        name = function.name.lower() if isinstance(function, exp.Anonymous) else ""
+        if name not in OUR_FUNCTIONS + ROW_MAKERS and not isinstance(function, exp.GenerateSeries):
             raise Error(
-                f"{clause} on the value {column.name} needs its table's keys too: "
-                f"add or fix each of {', '.join(column.lookup.table.keys)}."
+                f"A query can only SELECT from the model's tables, not from {sql(function)}."
             )
+        return name in OUR_FUNCTIONS
+    node: exp.Expr = table
+    while not table.db and (parent := node.parent):
+        clause = parent if isinstance(parent, exp.With) else parent.args.get("with_")
+        if clause and clause is not node:
+            earlier = (
+                (node.index or 0) + bool(clause.args.get("recursive")) if clause is parent else None
+            )
+            if table.name.lower() in (cte.alias.lower() for cte in clause.expressions[:earlier]):
+                return False
+        node = parent
+    return True
 
 
-def _frame(outputs: Sequence[Output], answers: Answers, catalog: Catalog) -> pd.DataFrame:
-    columns: dict[str, Any] = {}
-    for output in outputs:
-        if output.column:
-            values = output.column.term(catalog, None)(answers.rows)
-        else:
-            values = answers.probability if output.is_probability else constant(output.node)
-        columns[output.name] = np.broadcast_to(values, len(answers.probability))
-    return pd.DataFrame(columns | {name: getattr(answers, name) for name in MEASURES})
+def _mark(tree: exp.Query) -> None:
+    """Note what qualifying the columns would blur: names, positions and the user's own COALESCE."""
+    for node in tree.find_all(exp.Coalesce):
+        node.meta["written"] = True
+    for exists in tree.find_all(exp.Exists):
+        if isinstance(select := exists.this, exp.Select) and select.is_star:
+            select.set("expressions", [exp.Literal.number(1)])
+    for term in (tree.args.get("order") or exp.Order()).expressions:
+        if term.this.is_int:
+            term.set("this", exp.column(f"{POSITION}{term.this.name}"))
+    items = [item for select in branches(tree)[:1] for item in select.selects if not item.is_star]
+    names = [_name(item, short=True) for item in items]
+    for item, name in zip(items, names, strict=True):
+        item.meta["name"] = name
+        if names.count(name) > 1 and not item.alias:
+            name = _name(item, short=False)
+            item.replace(exp.alias_(item, name, quoted=True)).meta["name"] = name
 
 
-def _union(
-    scopes: Sequence[Scope], lists: Sequence[list[Output]], seed: int
-) -> tuple[list[Output], Answers]:
-    if len(set(map(len, lists))) > 1:
-        raise Error("Each SELECT of a UNION must have the same number of columns.")
-    branches: list[Conjunction] = [scope.parts for scope in scopes]
-    renamed: list[dict[Variable, Variable]] = [{} for _ in scopes]
-    outputs = []
-    for items in zip(*lists, strict=True):
-        texts = {constant(item.node) for item in items}
-        if all(item.is_probability for item in items) or (len(texts) == 1 and None not in texts):
-            outputs.append(items[0])
-            continue
-        columns = [i.column for i in items if i.column and i.column.domain is not None]
-        if len(columns) < len(items):
-            raise unsupported(f"UNION of values, constants or aggregates ({items[0].name})")
-        new = Variable(np.unique(np.concatenate([c.variables[0].labels for c in columns])))
-        for at, (old,) in enumerate(column.variables for column in columns):
-            if (first := renamed[at].setdefault(old, new)) is new:
-                branches[at] = substitute(branches[at], old, new)
-            else:
-                branches[at] = [*branches[at], _equal(first, new)]
-        # Labels of mixed orders sort as text.
-        plain = min(columns, key=lambda column: column.order is not None)
-        outputs.append(replace(items[0], column=replace(plain, variables=(new,))))
-    head = _head([output.column for output in outputs if output.column])
-    return outputs, infer(head, branches, seed, prune=True)
-
-
-def _equal(a: Variable, b: Variable) -> Test:
-    return Test((a, b), lambda binding: binding[a] == binding[b])
-
-
-def _aggregate(
-    select: exp.Select, scope: Scope, outputs: list[Output], catalog: Catalog, seed: int
-) -> pd.DataFrame:
-    """Expectations are linear: each is a sum over rows of probability times weight."""
-    if select.args.get("distinct"):
-        raise unsupported("SELECT DISTINCT with GROUP BY or aggregates")
-    group = select.args.get("group") or exp.Group()
-    allow(group, "expressions")
-    keys = []
-    for node in group.expressions:
-        output = _referenced(node, outputs, scope)
-        keys.append(output.column if output and output.column else scope.column(node))
-    _require_keys(keys, "GROUP BY")
-    head = _head(keys)
-    for output in outputs:
-        if output.column and not _determined(output.column, head):
-            raise Error(f"{output.name} is selected beside an aggregate; add it to GROUP BY.")
-
-    def index(answers: Answers) -> pd.Index:
-        count = len(answers.probability)
-        ids = [np.zeros(count, int), *(answers.rows[v] for v in head if v in answers.rows)]
-        return pd.MultiIndex.from_arrays(ids)
-
-    # Without GROUP BY there is one row, in every world.
-    groups = Answers(Binding(), np.ones(1), np.zeros(1), np.zeros(1))
-    if keys:
-        groups = infer(head, [scope.parts], seed, prune=False)
-    frame = _frame(outputs, groups, catalog)
-    for output in (output for output in outputs if isinstance(output.node, exp.AggFunc)):
-        counted, summed = _argument(output.node, scope)
-        rows = infer([*head, *counted], [scope.parts], seed, prune=False)
-        weight = summed.term(catalog, "number")(rows.rows) if summed else 1.0
-        terms = {"mean": weight * rows.probability, "error": abs(weight) * rows.standard_error}
-        sums = pd.DataFrame(terms).groupby(index(groups).get_indexer(index(rows))).sum()
-        sums = sums.reindex(frame.index, fill_value=0.0)
-        frame[output.name] = sums["mean"]
-        if sums["error"].any():
-            frame[f"{output.name}_standard_error"] = sums["error"]
-    return frame
-
-
-def _argument(node: exp.Expr, scope: Scope) -> tuple[list[Variable], Column | None]:
-    """The variables that an aggregate ranges over, and the column that it sums."""
-    allow(node, "this", "big_int")
-    argument = node.this
-    if argument is None:
-        raise Error(f"{node.sql()} needs an argument: a column, or * for COUNT.")
-    if isinstance(argument, exp.Distinct):
-        columns = [scope.column(item) for item in argument.expressions]
-        if isinstance(node, exp.Sum) or any(column.domain is None for column in columns):
-            raise unsupported(f"`{node.sql()}`")
-        return _head(columns), None
-    if isinstance(node, exp.Count):
-        if not isinstance(argument, exp.Star) and constant(argument) is None:
-            scope.column(argument)
-        return scope.variables, None
-    column = scope.column(argument)
-    if column.order != "number":
-        raise Error(f"SUM needs numbers, and {column.name} holds other labels; try COUNT.")
-    return scope.variables, column
-
-
-def _referenced(node: exp.Expr, outputs: Sequence[Output], scope: Scope) -> Output | None:
-    """The selected item that an ORDER BY or GROUP BY term means."""
-    if node.is_int:
-        if not 1 <= int(node.sql()) <= len(outputs):
-            raise Error(f"There is no column {node.sql()}; {len(outputs)} are selected.")
-        return outputs[int(node.sql()) - 1]
-    if not isinstance(node, exp.Column):
-        return next((o for o in outputs if o.node.sql().lower() == node.sql().lower()), None)
-    if not node.table and (matches := named(node.name, ((o.name, o) for o in outputs))):
-        return matches[0]
-    wanted = scope.column(node)
-    alike = (o for o in outputs if o.column and o.column.variables == wanted.variables)
-    return next((o for o in alike if o.column and o.column.domain is wanted.domain), None)
-
-
-def _ordering(statement: exp.Expr, outputs: list[Output], scope: Scope) -> dict[str, bool]:
-    """Column names, each with whether it ascends: ORDER BY, then descending probability."""
-    ascending: dict[str, bool] = {}
-    for term in (statement.args.get("order") or exp.Order()).expressions:
-        name = term.this.name.lower()
-        if not (isinstance(term.this, exp.Column) and not term.this.table and name in MEASURES):
-            if (output := _referenced(term.this, outputs, scope)) is None:
-                raise Error(f"ORDER BY {term.this.sql()} needs it among the selected columns.")
-            name = output.name
-        ascending.setdefault(name, not term.args.get("desc"))
-    ascending.setdefault("probability", False)
-    return ascending
-
-
-def _count(statement: exp.Expr, clause: str) -> int | None:
-    if (node := statement.args.get(clause)) is None:
-        return None
-    allow(node, "expression")
-    if not node.expression.sql().isdecimal():
-        raise Error(f"{clause.upper()} needs a whole number, not {node.expression.sql()}.")
-    return int(node.expression.sql())
+def _name(item: exp.Expr, short: bool) -> str:
+    if isinstance(item, exp.Alias | exp.Column):
+        return item.alias_or_name if short else ".".join(part.name for part in item.parts)  # type: ignore[union-attr]
+    if short and isinstance(item, exp.Count | exp.Sum):
+        return item.key
+    return duckdb.SQLExpression(sql(item)).get_name()

@@ -214,10 +214,10 @@ def _own_values(sheet: Sheet, name: str, kind: Kind | None, text_only: bool) -> 
         return labels.take(text.codes)
     if numeric and integers(labels) is None:
         return pa.array(sheet.numbers(name), from_pandas=True)
-    return _spelled(labels).take(text.codes)
+    return spelled(labels).take(text.codes)
 
 
-def _spelled(labels: pa.Array) -> pa.Array:
+def spelled(labels: pa.Array) -> pa.Array:
     """Labels in the type that they spell. Text that a type would merge or shorten stays text."""
     if (whole := integers(labels)) is not None:
         return whole

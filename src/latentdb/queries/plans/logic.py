@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from latentdb.queries.catalog import Lookup
+from latentdb.queries.lookup import Lookup
 from latentdb.tables import Floats, Ints
 
 T = TypeVar("T")

@@ -1,19 +1,18 @@
-"""From a query's logic to its answers: choose the method, and prune what is too large."""
+"""From a query's logic to its answers: by a safe plan, pruning what is too large."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from latentdb.queries.grounding import TooLarge, ground
-from latentdb.queries.lineage import Lineage
-from latentdb.queries.logic import Atom, Binding, Conjunction, Variable
-from latentdb.queries.safe import SafePlan, Unsafe
+from latentdb.queries.plans.grounding import ground
+from latentdb.queries.plans.logic import Atom, Binding, Conjunction, Variable
+from latentdb.queries.plans.safe import SafePlan
+from latentdb.queries.source import MAX_CELLS, TooLarge
 from latentdb.tables import Floats, distinct
 
 QUICK_CELLS = 12_000_000
 """A step that is larger than this is pruned, if it can be."""
-MAX_CELLS = 400_000_000
 MAX_ERROR = 0.25
 """Pruning never costs more than this: the query takes longer instead."""
 
@@ -24,32 +23,25 @@ class Answers:
 
     rows: Binding
     probability: Floats
-    standard_error: Floats
     error_bound: Floats
 
 
-def infer(
-    head: Sequence[Variable], branches: Sequence[Conjunction], seed: int, prune: bool
-) -> Answers:
+def infer(head: Sequence[Variable], branches: Sequence[Conjunction]) -> Answers:
     """Answer a union of conjunctions. Pruning narrows their variables in place."""
-    lost, max_cells = 0.0, QUICK_CELLS if prune else MAX_CELLS
+    lost, max_cells = 0.0, QUICK_CELLS
     while True:
         try:
-            return _answers(head, branches, seed, max_cells, lost)
+            return _answers(head, branches, max_cells, lost)
         except TooLarge as problem:
             share = (MAX_ERROR - lost) / len(branches)
-            more = sum(_prune(head, parts, problem.excess, share) for parts in branches if prune)
+            more = sum(_prune(head, parts, problem.excess, share) for parts in branches)
             if not more and max_cells == MAX_CELLS:
                 raise
             lost, max_cells = lost + more, MAX_CELLS
 
 
 def _answers(
-    head: Sequence[Variable],
-    branches: Sequence[Conjunction],
-    seed: int,
-    max_cells: int,
-    lost: float,
+    head: Sequence[Variable], branches: Sequence[Conjunction], max_cells: int, lost: float
 ) -> Answers:
     # The rows are wanted whole, so pruning cannot make them cheaper.
     found = [ground(parts, head, Binding(), 1, MAX_CELLS) for parts in branches]
@@ -58,16 +50,10 @@ def _answers(
         ids = np.concatenate([np.stack([some[v] for v in rows]) for some, _ in found], axis=1)
         ids, _ = distinct(ids, ids.max(axis=1, initial=0) + 1)
         rows, count = Binding(zip(rows, ids, strict=True)), ids.shape[1]
-    try:
-        chance = np.broadcast_to(SafePlan(rows, max_cells).any_of(branches), count)
-        error: Floats = np.zeros(count)
-    except Unsafe:
-        lineage = Lineage(branches, rows, count, max_cells)
-        chance, error = lineage.probabilities(np.random.default_rng(seed))
-    kept = (chance > 0) | (error > 0) | (lost > 0)
+    chance = np.broadcast_to(SafePlan(rows, max_cells).any_of(branches), count)
+    kept = (chance > 0) | (lost > 0)
     rows = Binding({variable: ids[kept] for variable, ids in rows.items()})
-    bound = np.where(error > 0, lost, np.minimum(lost, 1 - chance))
-    return Answers(rows, chance[kept], error[kept], bound[kept])
+    return Answers(rows, chance[kept], np.minimum(lost, 1 - chance[kept]))
 
 
 def _prune(head: Sequence[Variable], parts: Conjunction, excess: float, allowed: float) -> float:

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.queries.grounding import CHUNK, TooLarge
-from latentdb.queries.logic import (
+from latentdb.queries.plans.logic import (
     Atom,
     Binding,
     Conjunction,
@@ -22,14 +21,11 @@ from latentdb.queries.logic import (
     substitute,
     variables_of,
 )
+from latentdb.queries.source import CHUNK, Inexact, check_size
 from latentdb.tables import Floats
 
 MAX_OVERLAPPING = 5
 """Inclusion and exclusion takes 2**n terms."""
-
-
-class Unsafe(Exception):
-    """No rule applies, so the query needs its lineage."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +41,7 @@ class SafePlan:
         total: Any = 0.0
         for group in groups(branches, _may_depend):
             if len(group) > MAX_OVERLAPPING:
-                raise Unsafe
+                raise Inexact
             # No term exceeds the sum, so the alternating signs cost no relative precision.
             chance = sum(
                 (-1) ** (size + 1) * self.all_of([part for parts in some for part in parts])
@@ -83,7 +79,7 @@ class SafePlan:
             for variable in self.binding.free(inner):
                 if (clashes := self._clashes(variable, inner, outer)) is not None:
                     return self._project(variable, inner, outer, clashes)
-        raise Unsafe
+        raise Inexact
 
     def _clashes(
         self, variable: Variable, inner: Conjunction, outer: Conjunction
@@ -121,8 +117,7 @@ class SafePlan:
         """Chunks of the variable's labels along a new first axis, and the parts' probability."""
         bound = (np.shape(self.binding[v]) for v in variables_of(parts) if v in self.binding)
         size, count = math.prod(np.broadcast_shapes(*bound)), len(variable.labels)
-        if (cells := self.repeats * size * count) > self.max_cells:
-            raise TooLarge(cells, self.max_cells, "cells")
+        check_size(self.repeats * size * count, self.max_cells, "cells")
         axes = max(map(np.ndim, self.binding.values()), default=0)
         starts = range(0, count, max(CHUNK // max(size, 1), 1))
         for start in starts:
@@ -153,7 +148,7 @@ class SafePlan:
         match negation.parts:
             case [Atom() as atom] if atom.event == atom.variables and not self.binding.free([atom]):
                 return atom
-        raise Unsafe
+        raise Inexact
 
 
 def _all(conditions: Iterable[Any]) -> Any:

@@ -4,21 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latentdb.errors import Error
-from latentdb.queries.logic import Binding, Conjunction, Negation, Variable
+from latentdb.queries.plans.logic import Binding, Conjunction, Negation, Variable
+from latentdb.queries.source import CHUNK, MAX_ROWS, TooLarge, check_size
 from latentdb.tables import Ints
-
-CHUNK = 2**21
-MAX_ROWS = 4_000_000
-
-
-class TooLarge(Error):
-    def __init__(self, needed: int, limit: int, unit: str) -> None:
-        super().__init__(
-            f"This query needs about {needed:,} {unit}, and the limit is {limit:,}. Every cell "
-            "has some probability, so fix a column with WHERE (= or IN), or select fewer columns."
-        )
-        self.excess = needed / limit
 
 
 def ground(
@@ -36,8 +24,7 @@ def ground(
         variable = min(pending, key=lambda v: (not decides[v], len(v.labels)))
         pending.remove(variable)
         labels, count = variable.labels, len(origin)
-        if count * len(labels) > max_cells:
-            raise TooLarge(count * len(labels), max_cells, "cells")
+        check_size(count * len(labels), max_cells, "cells")
         found = [np.zeros((2, 0), np.intp)]
         step = max(CHUNK // max(len(labels), 1), 1)
         for start in range(0, count, step):

@@ -1,0 +1,91 @@
+"""Sampled worlds, as tables that depend on the world's number. World 0 has only what is listed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from latentdb.queries import doubts
+from latentdb.queries.engine import ROW
+from latentdb.queries.reach import Reach
+from latentdb.queries.source import CHUNK, MAX_CELLS, Source, check_size, outcome_count
+from latentdb.queries.statement import Use
+from latentdb.tables import Cells, Floats, Ints
+
+MAX_DRAWN = 50_000_000
+WORLD = "__worlds.__world"
+
+Generator = np.random.Generator
+
+
+def draw_facts(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -> dict[Use, str]:
+    """SQL for the unlisted facts of a world. `count`, the number of worlds, must be a prime."""
+
+    def worlds(chance: Floats) -> Floats:
+        """A fact holds in its share of the worlds, rounded up or down at random."""
+        return np.floor(count * chance + rng.random(chance.shape))
+
+    selects = {}
+    for table, own in doubts.by_table(uses).items():
+        cells, held = doubts.unlisted(reach.sources[table], own, worlds, MAX_CELLS, MAX_DRAWN)
+        cell = np.repeat(np.arange(len(held)), held.astype(int))
+        world = np.arange(len(cell)) - (np.cumsum(held) - held).astype(int)[cell]
+        # Each fact shuffles the worlds in its own way. After one round, some pairs would be alike.
+        for _ in range(3):
+            start, stride = rng.integers(count, size=len(held)), rng.integers(1, count, len(held))
+            world = rng.permutation(count)[(start[cell] + world * stride[cell]) % count]
+        for use, facts in doubts.as_rows(reach, own, cells[:, cell], __drawn=1 + world).items():
+            selects[use] = f"SELECT {use.shown} FROM ({facts}) WHERE __drawn = {WORLD}"
+    return selects
+
+
+def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -> dict[Use, str]:
+    """SQL for the rows that have a blank, as a world fills them."""
+    drawn: dict[tuple[Use, str], Floats] = {}
+    selects = {}
+    for table, cells, places in doubts.blank_cells(uses):
+        check_size(cells.shape[1] * count, MAX_DRAWN, "drawn values")
+        values = _values(reach.sources[table], cells, count, rng)
+        drawn |= {key: values[:, own] for key, own in places.items()}
+    for use in (use for use in uses if use.blanks):
+        rows, worlds = doubts.blank_rows(use), np.arange(count + 1)
+        columns = {ROW: np.tile(rows, len(worlds)), "world": np.repeat(worlds, len(rows))}
+        for at, (column, blanks) in enumerate(use.blanks.items()):
+            values = np.full((len(worlds), len(rows)), np.nan)
+            values[1:, np.searchsorted(rows, blanks.rows)] = drawn[use, column]
+            columns[f"v{at}"] = _typed(
+                values.ravel(), blanks.outcomes, use.rows.values[column].type
+            )
+        items = doubts.filled(use, {column: f"drawn.v{at}" for at, column in enumerate(use.blanks)})
+        selects[use] = (
+            f"SELECT {items} FROM {use.stored} AS listed "
+            f"JOIN {reach.session.add(pa.table(columns))} AS drawn USING ({ROW}) "
+            f"WHERE drawn.world = {WORLD}"
+        )
+    return selects
+
+
+def _typed(values: Floats, outcomes: pa.Array | None, kind: pa.DataType) -> pa.Array:
+    if outcomes is None and not pa.types.is_integer(kind):
+        return pa.array(values, from_pandas=True)
+    whole = pa.array(np.rint(values), from_pandas=True).cast(pa.int64(), safe=False)
+    return whole if outcomes is None else outcomes.take(whole)
+
+
+def _values(source: Source, blanks: Cells, count: int, rng: Generator) -> Floats:
+    """Shape (worlds, blanks): numbers, or the numbers of outcomes. Each blank's are stratified."""
+    strata = rng.permuted(np.tile(np.arange(count)[:, None], blanks.shape[1]), axis=0)
+    levels = (strata + rng.random(strata.shape)) / count
+    if not (outcomes := outcome_count(source.table)):
+        return source.distribution(blanks)(levels)
+    starts = range(0, blanks.shape[1], max(CHUNK // outcomes, 1))
+    parts = (slice(start, start + starts.step) for start in starts)
+    return np.hstack([_outcomes(source.distribution(blanks[:, p]), levels[:, p]) for p in parts])
+
+
+def _outcomes(chances: Floats, levels: Floats) -> Ints:
+    """One search serves all blanks, with each one's distribution in a unit interval of its own."""
+    blank, totals = np.arange(len(chances)), chances.cumsum(axis=1)
+    ends = totals / totals[:, -1:] + blank[:, None]
+    found = np.searchsorted(ends.ravel(), (levels + blank).T, side="right").T
+    return np.minimum(found - blank * chances.shape[1], chances.shape[1] - 1)

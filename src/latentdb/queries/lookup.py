@@ -1,0 +1,77 @@
+"""One numbering of all labels, and a table's answers by those numbers."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdb.queries.source import Source
+from latentdb.tables import Domain, Floats, Ints, distinct
+
+BLOCK_ADVANTAGE = 16
+"""A block is worth computing if at least one in this many of its cells is wanted."""
+
+
+class Numbering:
+    """Equal text gets one id in every domain, so that any two columns can be joined."""
+
+    def __init__(self, domains: Sequence[Domain]) -> None:
+        ids, self.labels = pd.factorize(np.concatenate([d.labels for d in domains], dtype=object))
+        ends = np.cumsum([len(domain) for domain in domains])
+        self.ids: dict[Domain, Ints] = dict(zip(domains, np.split(ids, ends[:-1]), strict=True))
+
+    def numbers(self, domain: Domain) -> Ints:
+        """By id, the label's number in the domain, or -1."""
+        numbers = np.full(len(self.labels), -1, np.int32)
+        numbers[self.ids[domain]] = np.arange(len(domain))
+        return numbers
+
+
+class Lookup:
+    """A source's answers by label id. Arguments are one array for each key, and broadcast."""
+
+    def __init__(self, source: Source, numbering: Numbering) -> None:
+        self.table, self._source, self._numbering = source.table, source, numbering
+
+    @cached_property
+    def _numbers(self) -> list[Ints]:
+        return [self._numbering.numbers(domain) for domain in self.table.domains]
+
+    def possible(self, key: int, ids: Sequence[Ints]) -> Ints:
+        """Those of `ids[key]` that the table's types allow, given the relations in `ids`."""
+        boxes, relation = self.table.boxes, self.table.relation
+        if self.table.types and relation is not None:
+            boxes = tuple(boxes[number] for number in self._numbers[relation][ids[relation]])
+        allowed = np.zeros(self.table.shape[key] + 1, bool)  # The last is for absent labels, -1.
+        for box in boxes:
+            allowed[box.labels[key]] = True
+        return ids[key][allowed[self._numbers[key][ids[key]]]]
+
+    def answers(self, ids: Sequence[Ints]) -> Floats:
+        """Each cell's answer, or 0 where the table lacks one of its labels."""
+        keys = [numbers[key] for numbers, key in zip(self._numbers, ids, strict=True)]
+        answers = self._answers([np.maximum(key, 0) for key in keys])
+        for key in keys:
+            if np.any(key < 0):
+                answers = np.where(key < 0, 0.0, answers)
+        return answers
+
+    def _answers(self, keys: list[Ints]) -> Floats:
+        wanted = np.broadcast(*keys)
+        if not wanted.size:
+            return np.zeros(wanted.shape)
+
+        def without(key: int) -> list[Any]:
+            return [np.int32(0) if other == key else k for other, k in enumerate(keys)]
+
+        key = min(self.table.entity_keys or (0,), key=lambda k: np.broadcast(*without(k)).size)
+        others = np.stack(np.broadcast_arrays(*without(key)))
+        contexts, row = distinct(others.reshape(len(keys), -1), self.table.shape)
+        labels, column = np.unique(keys[key], return_inverse=True)
+        if contexts.shape[1] * len(labels) > BLOCK_ADVANTAGE * wanted.size:
+            cells = np.stack(np.broadcast_arrays(*keys)).reshape(len(keys), -1)
+            return self._source.answers(cells).reshape(wanted.shape)
+        block = self._source.answer_block(contexts, key, labels)
+        return block[row.reshape(others.shape[1:]), column.reshape(np.shape(keys[key]))]

@@ -1,0 +1,1 @@
+"""Safe plans: exact probabilities for conjunctive queries, from dense blocks of cells."""

@@ -1,0 +1,218 @@
+"""A query as logic, if it is a union of joins and [NOT] EXISTS over facts and classes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from latentdb.queries.doubts import is_union
+from latentdb.queries.engine import ROW, numbered
+from latentdb.queries.lookup import Lookup
+from latentdb.queries.plans.inference import QUICK_CELLS, infer
+from latentdb.queries.plans.logic import (
+    Atom,
+    Binding,
+    Conjunction,
+    Negation,
+    Part,
+    Test,
+    Variable,
+    narrow,
+    substitute,
+)
+from latentdb.queries.reach import Reach, conditions, is_inner, is_plain
+from latentdb.queries.result import Result
+from latentdb.queries.source import Inexact
+from latentdb.queries.statement import Use, conjuncts, distinct_on, inside, sees_stored, sql
+from latentdb.tables import Domain
+
+Key = tuple[Use, int]
+CLAUSES = {"expressions", "distinct", "from_", "joins", "where"}
+
+
+def plan(reach: Reach, result: Result, merges: bool) -> tuple[str, list[str]]:
+    """SQL for the merged rows, and the name of its bound on the error."""
+    if not merges or not is_union(result.tree) or len(result.identity) < result.width:
+        raise Inexact
+    logic = Logic(reach)
+    branches = [logic.parts(select)[0] for select in result.selects]
+    head, items = {}, []
+    renamed: list[dict[Variable, Variable]] = [{} for _ in branches]
+    for at, nodes in enumerate(
+        zip(*([i.unalias() for i in s.selects] for s in result.selects), strict=False)
+    ):
+        if isinstance(nodes[0], exp.Literal | exp.Boolean) and len(set(nodes)) == 1:
+            items.append(f"{sql(nodes[0])} AS c{at}")
+            continue
+        keys = list(map(logic.key, nodes))
+        variables = [logic.variables[key] for key in keys]
+        new = variables[0]
+        if len(branches) > 1:
+            new = Variable(np.unique(np.concatenate([old.labels for old in variables])))
+            for branch, old in enumerate(variables):
+                if (first := renamed[branch].setdefault(old, new)) is new:
+                    branches[branch] = substitute(branches[branch], old, new)
+                else:
+                    branches[branch] = [*branches[branch], _equal(first, new)]
+        head[f"c{at}"] = new, list(dict.fromkeys(map(_domain, keys)))
+    if len({len(select.selects) for select in result.selects}) > 1:
+        raise Inexact
+    values = {name: logic.values(domains) for name, (_, domains) in head.items()}
+    answers = infer(list(dict.fromkeys(variable for variable, _ in head.values())), branches)
+    columns = {"probability": answers.probability, "error_bound": answers.error_bound}
+    for name, (variable, _) in head.items():
+        labels, places = values[name]
+        columns[name] = labels.take(
+            places[np.broadcast_to(answers.rows[variable], len(answers.probability))]
+        )
+    return f"SELECT {', '.join(['*', *items])} FROM {reach.session.add(pa.table(columns))}", [
+        "error_bound"
+    ]
+
+
+def _domain(key: Key) -> Domain:
+    return key[0].view.tables[0].domains[key[1]]
+
+
+def _equal(a: Variable, b: Variable) -> Test:
+    return Test((a, b), lambda binding: binding[a] == binding[b])
+
+
+class Logic:
+    def __init__(self, reach: Reach) -> None:
+        self._reach, self._numbering = reach, reach.catalog.numbering
+        self._lookups = {table: Lookup(s, self._numbering) for table, s in reach.sources.items()}
+        self.variables: dict[Key, Variable] = {}
+
+    def key(self, column: exp.Expr) -> Key:
+        origin = self._reach.statement.origin(column)
+        if origin is None or origin.column not in origin.use.view.keys or sees_stored(column):
+            raise Inexact
+        return origin.use, origin.use.view.keys[origin.column]
+
+    def values(self, domains: Sequence[Domain]) -> tuple[pa.Array, np.ndarray]:
+        """The domains' labels, and each id's place among them."""
+        labels = list(map(self._reach.catalog.labels, domains))
+        if len({own.type for own in labels}) > 1:
+            raise Inexact
+        ids = np.concatenate([self._numbering.ids[domain] for domain in domains])
+        places = np.zeros(len(self._numbering.labels), int)
+        places[ids] = np.arange(len(ids))
+        return pa.concat_arrays(labels), places
+
+    def parts(self, select: exp.Expr) -> tuple[Conjunction, list[Variable]]:
+        """What holds for each row of a SELECT, and the variables that are its own."""
+        joins = select.args.get("joins") or ()
+        uses = [use for use in self._reach.statement.uses if use.node.parent_select is select]
+        clauses = {name for name, clause in select.args.items() if clause}
+        if not clauses <= CLAUSES or len(uses) != 1 + len(joins) or not all(map(is_inner, joins)):
+            raise Inexact
+        if inside(select, exp.AggFunc, exp.Window) or distinct_on(select):
+            raise Inexact
+        own = [variable for use in uses for variable in self._add(use)]
+        tests = [
+            c
+            for clause in (select.args.get("where"), *(j.args.get("on") for j in joins))
+            for c in conjuncts(clause)
+        ]
+        # Conditions on one key have already narrowed its labels.
+        tests = [
+            c
+            for c in tests
+            if not any(self._reach.is_about(c, u, k) for u in uses for k in u.view.keys)
+        ]
+        # Joins come first, because they change the variables that the other parts refer to.
+        parts: list[Part] = []
+        tests = [test for test in tests if test != exp.true() and not self._unify(test, own, parts)]
+        atoms = [self._atom(use) for use in uses]
+        inner: list[Variable] = []
+        for test in tests:
+            negated = isinstance(test, exp.Not)
+            if not isinstance(exists := test.this.unnest() if negated else test, exp.Exists):
+                parts.append(self._test(test))
+                continue
+            more, variables = self.parts(exists.this)
+            parts += [Negation(more, tuple(variables))] if negated else more
+            inner += [] if negated else variables
+        narrowed = narrow([*atoms, *parts], own)
+        for atom in atoms:
+            for key, variable in enumerate(atom.variables):
+                if variable in own:
+                    variable.labels = atom.lookup.possible(key, [v.labels for v in atom.variables])
+        return narrowed, own + inner
+
+    def _add(self, use: Use) -> list[Variable]:
+        table, *others = use.view.tables
+        if (
+            others
+            or conditions(use) is None
+            or table.kind != {"cells": "classes"}.get(use.view.kind, "facts")
+        ):
+            raise Inexact
+        limits = self._reach.labels(use)
+        for key, domain in enumerate(table.domains):
+            self.variables[use, key] = Variable(
+                self._numbering.ids[domain][limits.get(key, slice(None))]
+            )
+        return [self.variables[use, key] for key in range(len(table.keys))]
+
+    def _atom(self, use: Use) -> Atom:
+        table = use.view.tables[0]
+        return Atom(
+            self._lookups[table], tuple(self.variables[use, key] for key in range(len(table.keys)))
+        )
+
+    def _unify(self, condition: exp.Expr, own: list[Variable], parts: list[Part]) -> bool:
+        """Make two equated keys one variable, if either belongs to this SELECT."""
+        sides = [side for side in condition.iter_expressions() if isinstance(side, exp.Column)]
+        if not isinstance(condition, exp.EQ) or len(sides) < 2:
+            return False
+        keys = list(map(self.key, sides))
+        kept, merged = sorted((self.variables[key] for key in keys), key=lambda v: v in own)
+        if merged not in own:
+            return False
+        # Padding is NULL, which equals nothing.
+        labels = merged.labels
+        if self._reach.catalog.labels(_domain(keys[0])).null_count:
+            labels = labels[self._numbering.labels[labels] != ""]
+        if kept in own:
+            kept.labels = kept.labels[np.isin(kept.labels, labels)]
+        elif not np.isin(kept.labels, labels).all():
+            parts.append(Test((kept,), lambda binding: np.isin(binding[kept], labels)))
+        if kept is not merged:
+            own.remove(merged)
+            self.variables |= {key: kept for key, v in self.variables.items() if v is merged}
+        return True
+
+    def _test(self, condition: exp.Expr) -> Test:
+        """Any other condition: DuckDB tries it on every combination of its keys' labels."""
+        if not is_plain(condition):
+            raise Inexact
+        keys = list(map(self.key, condition.find_all(exp.Column)))
+        columns = {self.variables[key]: key for key in keys}
+        shape = [len(variable.labels) for variable in columns]
+        if math.prod(shape) > QUICK_CELLS:
+            raise Inexact
+        session, tables, places = self._reach.session, {}, {}
+        for variable, key in columns.items():
+            numbers = self._numbering.numbers(_domain(key))[variable.labels]
+            labels = self._reach.catalog.take(_domain(key), numbers)
+            tables[variable] = session.add(numbered(pa.table({"label": labels})))
+            places[variable] = np.full(len(self._numbering.labels), len(labels))
+            places[variable][variable.labels] = np.arange(len(labels))
+        copy = exp.paren(condition)
+        for column, key in zip(list(copy.find_all(exp.Column)), keys, strict=True):
+            column.replace(exp.column("label", tables[self.variables[key]]))
+        # The last place of each axis is for labels outside the variable's range.
+        passes, cell = np.zeros([size + 1 for size in shape], bool), "0"
+        for table, size in zip(tables.values(), passes.shape, strict=True):
+            cell = f"({cell}) * {size} + {table}.{ROW}"
+        combinations = ", ".join(["(SELECT 1)", *tables.values()])
+        passes.flat[session.column(f"SELECT {cell} FROM {combinations} WHERE {sql(copy)}")] = True
+
+        def chance(binding: Binding) -> np.ndarray:
+            return passes[tuple(places[variable][binding[variable]] for variable in columns)]
+
+        return Test(tuple(columns), chance)
