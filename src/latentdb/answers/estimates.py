@@ -59,7 +59,7 @@ def estimate(model: Ensemble, records: Records, column: str, rows: Ints) -> Esti
             rows, class_values(known, column, cells[-1]), answerer.unseen(cells, given)
         )
     z = answerer.scores(cells, given)
-    found = frames.answer_columns(answerer, answerer.meaning(z), z)
+    found = frames.answer_columns(answerer, answerer.meaning(z), z, cells)
     if table.kind != "facts":
         interval = (found["lower"], found["upper"]) if "lower" in found else None
         return Estimates(rows, pa.array(found["expected"], pa.float64()), None, interval, True)

@@ -38,7 +38,7 @@ def suggest(
     boxes = [part for box in listing.boxes if (part := box.within(limits)).size]
     _check_rows(boxes, top, key)
     # A blank's answer, or a listed cell's, does not rise with z as the others' do.
-    blanks_apart = answerer.uses_missing
+    blanks_apart = answerer.uses_missing or answerer.searched is not answerer
     known_apart = include_known and answerer.column == "probability"
 
     def admits(cells: Cells) -> Mask:
@@ -47,7 +47,7 @@ def suggest(
             wanted &= np.isnan(listing.known(cells))
         return wanted & ~listing.is_blank(cells) if blanks_apart else wanted
 
-    found = [TopK(answerer, top, key, admits).best(boxes, limit)]
+    found = [TopK(answerer.searched, top, key, admits).best(boxes, limit)]
     if blanks_apart:
         found.append(listing.blanks[:, within(listing.blanks, limits)])
     if known_apart:

@@ -18,7 +18,7 @@ METRICS = {
 }
 HEADLINES = {
     "facts": ("auprc", "mrr"),
-    "classes": ("accuracy",),
+    "classes": ("accuracy", "rmse"),
     "counts": ("rmse", "deviance"),
     "measurements": ("rmse",),
 }
@@ -26,10 +26,10 @@ MOST_COLUMNS = 40
 """Of a database, whose metrics are printed."""
 
 
-def baseline_of(table: Table) -> str:
+def baseline_of(table: Table, name: str = "") -> str:
     """What the metrics that begin with `baseline_` come from."""
     if table.kind == "classes":
-        return "the commonest"
+        return "the mean" if name in ("rmse", "mae") else "the commonest"
     if table.kind != "measurements" and table.unlisted == "zero":
         return "frequencies alone"
     return "the base rate" if table.kind == "facts" else "the mean"
@@ -45,7 +45,7 @@ def figure(number: Any) -> str:
 def beside_baseline(table: Table, metrics: Mapping[str, Any], name: str) -> str:
     """Such as "0.97 (the commonest: 0.37)"."""
     own, plain = figure(metrics.get(name)), figure(metrics.get(f"baseline_{name}"))
-    return f"{own} ({baseline_of(table)}: {plain})" if own and plain else own
+    return f"{own} ({baseline_of(table, name)}: {plain})" if own and plain else own
 
 
 def _metrics(table: Table, metrics: Mapping[str, Any], names: Iterable[str]) -> str:
@@ -83,7 +83,11 @@ def sentences(model: Ensemble) -> Iterator[str]:
     spelled = (str(loss) for member in members for loss in member.recipe.likelihoods)
     several = len(model.answerers) > 1
     losses = ", ".join(dict.fromkeys(s.partition("(")[0] if several else s for s in spelled))
-    if len(members) == 1:
+    if count := len(summary.get("columns", ())):
+        factors = f"; and {names} for the links" if members[0].values else ""
+        each = "one column" if count == 1 else f"each of {count} columns"
+        yield f"Fitted a predictor for {each}{factors}{_how({'seconds': summary.get('seconds')})}."
+    elif len(members) == 1:
         yield f"Fitted {names} with {losses}{_how(summary)}."
     else:
         yield f"Fitted and combined {names}{_how({'seconds': summary.get('seconds')})}."

@@ -9,12 +9,14 @@ import numpy as np
 from latentdb.api.model import FittedModel
 from latentdb.api.options import parse_options, running
 from latentdb.errors import Error
+from latentdb.fitted import Ensemble
 from latentdb.fitted.member import Calibrator, Member
 from latentdb.kernels import Device
 from latentdb.models.offsets import Offsets
 from latentdb.objectives import DataTerm, Normalized
 from latentdb.readers import combine, read_more
 from latentdb.selection.stacking import refresh
+from latentdb.solvers import Budget
 from latentdb.tables import Database, Table
 from latentdb.training.folding import Change, fold_in
 
@@ -42,27 +44,10 @@ def extend(
         for remark in more.remarks:
             log.info("%s", remark)
         database = combine(model.database, more)
+        seed, part = request.settings.seed, model.members[0].recipe.part_of
+        factors = _grown(model.factored(), part(more), part(database), budget, seed)
         change = Change.between(model.database, more, database)
-        trained = [one for one in model.members if not isinstance(one.recipe.model, Offsets)]
-        members = [
-            fold_in(
-                member,
-                change,
-                budget.share(1 / (len(trained) - n), "Extending"),
-                request.settings.seed,
-            )
-            for n, member in enumerate(trained)
-        ]
-        calibrators = [
-            _rescaled(_widened(calibrator, table, more), members[0], at)
-            for at, (table, calibrator) in enumerate(
-                zip(database.tables, model.calibrators, strict=True)
-            )
-        ]
-        members = refresh(database, [*members, *model.members[len(trained) :]])
-        components = model.components and fold_in(
-            model.components, change, budget, request.settings.seed
-        )
+        components = model.components and fold_in(model.components, change, budget, seed)
         record = _record(model.database, more, database) | {"seconds": budget.clock() - began}
     log.info(
         "Took in %s rows, with %s new labels.", *(f"{record[n]:,}" for n in ("rows", "labels"))
@@ -71,7 +56,11 @@ def extend(
     added = sum(one["rows"] for one in summary["extended"])
     if 2 * added > sum(map(len, database.tables)):
         log.info("Most rows have come since the fit, so a new fit may well do better.")
-    extended = FittedModel(database, members, calibrators, summary, model.history, model.missing)
+    # A predictor counts its features afresh from the rows, so it needs no change.
+    own = factors.within(database, model.predictors, summary)
+    extended = FittedModel(
+        database, own.members, own.calibrators, summary, own.history, own.missing, own.predictors
+    )
     extended.components = components
     return extended
 
@@ -82,6 +71,22 @@ def _widened(calibrator: Calibrator, table: Table, more: Database) -> Calibrator
         if new.name == table.name and calibrator.errors:
             return replace(calibrator, errors=calibrator.errors.admitting(new.values))
     return calibrator
+
+
+def _grown(
+    model: Ensemble, more: Database, database: Database, budget: Budget, seed: int
+) -> Ensemble:
+    members, calibrators = list(model.members), list(model.calibrators)
+    if database.tables:
+        change = Change.between(model.database, more, database)
+        trained = [one for one in members if not isinstance(one.recipe.model, Offsets)]
+        members[: len(trained)] = [
+            fold_in(member, change, budget.share(1 / (len(trained) - n), "Extending"), seed)
+            for n, member in enumerate(trained)
+        ]
+        calibrators = [_rescaled(own, members[0], at) for at, own in enumerate(calibrators)]
+        members = refresh(database, members)
+    return Ensemble(database, members, calibrators, model.summary, model.history, model.missing)
 
 
 def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:

@@ -29,9 +29,10 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
 
     With no options it chooses the model, its rank and its penalty, and calibrates its answers.
     docs/fitting.md describes the options: model, likelihood, rank, penalty, solver, nonnegative,
-    smooth, center, scale, features, prior, init, starts, seed, iterations, max_seconds, calibrate,
-    missing, threads, device, cluster, checkpoint and resume. Those of `latentdb.read` are taken
-    too. `valid` holds cells that choose, stop and calibrate the fit, and are not trained on.
+    smooth, center, scale, features, target, prior, init, starts, seed, iterations, max_seconds,
+    calibrate, missing, threads, device, cluster, checkpoint and resume. Those of `latentdb.read`
+    are taken too. `valid` holds cells that choose, stop and calibrate the fit, and are not
+    trained on.
     """
     given = parse_options(options)
     with running(given) as (request, budget, cluster):
@@ -41,7 +42,13 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
         found = learn(database, request.but(checkpoint=checkpoint), budget, held, to_read=True)
         members = found.members if database is whole else [m.over(whole) for m in found.members]
     model = FittedModel(
-        whole, members, found.calibrators, found.summary, found.history, found.missing
+        whole,
+        members,
+        found.calibrators,
+        found.summary,
+        found.history,
+        found.missing,
+        found.predictors,
     )
     model.components = found.components
     if not budget.interrupt.is_set():

@@ -133,6 +133,10 @@ _CHECKS: dict[str, Any] = {
     "penalty": _penalties,
     "solver": parse_solver,
     "init": _init,
+    "target": lambda given: tuple(
+        _typed("target", one, str, "a column's name, such as 'track.genre', or a list of them")
+        for one in (given if isinstance(given, list | tuple) else [given])
+    ),
     "nonnegative": lambda given: bool(
         _typed("nonnegative", given, Integral | np.bool_, "True, False or a list of keys")
     ),

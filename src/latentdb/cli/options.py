@@ -73,6 +73,7 @@ FITTING = {
     "penalty": option(str, "X,X", "Several are compared. Default: chosen.", parser=numbers(float)),
     "prior": option(str, "PRIOR", "A conjugate prior, such as 'beta(2,5)'."),
     "features": option(str, "A,B", "Numeric columns for a factorization machine."),
+    "target": option(list[str], "TABLE.COLUMN", "Spend the time on this column. Default: all."),
     "nonnegative": option(bool, None, "Keep every parameter at zero or more.", "--nonnegative"),
     "nonnegative_keys": option(str, "A,B", "Keep only these keys' factors of CP at zero or more."),
     "smooth": option(str, "A,B", "Ordered keys whose factors of CP are smooth curves."),

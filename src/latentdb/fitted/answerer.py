@@ -74,6 +74,11 @@ class Answerer:
         calibrated = self.table.kind == "facts" and self.calibrator.knots is not None
         return calibrated and self.table.unlisted == "zero"
 
+    @property
+    def searched(self) -> "Answerer":
+        """The answerer of the cells that are neither listed nor blank."""
+        return self
+
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, as float64."""
         return over_ranges(

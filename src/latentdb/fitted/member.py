@@ -10,10 +10,17 @@ from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
 from latentdb.models import Layout, Model, Scorer, bind
 from latentdb.solvers import Solver
-from latentdb.tables import Cells, Database, Floats, Ints
+from latentdb.tables import Cells, Database, Floats, Ints, Table
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+class Unmodelled(Scorer):
+    """Holds the place of a table that a member has nothing to say about."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
 
 
 @dataclass(frozen=True)
@@ -29,16 +36,23 @@ class Recipe:
     prior: Prior | None = None
     solver: Solver | None = None
     """None for the fastest that applies."""
+    tables: tuple[str, ...] | None = None
+    """The names of those that it models, where a database also has others."""
+
+    def part_of(self, database: Database) -> Database:
+        return database if self.tables is None else database.only(self.tables)
 
     def bind(
         self, database: Database, saved_rows: Mapping[str, Cells] | None = None
     ) -> tuple[Layout, tuple[Scorer, ...]]:
         """The layout of the parameters, and each table's scorer."""
-        layout = Layout(len(database.tables) > 1, saved_rows or {}, tables=database.tables)
-        return layout, tuple(
-            bind(self.model, table, layout, isinstance(loss, Softmax) and loss.reciprocals)
-            for table, loss in zip(database.tables, self.likelihoods, strict=True)
-        )
+        own = self.part_of(database).tables
+        layout = Layout(len(own) > 1, saved_rows or {}, tables=own)
+        scorers = {
+            table: bind(self.model, table, layout, isinstance(loss, Softmax) and loss.reciprocals)
+            for table, loss in zip(own, self.likelihoods, strict=True)
+        }
+        return layout, tuple(scorers.get(table) or Unmodelled(table) for table in database.tables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +84,19 @@ class Member:
 
     def __repr__(self) -> str:
         return f"Member({self.recipe.model})"
+
+    def within(self, database: Database) -> "Member":
+        """The same member, as one of a database that has further tables."""
+        own = {scorer.table.name: scorer for scorer in self.scorers}
+        scorers = tuple(own.get(table.name) or Unmodelled(table) for table in database.tables)
+        return replace(self, recipe=replace(self.recipe, tables=tuple(own)), scorers=scorers)
+
+    def alone(self) -> "Member":
+        """The reverse of `within`."""
+        if self.recipe.tables is None:
+            return self
+        scorers = tuple(one for one in self.scorers if not isinstance(one, Unmodelled))
+        return replace(self, recipe=replace(self.recipe, tables=None), scorers=scorers)
 
     def over(self, database: Database) -> "Member":
         """The same parameters, bound to a database of the same tables and labels."""

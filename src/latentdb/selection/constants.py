@@ -47,3 +47,12 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 STACKING_SECONDS = 4e-5
 """A time limit below this, for each label of each row, leaves no room for a second stage."""
+
+LEAST_FOR_FACTORS = 0.35
+"""The factor model's share of the time, where a database's columns could use all of it."""
+MOST_ATTRIBUTES = 10
+"""The columns of one kind of thing that inform the factor model, whose cost is their square."""
+LEAST_FOR_COLUMNS = 0.3
+"""The share of the time that columns plan for, as the factor model seldom uses all of its own."""
+COLUMNS_SHARE = 0.93
+"""Of the time that is left. A column that is under way takes a moment to stop."""

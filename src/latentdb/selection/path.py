@@ -11,11 +11,14 @@ import numpy as np
 from latentdb.fitted import Calibrator, Ensemble, Member, answerers
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
+from latentdb.selection.columns import Checked, Division
 from latentdb.selection.combining import Choice, combine, is_blended, simplest
 from latentdb.selection.constants import (
     BASE_SECONDS,
+    COLUMNS_SHARE,
     ENOUGH_HELD_OUT,
     FOLDS,
+    LEAST_FOR_COLUMNS,
     MOST_HELD_OUT,
     MOST_SECONDS,
     ROWS_A_SECOND,
@@ -56,7 +59,36 @@ def learn(
     if seconds is None or seconds == math.inf:
         rows = sum(table.count for table in database.tables)
         seconds = float(f"{min(BASE_SECONDS + rows / ROWS_A_SECOND, MOST_SECONDS):.1g}")
-    found = candidates(database, request, seconds)
+    division = Division.of(database, request)
+    if not division.columns:
+        return factorize(database, request, seconds, budget, valid, outer, to_read)[0]
+    if request.max_seconds is None:
+        budget = replace(budget, deadline=min(budget.deadline, began + seconds))
+        if outer is None:
+            log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)
+    factors, checked = None, cast(Checked, {})
+    if (part := division.factored).tables:
+        own, share = division.for_factors(request, seconds)
+        valid = valid and valid.only([table.name for table in part.tables])
+        splits = valid if valid and valid.tables else None, division.narrowed(outer)
+        factors, checked = factorize(part, own, share * seconds, budget.share(share), *splits)
+        seconds *= max(1 - share, LEAST_FOR_COLUMNS)
+    model = division.joined(factors, checked, request, seconds, budget.share(COLUMNS_SHARE))
+    model.summary |= {"seconds": budget.clock() - began, "cut_short": budget.cut_short}
+    return model
+
+
+def factorize(
+    database: Database,
+    request: Request,
+    seconds: float,
+    budget: Budget,
+    valid: Database | None,
+    outer: Holdout | None,
+    to_read: bool = False,
+) -> tuple[Ensemble, Checked]:
+    """The factor model, and what it was before it saw the held-out cells."""
+    began, found = budget.clock(), candidates(database, request, seconds)
     searching = (
         len(found) > 1
         or found[0].moves > 0
@@ -104,7 +136,11 @@ def learn(
     summary |= reading.summary(members[0].recipe)
     model = Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
     model.components = components
-    return model
+    if not choice:
+        return model, {}
+    before = answerers(holdouts[0].training, choice.members[0], choice.validation.calibrators)
+    pairs = zip(holdouts[0].held_out, before, strict=True)
+    return model, {own.table.name: (held_out, own) for held_out, own in pairs}
 
 
 def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:

@@ -26,6 +26,7 @@ class Request:
     solver: Solver | None = None
     nonnegative: bool = False
     prior: Prior | None = None
+    target: tuple[str, ...] = ()
     max_seconds: float | None = None
     calibrate: bool = True
     missing: float = 0.1

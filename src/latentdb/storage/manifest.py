@@ -27,6 +27,7 @@ from latentdb.storage.archive import (
     words,
     write,
 )
+from latentdb.storage.columns import predictors_entry, read_predictors
 from latentdb.storage.errors import errors_entry, read_errors
 from latentdb.storage.records import read_stored, records_entry
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
@@ -56,6 +57,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "tables": [_table_entry(table) for table in database.tables],
         "records": [records_entry(records) for records in database.stored],
         "members": [_member_entry(member) for member in model.members],
+        "columns": predictors_entry(model.predictors) if model.predictors else None,
         "components": model.components and _member_entry(model.components),
         "links": [
             vars(calibrator)
@@ -108,6 +110,7 @@ def _member_entry(member: Member) -> dict[str, Any]:
             "nonnegative": recipe.nonnegative,
             "prior": recipe.prior and str(recipe.prior),
             "solver": recipe.solver and str(recipe.solver),
+            "tables": recipe.tables,
             "arrangement": member.arrangement,
             "values": {name: member.values[name] for name in blocks},
             "rows": {
@@ -153,7 +156,9 @@ def _model(archive: Archive, own: Mapping[str, Likelihood], kind: type[Model]) -
     ]
     history = [(int(n), float(a), float(b)) for n, a, b in json.loads(manifest["history"])]
     summary = dict(manifest["summary"])
-    model = kind(database, members, calibrators, summary, history, manifest["missing"])
+    predictors = (entry := manifest.get("columns")) and read_predictors(archive, entry, database)
+    require(len({member.recipe.tables for member in members}) == 1, "its members differ in tables")
+    model = kind(database, members, calibrators, summary, history, manifest["missing"], predictors)
     if entry := manifest.get("components"):
         model.components = _member(archive, entry, database, own)
     return model
@@ -248,6 +253,7 @@ def _member(
         bool(entry["nonnegative"]),
         parse_prior(entry["prior"]) if entry["prior"] else None,
         parse_solver(entry["solver"]) if entry["solver"] else None,
+        None if entry.get("tables") is None else words(entry["tables"]),
     )
     rows = {
         name: archive.array(array, "int32", None, None) for name, array in entry["rows"].items()
@@ -259,7 +265,7 @@ def _member(
         name: archive.array(entry["values"][name], FLOATS, *block.shape)
         for name, block in layout.blocks.items()
     }
-    require(len({array.dtype for array in values.values()}) == 1, "its parameters differ in type")
+    require(len({array.dtype for array in values.values()}) <= 1, "its parameters differ in type")
     # SUNS reads its first row for a pair that never occurs, so there must be one.
     suns = [t for s in scorers for t in terms_of(s, values) if isinstance(t.scorer, SUNSScorer)]
     require(all(values[term.scorer.rest].size for term in suns), "a factor is empty")

@@ -1,7 +1,7 @@
 """A database: tables of cells over shared domains, and the user's rows that they came from."""
 
 import html
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -55,6 +55,10 @@ class Database:
         if parent is None:
             parent = next(other for other in self.records if other.name == key.table)
         return matching_rows(records, key, parent)
+
+    def only(self, names: Collection[str]) -> "Database":
+        """Some of the tables of cells, in their order, without the rows that they came from."""
+        return replace(self, tables=tuple(t for t in self.tables if t.name in names), stored=())
 
     @property
     def domains(self) -> dict[str, Domain]:

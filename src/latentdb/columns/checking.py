@@ -1,0 +1,71 @@
+"""A second opinion on every known value of a column, from fits that did not see it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentdb.columns.distributions import Numbers
+from latentdb.columns.fitting import ROWS_A_SECOND, baseline, learnt, screened
+from latentdb.columns.folds import folds_for
+from latentdb.columns.target import Target
+from latentdb.features.votes import Mask
+from latentdb.solvers import Budget
+from latentdb.tables import Ints
+
+FOLDS, SMALL = 5, 5000
+"""More rows than the second number are split in two."""
+EFFORT = 0.25
+WILD, MOST_WILD = 5, 0.05
+"""A number is wild if its error is this many times the width of the middle half of the errors.
+No more than the share of them is left out."""
+
+
+def out_of_fold(
+    target: Target, seconds: float = 2.0, budget: Budget | None = None, seed: int = 0
+) -> tuple[Ints, Any]:
+    """The rows with a known value, in order, and a distribution for each."""
+    budget, rows = budget or Budget(), np.flatnonzero(target.known)
+    if len(rows) < FOLDS:
+        return rows, baseline(target).distribution(target.view, rows)
+    trusted = target.known
+    if target.is_numeric:
+        pilot = _round(target, rows, trusted, seconds / 3, budget.share(0.4), seed, pilot=True)
+        if not (wild := _wild(pilot, target.numbers[rows])).all():
+            trusted = trusted.copy()
+            trusted[rows[wild]] = False
+    return rows, _round(target, rows, trusted, seconds * 2 / 3, budget, seed, pilot=False)
+
+
+def _wild(answers: Numbers, values: Any) -> Mask:
+    errors = (values - answers.expected) / answers.scale
+    low, middle, high = np.quantile(errors, [0.25, 0.5, 0.75])
+    far = np.abs(errors - middle)
+    return far > max(WILD * (high - low), np.quantile(far, 1 - MOST_WILD))
+
+
+def _round(
+    target: Target,
+    rows: Ints,
+    trusted: Mask,
+    seconds: float,
+    budget: Budget,
+    seed: int,
+    pilot: bool,
+) -> Any:
+    """Only trusted rows vote or are learnt from. A pilot also pulls the outer values in."""
+    predictor: Any = baseline(target, trusted)
+    if pilot:
+        low, high = np.quantile(target.numbers[rows], [MOST_WILD / 2, 1 - MOST_WILD / 2])
+        if high > low:
+            predictor = replace(predictor, fences=(1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low))
+    predictor = screened(predictor, target, trusted)
+    count = FOLDS if len(rows) <= SMALL and not pilot else 2
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    most = max(SMALL, int(seconds * ROWS_A_SECOND / EFFORT / count))
+    parts = [(np.delete(shuffled, np.s_[at::count]), shuffled[at::count]) for at in range(count)]
+    splits = [(training[trusted[training]][:most], held_out) for training, held_out in parts]
+    # Each row hears all but its own fold of voters, which a near-dependency among few rows needs.
+    folds = list(folds_for(predictor, target, trusted, splits, seed, checking=True))
+    answers = learnt(predictor, target, folds, EFFORT, budget, trusted=trusted)[1]
+    return answers.take(np.argsort(np.concatenate([held_out for _, held_out in splits])))

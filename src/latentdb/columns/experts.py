@@ -1,0 +1,148 @@
+"""Fitting a column's candidates, each on every fold, and stopping them where all folds agree."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from latentdb.columns.folds import Fold
+from latentdb.columns.inputs import Inputs, weight_of
+from latentdb.columns.network import Network, descend, ridges, softmax
+from latentdb.columns.predictor import ClassPredictor, Expert, Learner
+from latentdb.solvers import Budget
+from latentdb.tables import Floats
+from latentdb.trees import Growth, grow
+
+FEWEST_ROWS = 16
+MOST_TREE_CLASSES = 32
+"""Each class has trees of its own, so more than this are left to the ranker and the network."""
+MOST_PAIRS = 100_000
+
+Stages = tuple[Callable[[int], Learner], Floats]
+"""A learner at each stage of its fit, and the held-out loss there."""
+
+
+def _judged(networks: Iterable[Network], fold: Fold) -> Stages:
+    found, z, y = list(networks), fold.encoded[2], fold.examples[1][1]
+
+    def loss(network: Network) -> float:
+        out = network.forward(z)[-1]
+        if not fold.classes:
+            return float(np.mean((out[:, 0] - y) ** 2))
+        return -float(np.log(softmax(out)[np.arange(len(y)), y] + 1e-7).mean())
+
+    return found.__getitem__, np.array([loss(network) for network in found])
+
+
+def linear(fold: Fold, effort: float, budget: Budget) -> Stages:
+    (x, y), (encoding, z, _) = fold.examples[0], fold.encoded
+    if not fold.classes:
+        return _judged(ridges(encoding, x, z, y), fold)
+    return _judged(descend(encoding, z, y, fold.classes, (), 160, fold.seed, budget.spent), fold)
+
+
+def network(fold: Fold, effort: float, budget: Budget) -> Stages:
+    (x, y), (encoding, z, _) = fold.examples[0], fold.encoded
+    steps = int(np.clip(effort * len(x) / 12, 160, 4000))
+    widths = (64, 64) if len(x) > 2000 else (32, 32)
+    return _judged(
+        descend(encoding, z, y, fold.classes, widths, steps, fold.seed, budget.spent), fold
+    )
+
+
+def growth_for(rows: int, features: int, outputs: int, effort: float) -> Growth:
+    """Small data gets small trees, and where each class needs its own they take longer steps."""
+    rate = min((0.08 if outputs <= 2 else 0.2) / effort**0.5, 0.3)
+    return Growth(
+        rounds=int(30 / rate),
+        rate=rate,
+        leaves=int(np.clip(rows**0.5 / 3, 4, 48 if outputs <= 2 else 24)),
+        least_rows=int(np.clip(rows / 100, 3, 20)),
+        feature_share=0.5 if features > 8 else 1.0,
+        patience=int(1 / rate) + 2,
+    )
+
+
+def trees(fold: Fold, effort: float, budget: Budget) -> Stages:
+    (x, y), held_out = fold.examples
+    # Every class needs a row, so one that this fold lacks gets a blank one.
+    lacking = np.setdiff1d(np.arange(fold.classes), y)
+    x = np.vstack([x, np.full((len(lacking), x.shape[1]), np.nan, x.dtype)])
+    growth = growth_for(len(x), x.shape[1], fold.classes, effort)
+    loss: Any = "log_loss" if fold.classes else "squared_error"
+    forest, losses = grow(
+        (x, np.append(y, lacking)), held_out, loss, growth, fold.seed, budget.spent
+    )
+    return forest.after, losses
+
+
+def ranker(fold: Fold, labels: Any, effort: float, budget: Budget) -> Stages:
+    predictor = fold.predictor
+    assert isinstance(predictor, ClassPredictor)
+
+    def examples(inputs: Inputs, most: float) -> tuple[Floats, Any]:
+        inputs = inputs.take(slice(int(most)))
+        slots = predictor.slots(inputs, [])
+        pairs, true = predictor.pairs(inputs, slots), slots == labels[inputs.rows, None]
+        possible = pairs[..., 0] > 0
+        return pairs[possible], np.column_stack([true, ~true.any(axis=1)])[possible].astype(int)
+
+    most = effort * MOST_PAIRS / 13
+    x, y = examples(fold.training, most)
+    growth = replace(growth_for(len(x) // 8, x.shape[1], 3, effort), least_rows=20)
+    forest, losses = grow(
+        (x, y), examples(fold.held_out, most / 4), "log_loss", growth, fold.seed, budget.spent
+    )
+    return forest.after, losses
+
+
+def _fitted(
+    name: Any, learn: Callable[..., Stages], folds: Sequence[Fold], effort: float, budget: Budget
+) -> Expert:
+    """At the stage that does best on all folds together. One that stopped sooner stays there."""
+    found = [
+        learn(fold, effort, budget.share(1 / (len(folds) - n))) for n, fold in enumerate(folds)
+    ]
+    longest = max(len(losses) for _, losses in found)
+    pooled = sum(np.pad(losses, (0, longest - len(losses)), "edge") for _, losses in found)
+    stage = int(np.nan_to_num(pooled, nan=np.inf).argmin())
+    return Expert(name, tuple(at(min(stage, len(losses) - 1)) for at, losses in found))
+
+
+def look_ups(inputs: Inputs) -> list[Expert]:
+    def smoothing(weights: Floats) -> float:
+        return 0.3 * min(float(np.median(weights[weights > 0])), 1) if weights.any() else 1.0
+
+    return [
+        Expert("look-up", vote=at, smoothing=smoothing(weight_of(tally)))
+        for at, tally in enumerate(inputs.tallies)
+    ]
+
+
+def fit_experts(folds: Sequence[Fold], labels: Any, effort: float, budget: Budget) -> list[Expert]:
+    """The cheapest first, for as long as there is time. `effort` is 1 where time is plenty."""
+    first, predictor = folds[0], folds[0].predictor
+    found = look_ups(first.training)
+    if len(first.training) < FEWEST_ROWS or np.ptp(first.outcomes[first.training.rows]) == 0:
+        return found
+    shortlists = isinstance(predictor, ClassPredictor) and predictor.shortlists
+    learners: dict[str, Callable[..., Stages]] = {}
+    if predictor.width and not shortlists:
+        learners["linear"] = linear
+    if predictor.votes and shortlists:
+        learners["ranker"] = lambda fold, *rest: ranker(fold, labels, *rest)
+    if (
+        predictor.width
+        and first.classes <= MOST_TREE_CLASSES
+        and not (shortlists and predictor.votes)
+    ):
+        learners["trees"] = trees
+    if predictor.width:
+        learners["network"] = network
+    for at, (name, learn) in enumerate(learners.items()):
+        if budget.spent():
+            break
+        stage = budget.share(1 if at == len(learners) - 1 else 0.7)
+        found.append(_fitted(name, learn, folds, effort, stage))
+    return found

@@ -1,0 +1,137 @@
+"""Linear models and small neural networks: the smooth counterparts of trees."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from latentdb.columns.encoding import Encoding
+from latentdb.tables import Floats
+
+RIDGES = 1e-3, 1.0, 10.0, 100.0, 1000.0
+CHECKPOINTS = 8
+RATE, DECAY = 0.01, 0.05
+"""AdamW's highest learning rate, and its weight decay."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """inputs·direct + the layers' output, with ReLU between them. Without layers it is linear."""
+
+    encoding: Encoding
+    direct: Floats
+    layers: tuple[Floats, ...] = ()
+    """The last row of each is its bias."""
+
+    @property
+    def outputs(self) -> int:
+        return self.direct.shape[1]
+
+    def forward(self, z: Floats) -> list[Floats]:
+        """What each layer is given, and then the output."""
+        found = [z]
+        for layer in self.layers[:-1]:
+            found.append(np.maximum(found[-1] @ layer[:-1] + layer[-1], 0))
+        out = z @ self.direct
+        if self.layers:
+            out += found[-1] @ self.layers[-1][:-1] + self.layers[-1][-1]
+        return [*found, out]
+
+    def __call__(self, x: Floats) -> Floats:
+        return self.forward(self.encoding(x))[-1].astype(np.float64)
+
+    def accepts(self, features: int) -> bool:
+        """Whether its arrays fit together."""
+        ends = [self.encoding.width, *(layer.shape[1] for layer in self.layers)]
+        return (
+            self.encoding.accepts(features)
+            and len(self.direct) == ends[0]
+            and all(len(layer) == end + 1 for layer, end in zip(self.layers, ends, strict=False))
+            and (not self.layers or ends[-1] == self.outputs)
+        )
+
+
+def ridges(encoding: Encoding, x: Floats, z: Floats, y: Floats) -> Iterator[Network]:
+    """Least squares on the inputs z under each of `RIDGES`. A row counts for less the more its
+    blanks leave open, so that a relation which is exact in whole rows is found exactly."""
+    z, weights = z.astype(np.float64), np.ones(len(z))
+    penalized = np.diag(np.append(np.ones(z.shape[1] - 1), 1e-6))
+    for last in (False, False, True):
+        weighed = z.T * weights
+        gram, moments = weighed @ z, weighed @ y
+        if not last:
+            slopes = np.linalg.solve(gram + 0.1 * penalized, moments)
+            doubt = encoding.doubt(x, slopes)
+            noise = np.average((z @ slopes - y) ** 2, weights=weights * (doubt <= np.median(doubt)))
+            weights = 1 / (1 + doubt / (noise + 1e-9))
+            weights /= weights.max()
+    for ridge in RIDGES:
+        slopes = np.linalg.solve(gram + ridge * penalized, moments)
+        yield Network(encoding, slopes[:, None].astype(np.float32))
+
+
+def softmax(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def descend(
+    encoding: Encoding,
+    z: Floats,
+    y: Any,
+    classes: int,
+    widths: tuple[int, ...],
+    steps: int,
+    seed: int,
+    stop: Callable[[], Any],
+) -> Iterator[Network]:
+    """The network at each of `CHECKPOINTS`, under squared error if there are no classes.
+
+    Each is a running average of the steps before it, which is steadier than the last of them.
+    """
+    rng, outputs = np.random.default_rng(seed), max(classes, 1)
+    batch = min(256, max(32, len(z) // 16))
+    ends = [z.shape[1], *widths, outputs] if widths else []
+    shapes = [(z.shape[1], outputs), *((a + 1, b) for a, b in pairwise(ends))]
+    cuts = np.cumsum([rows * columns for rows, columns in shapes])
+
+    def network(vector: Floats) -> Network:
+        parts = (p.reshape(shape) for p, shape in zip(np.split(vector, cuts), shapes, strict=False))
+        return Network(encoding, next(parts), tuple(parts))
+
+    values, slopes, momentum, squares = np.zeros((4, cuts[-1]), np.float32)
+    now, gradient = network(values), network(slopes)
+    for layer in now.layers[:-1]:
+        layer[:-1] = rng.normal(0, len(layer) ** -0.5, layer[:-1].shape)
+    if classes:
+        now.direct[-1] = np.log((np.bincount(y, minlength=classes) + 0.5) / len(y) * classes)
+    else:
+        y = np.float32(y[:, None])
+    average, order, each = values.copy(), np.arange(0), np.arange(batch)
+    for step in range(1, steps + 1):
+        if len(order) < batch:
+            order = np.resize(rng.permutation(len(z)), max(len(z), batch))
+        rows, order = order[:batch], order[batch:]
+        *given, error = now.forward(z[rows])
+        if classes:
+            error = softmax(error)
+            error[each, y[rows]] -= 1
+        else:
+            error -= y[rows]
+        np.matmul(given[0].T, error, out=gradient.direct)
+        for at in reversed(range(len(now.layers))):
+            np.matmul(given[at].T, error, out=gradient.layers[at][:-1])
+            error.sum(axis=0, out=gradient.layers[at][-1])
+            if at:
+                error = (error @ now.layers[at][:-1].T) * (given[at] > 0)
+        momentum += 0.1 * (slopes - momentum)
+        squares += max(0.01, 1 / step) * (slopes * slopes - squares)
+        rate = RATE * min(1, 2 * (1 - (step - 1) / steps))
+        values -= rate * (momentum / (np.sqrt(squares) + 1e-6) + DECAY * values)
+        average += min(1, 10 / step) * (values - average)
+        if (late := step % 16 == 0 and stop()) or step * CHECKPOINTS % steps < CHECKPOINTS:
+            yield network(average.copy())
+        if late:
+            return

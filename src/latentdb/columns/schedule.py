@@ -1,0 +1,53 @@
+"""Many columns within one time limit."""
+
+import threading
+from collections.abc import Mapping, Sequence
+
+from latentdb.columns.fitting import FittedColumn, Rival, fit_column, natural_seconds
+from latentdb.columns.target import Target
+from latentdb.kernels import threads
+from latentdb.solvers import Budget
+
+CORES = 2
+"""The cores that a plan counts on, so that the number of threads changes no answer."""
+
+
+def seconds_for(targets: Sequence[Target]) -> float:
+    """About how long the columns take when nothing hurries them."""
+    return sum(map(natural_seconds, targets)) / min(CORES, len(targets) or 1)
+
+
+def fit_columns(
+    targets: Sequence[Target],
+    seconds: float,
+    budget: Budget,
+    seed: int,
+    rivals: Mapping[str, Rival],
+) -> dict[str, FittedColumn]:
+    """By their tables' names. Each has a share of the time; one that gets none keeps its baseline.
+
+    Those with blanks come first, and the largest of them first, so that the threads end together.
+    """
+    needs = {target: natural_seconds(target) for target in targets}
+    pace = seconds / max(seconds_for(targets), 1e-9)
+    waiting = sorted(targets, key=lambda one: (not one.known.all(), needs[one]))
+    found, lock, workers = {}, threading.Lock(), min(threads.count(), len(targets))
+
+    def work(_: int) -> None:
+        while True:
+            with lock:
+                if not waiting:
+                    return
+                # Needs are only guesses, so a column may take twice its share.
+                share = 2 * workers * needs[waiting[-1]] / sum(needs[one] for one in waiting)
+                target = waiting.pop()
+            name, stage = target.cells.name, budget.share(min(share, 1), f"Fitting {target.column}")
+            own = fit_column(target, pace * needs[target], stage, seed, rivals.get(name))
+            found[name] = own
+            stage.report(len(found), own.metrics.get("rmse", own.metrics.get("log_loss", 0)))
+
+    try:
+        threads.each(work, range(workers))
+    finally:
+        waiting.clear()
+    return {target.cells.name: found[target.cells.name] for target in targets}

@@ -1,0 +1,189 @@
+"""What related rows hold in the column to be predicted: target statistics and label propagation.
+
+Each row with a known value casts a ballot, a row of numbers. A vote adds up, for each asked row,
+the ballots of the rows related to it. Ballots are dense, or sparse where the classes are many.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from latentdb.features.graph import best
+from latentdb.features.relational import ROW, Feature, Join, Place, everywhere
+from latentdb.features.view import View, group_numbers, take
+from latentdb.tables import Floats, Ints
+
+Mask = NDArray[np.bool_]
+
+MOST_CLASSES = 32
+"""A sparse tally keeps this many classes; the rest stay only in its total, which is column 0."""
+RESTART = 0.1
+"""The chance that a walk over links stops at each step, as in personalized PageRank."""
+
+
+def one_hot(columns: Ints, size: int, weights: Floats | None = None) -> Any:
+    """A sparse matrix with one entry in each row, or none where its column is -1."""
+    known = columns >= 0
+    values = np.ones(known.sum(), np.float32) if weights is None else np.float32(weights[known])
+    starts = np.concatenate([[0], known.cumsum()])
+    return sparse.csr_array((values, columns[known], starts), (len(columns), size))
+
+
+def _pruned(tally: Any) -> Any:
+    if not sparse.issparse(tally):
+        return tally
+    tally = tally.tocsr()
+    if np.diff(tally.indptr).max(initial=0) <= MOST_CLASSES + 1:
+        return tally
+    tally = tally.tocoo()
+    kept = best(tally.row, np.where(tally.col == 0, np.inf, tally.data), MOST_CLASSES + 1)
+    return sparse.csr_array((tally.data[kept], (tally.row[kept], tally.col[kept])), tally.shape)
+
+
+def _codes(feature: Feature, view: View) -> Ints:
+    return np.nan_to_num(everywhere(feature, view), nan=-1).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Peers:
+    """The rows that agree in some features, each of the form `group`."""
+
+    table: str
+    by: tuple[Feature, ...]
+
+    def reads(self, view: View) -> set[Place]:
+        return {place for feature in self.by for place in feature.reads(view)}
+
+    def groups(self, view: View) -> Ints:
+        everyone = [np.zeros(view.length(self.table), np.int32)]
+        return view.shared(
+            self, lambda: group_numbers([_codes(f, view) for f in self.by] or everyone)
+        )
+
+    def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
+        groups = self.groups(view)
+        size = int(groups.max(initial=0)) + 1
+        members = view.shared((self, "members"), lambda: one_hot(groups, size).T.tocsr())
+        return one_hot(take(groups, rows, -1), size) @ _pruned(members @ ballots)
+
+
+@dataclass(frozen=True)
+class Adjacent:
+    """The peer with a known value that is nearest below or above in some order, such as time."""
+
+    peers: Peers
+    order: Feature
+    above: bool
+
+    @property
+    def table(self) -> str:
+        return self.peers.table
+
+    def reads(self, view: View) -> set[Place]:
+        return self.peers.reads(view) | self.order.reads(view)
+
+    def nearest(self, view: View, voters: Mask, rows: Ints) -> tuple[Ints, Floats]:
+        """Each row's adjacent voter or -1, and the gap between them."""
+        groups = self.peers.groups(view)
+
+        def arranged() -> tuple[Floats, Ints, Ints]:
+            values = everywhere(self.order, view)
+            usable = np.flatnonzero((groups >= 0) & ~np.isnan(values))
+            line = usable[np.lexsort((values[usable], groups[usable]))]
+            places = np.full(len(groups), -1)
+            places[line] = np.arange(len(line))
+            return values, line, places
+
+        values, line, places = view.shared((self.peers, self.order), arranged)
+        standing, own = np.flatnonzero(voters[line]), take(places, rows, -1)
+        beside = (
+            standing.searchsorted(own, "right") if self.above else standing.searchsorted(own) - 1
+        )
+        found = np.append(line[standing], -1)[beside]
+        found = np.where(
+            (own >= 0) & (take(groups, found, -1) == take(groups, rows, -1)), found, -1
+        )
+        return found, np.abs(take(values, found) - take(values, rows))
+
+    def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
+        found, gaps = self.nearest(view, voters, rows)
+        return one_hot(found, len(voters), 1 / (1 + np.log1p(gaps))) @ ballots
+
+
+@dataclass(frozen=True)
+class Linked:
+    """The rows within some steps, over links that join two rows of the table."""
+
+    table: str
+    links: str
+    """The table whose rows are the links: another, or this one if it refers to itself."""
+    ends: tuple[int, int]
+    """Its two foreign keys, or one and `ROW`."""
+    steps: int = 1
+
+    def reads(self, view: View) -> set[Place]:
+        return {place for join in self._joins for place in join.reads(view)}
+
+    @property
+    def _joins(self) -> list[Join]:
+        return [Join(self.table, (ROW,), self.links, (end,)) for end in self.ends]
+
+    def _step(self, view: View) -> Any:
+        """The links in both directions, each divided by the root of its ends' degrees."""
+        size = view.length(self.table)
+        first, second = (one_hot(join.groups(view)[1], size) for join in self._joins)
+        links = (first.T @ second + second.T @ first).sign()
+        scales = sparse.diags_array(np.float32(links.sum(axis=1).clip(1) ** -0.5))
+        return (scales @ links @ scales).tocsr()
+
+    def spread(self, view: View, ballots: Any) -> Any:
+        """Σ ((1 − restart)·S)ᵏ·ballots over k = 0 … steps."""
+        step, sums = view.shared((self.links, self.ends), lambda: self._step(view)), ballots
+        for _ in range(self.steps):
+            sums = _pruned(ballots + (1 - RESTART) * (step @ sums))
+        return sums
+
+    def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
+        return one_hot(rows, len(voters)) @ self.spread(view, ballots)
+
+
+@dataclass(frozen=True)
+class Alike:
+    """The rows whose children hold the same things, as papers do words, by the cosine of tf-idf.
+
+    `over` first mixes each row's things with those of the rows linked to it.
+    """
+
+    join: Join
+    thing: Feature
+    over: Linked | None = None
+
+    @property
+    def table(self) -> str:
+        return self.join.table
+
+    def reads(self, view: View) -> set[Place]:
+        links = self.over.reads(view) if self.over else set()
+        return self.join.reads(view) | self.thing.reads(view) | links
+
+    def _bags(self, view: View) -> Any:
+        things = _codes(self.thing, view)
+        owners = one_hot(self.join.groups(view)[1], view.length(self.table))
+        bags = (owners.T @ one_hot(things, things.max(initial=0) + 1)).sqrt().tocsr()
+        holders = np.bincount(bags.indices, minlength=bags.shape[1])
+        bags.data *= np.log((1 + bags.shape[0]) / holders[bags.indices])
+        lengths = np.sqrt((bags * bags).sum(axis=1)).clip(1e-9)
+        return (sparse.diags_array(np.float32(1 / lengths)) @ bags).tocsr()
+
+    def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
+        bags = view.shared((self.join, self.thing), lambda: self._bags(view))
+        if self.over:
+            ballots = self.over.spread(view, ballots)
+        sums = _pruned(bags @ _pruned(bags.T @ ballots))
+        return one_hot(rows, len(voters)) @ (self.over.spread(view, sums) if self.over else sums)
+
+
+Vote = Peers | Adjacent | Linked | Alike

@@ -1,0 +1,6 @@
+"""Boosted trees: scikit-learn grows them, and they are kept and scored as plain arrays."""
+
+from latentdb.trees.forest import Forest
+from latentdb.trees.growing import Growth, grow
+
+__all__ = ["Forest", "Growth", "grow"]
