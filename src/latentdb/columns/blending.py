@@ -80,19 +80,23 @@ def blend_numbers(
         stand_in = min(learnt, key=lambda at: np.abs(opinions[:, at] - y).mean())
         predictor = replace(predictor, stand_in=predictor.experts[stand_in].name)
         opinions = opinions_of([fold.held_out for fold in folds])
-    counted = np.ones(len(rows)) if trusted is None else trusted[rows]
+    counted = np.ones(len(rows)) if trusted is None else 1.0 * trusted[rows]
+
+    if predictor.skewed and learnt:
+        # An error of some size is worse in a small amount.
+        counted = counted / (predictor.amounts(opinions[:, stand_in]) + 0.3)
 
     def solve(kept: Any) -> Floats:
         from scipy.optimize import nnls
 
         # With weights that add up to 1, the blend's error is the weighted sum of the experts'.
         errors = np.column_stack([opinions[:, kept], np.zeros(len(y))]) - y[:, None]
-        errors *= counted[:, None]
+        errors *= np.sqrt(counted)[:, None]
         errors /= np.linalg.norm(errors, axis=0).min().clip(1e-6)
         weights = nnls(
             np.vstack([errors, np.ones(errors.shape[1])]), np.append(0 * y, 1), maxiter=1000
         )[0]
-        weights[:-1] *= weights[:-1] > SLIGHT * weights.sum()
+        weights *= weights > SLIGHT * weights.sum()
         return weights[:-1] / weights.sum()
 
     weights = _weights(opinions.shape[1], solve, lambda own: counted * (opinions @ own - y) ** 2)

@@ -12,7 +12,7 @@ from latentdb.columns.network import Network, descend, ridges, softmax
 from latentdb.columns.predictor import ClassPredictor, Expert, Learner
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
-from latentdb.trees import Growth, grow
+from latentdb.trees import Examples, Growth, Loss, grow
 
 FEWEST_ROWS = 16
 MOST_TREE_CLASSES = 32
@@ -28,6 +28,8 @@ def _judged(networks: Iterable[Network], fold: Fold) -> Stages:
 
     def loss(network: Network) -> float:
         out = network.forward(z)[-1]
+        if fold.skewed and network.layers:
+            out = fold.skewed.from_logarithms(out)
         if not fold.classes:
             return float(np.mean((out[:, 0] - y) ** 2))
         return -float(np.log(softmax(out)[np.arange(len(y)), y] + 1e-7).mean())
@@ -35,20 +37,30 @@ def _judged(networks: Iterable[Network], fold: Fold) -> Stages:
     return found.__getitem__, np.array([loss(network) for network in found])
 
 
+def _loss_and_examples(fold: Fold) -> tuple[Loss, Examples, Examples]:
+    (x, y), (held_out, values) = fold.examples
+    if own := fold.skewed:
+        return "poisson", (x, own.amounts(y) + 1e-9), (held_out, own.amounts(values))
+    return "log_loss" if fold.classes else "squared_error", (x, y), (held_out, values)
+
+
+def _descended(fold: Fold, widths: tuple[int, ...], steps: int, budget: Budget) -> Stages:
+    (loss, (_, y), _), (encoding, z, _) = _loss_and_examples(fold), fold.encoded
+    sizes = (*widths, max(fold.classes, 1))
+    return _judged(descend(encoding, (z, y), loss, sizes, steps, fold.seed, budget.spent), fold)
+
+
 def linear(fold: Fold, effort: float, budget: Budget) -> Stages:
+    if fold.classes:
+        return _descended(fold, (), 160, budget)
     (x, y), (encoding, z, _) = fold.examples[0], fold.encoded
-    if not fold.classes:
-        return _judged(ridges(encoding, x, z, y), fold)
-    return _judged(descend(encoding, z, y, fold.classes, (), 160, fold.seed, budget.spent), fold)
+    return _judged(ridges(encoding, x, z, y), fold)
 
 
 def network(fold: Fold, effort: float, budget: Budget) -> Stages:
-    (x, y), (encoding, z, _) = fold.examples[0], fold.encoded
-    steps = int(np.clip(effort * len(x) / 12, 160, 4000))
-    widths = (64, 64) if len(x) > 2000 else (32, 32)
-    return _judged(
-        descend(encoding, z, y, fold.classes, widths, steps, fold.seed, budget.spent), fold
-    )
+    rows = len(fold.training)
+    steps = int(np.clip(effort * rows / 12, 160, 4000))
+    return _descended(fold, (64, 64) if rows > 2000 else (32, 32), steps, budget)
 
 
 def growth_for(rows: int, features: int, outputs: int, effort: float) -> Growth:
@@ -65,12 +77,11 @@ def growth_for(rows: int, features: int, outputs: int, effort: float) -> Growth:
 
 
 def trees(fold: Fold, effort: float, budget: Budget) -> Stages:
-    (x, y), held_out = fold.examples
+    loss, (x, y), held_out = _loss_and_examples(fold)
     # Every class needs a row, so one that this fold lacks gets a blank one.
     lacking = np.setdiff1d(np.arange(fold.classes), y)
     x = np.vstack([x, np.full((len(lacking), x.shape[1]), np.nan, x.dtype)])
     growth = growth_for(len(x), x.shape[1], fold.classes, effort)
-    loss: Any = "log_loss" if fold.classes else "squared_error"
     forest, losses = grow(
         (x, np.append(y, lacking)), held_out, loss, growth, fold.seed, budget.spent
     )

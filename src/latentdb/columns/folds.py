@@ -10,7 +10,7 @@ import numpy as np
 
 from latentdb.columns.encoding import Encoding
 from latentdb.columns.inputs import Inputs
-from latentdb.columns.predictor import ClassPredictor, Predictor
+from latentdb.columns.predictor import ClassPredictor, NumberPredictor, Predictor
 from latentdb.columns.target import Target
 from latentdb.features.relational import source
 from latentdb.features.votes import Mask
@@ -53,6 +53,11 @@ class Fold:
         (x, _), (held_out, _) = self.examples
         encoding = Encoding.of(x)
         return encoding, encoding(x), encoding(held_out)
+
+    @property
+    def skewed(self) -> NumberPredictor | None:
+        own = self.predictor
+        return own if isinstance(own, NumberPredictor) and own.skewed else None
 
     @property
     def classes(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from latentdb.columns.encoding import Encoding
 from latentdb.tables import Floats
+from latentdb.trees import Examples, Loss
 
 RIDGES = 1e-3, 1.0, 10.0, 100.0, 1000.0
 CHECKPOINTS = 8
@@ -79,22 +80,20 @@ def softmax(logits: Floats) -> Floats:
 
 def descend(
     encoding: Encoding,
-    z: Floats,
-    y: Any,
-    classes: int,
-    widths: tuple[int, ...],
+    examples: Examples,
+    loss: Loss,
+    sizes: tuple[int, ...],
     steps: int,
     seed: int,
     stop: Callable[[], Any],
 ) -> Iterator[Network]:
-    """The network at each of `CHECKPOINTS`, under squared error if there are no classes.
+    """The network at each of `CHECKPOINTS`. `sizes` are those of its layers and then its output.
 
     Each is a running average of the steps before it, which is steadier than the last of them.
     """
-    rng, outputs = np.random.default_rng(seed), max(classes, 1)
-    batch = min(256, max(32, len(z) // 16))
-    ends = [z.shape[1], *widths, outputs] if widths else []
-    shapes = [(z.shape[1], outputs), *((a + 1, b) for a, b in pairwise(ends))]
+    rng, (z, y) = np.random.default_rng(seed), examples
+    batch, ends = min(256, max(32, len(z) // 16)), [z.shape[1], *sizes] if sizes[1:] else []
+    shapes = [(z.shape[1], sizes[-1]), *((a + 1, b) for a, b in pairwise(ends))]
     cuts = np.cumsum([rows * columns for rows, columns in shapes])
 
     def network(vector: Floats) -> Network:
@@ -105,8 +104,8 @@ def descend(
     now, gradient = network(values), network(slopes)
     for layer in now.layers[:-1]:
         layer[:-1] = rng.normal(0, len(layer) ** -0.5, layer[:-1].shape)
-    if classes:
-        now.direct[-1] = np.log((np.bincount(y, minlength=classes) + 0.5) / len(y) * classes)
+    if loss == "log_loss":
+        now.direct[-1] = np.log((np.bincount(y, minlength=sizes[-1]) + 0.5) / len(y) * sizes[-1])
     else:
         y = np.float32(y[:, None])
     average, order, each = values.copy(), np.arange(0), np.arange(batch)
@@ -115,11 +114,11 @@ def descend(
             order = np.resize(rng.permutation(len(z)), max(len(z), batch))
         rows, order = order[:batch], order[batch:]
         *given, error = now.forward(z[rows])
-        if classes:
+        if loss == "log_loss":
             error = softmax(error)
             error[each, y[rows]] -= 1
         else:
-            error -= y[rows]
+            error = (np.exp(error.clip(max=10)) if loss == "poisson" else error) - y[rows]
         np.matmul(given[0].T, error, out=gradient.direct)
         for at in reversed(range(len(now.layers))):
             np.matmul(given[at].T, error, out=gradient.layers[at][:-1])

@@ -21,6 +21,8 @@ from latentdb.trees import Forest
 
 SLOTS = 12
 """With more classes than this, only each row's likeliest few are told apart by the experts."""
+SKEWED = 0.8
+"""The standard deviation, over the mean, above which a column of amounts is skewed."""
 CHUNK = 8192
 
 Learner = Forest | Network
@@ -129,6 +131,21 @@ class NumberPredictor(Predictor):
     def standard(self, values: Floats) -> Floats:
         return (np.clip(values, *self.fences) - self.centre) / self.unit
 
+    @property
+    def skewed(self) -> bool:
+        """Whether these are amounts of very different sizes, whose causes tend to multiply.
+
+        Trees and networks then give the logarithm of an amount over the mean.
+        """
+        return self.limits[0] >= 0 and self.unit > SKEWED * self.centre > 0
+
+    def amounts(self, standard: Floats) -> Floats:
+        """As multiples of the mean."""
+        return np.maximum(1 + standard * (self.unit / self.centre), 0)
+
+    def from_logarithms(self, logs: Floats) -> Floats:
+        return self.standard(self.centre * np.exp(np.minimum(logs, 50)))
+
     def outcomes(self, target: Target) -> Floats:
         return self.standard(target.numbers)
 
@@ -153,7 +170,8 @@ class NumberPredictor(Predictor):
         stand_in = [expert.name == self.stand_in for expert in self.experts]
         for at, expert in enumerate(self.experts):
             own = expert(design) if expert.models else _shares(inputs.tallies[expert.vote])
-            found[:, at] = own[:, 0]
+            logarithmic = self.skewed and expert.name in ("trees", "network")
+            found[:, at] = self.from_logarithms(own[:, 0]) if logarithmic else own[:, 0]
         return np.where(np.isnan(found), found[:, stand_in].sum(axis=1, keepdims=True), found)
 
     def answer(self, inputs: Inputs, factors: Factors | None = None) -> Numbers:

@@ -245,7 +245,9 @@ def panel_for(column: Loadings, groups: Groups | None, shared: bool, kind: str |
     if len(domain) <= (MOST_GROUPED if groups else MOST_LABELLED):
         return Bars(column, groups)
     # A number is no name worth listing, whereas the spread of a few hundred samples is of use.
-    numbered = not shared and (domain.order or THINGS.search(column.title)) and len(domain) <= MOST_GROUPED
+    numbered = (
+        not shared and (domain.order or THINGS.search(column.title)) and len(domain) <= MOST_GROUPED
+    )
     return Dots(column, None) if numbered else TopLabels(column, groups)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from latentdb.tables import Floats
 from latentdb.trees.forest import LEAF, Forest
 
-Loss = Literal["squared_error", "gamma", "log_loss"]
+Loss = Literal["squared_error", "poisson", "gamma", "log_loss"]
 Examples = tuple[Floats, Any]
 """Features of shape (rows, features), with NaN for blanks, and the rows' targets."""
 
@@ -47,7 +47,8 @@ def grow(
     """The trees, and the held-out loss after each number of rounds from 0. It uses one thread.
 
     Under `log_loss` the targets are 0, 1, 2 ..., all of which occur in training, and the outputs
-    are their logits; two classes have one, the log-odds. Under `gamma` it is the log of the mean.
+    are their logits; two classes have one, the log-odds. Under `poisson` and `gamma` it is the log
+    of the mean.
     """
     from sklearn import ensemble
 
