@@ -82,9 +82,7 @@ def blend_numbers(
         opinions = opinions_of([fold.held_out for fold in folds])
     counted = np.ones(len(rows)) if trusted is None else 1.0 * trusted[rows]
 
-    if predictor.skewed and learnt:
-        # An error of some size is worse in a small amount.
-        counted = counted / (predictor.amounts(opinions[:, stand_in]) + 0.3)
+    counted = counted / predictor.variance(opinions[:, stand_in]) if learnt else counted
 
     def solve(kept: Any) -> Floats:
         from scipy.optimize import nnls

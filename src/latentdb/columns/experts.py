@@ -9,7 +9,7 @@ import numpy as np
 from latentdb.columns.folds import Fold
 from latentdb.columns.inputs import Inputs, weight_of
 from latentdb.columns.network import Network, descend, ridges, softmax
-from latentdb.columns.predictor import ClassPredictor, Expert, Learner
+from latentdb.columns.predictor import ClassPredictor, Expert, Learner, NumberPredictor
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Examples, Growth, Loss, grow
@@ -51,10 +51,10 @@ def _descended(fold: Fold, widths: tuple[int, ...], steps: int, budget: Budget) 
 
 
 def linear(fold: Fold, effort: float, budget: Budget) -> Stages:
-    if fold.classes:
+    if not isinstance(fold.predictor, NumberPredictor):
         return _descended(fold, (), 160, budget)
     (x, y), (encoding, z, _) = fold.examples[0], fold.encoded
-    return _judged(ridges(encoding, x, z, y), fold)
+    return _judged(ridges(encoding, x, (z, y), fold.predictor.variance), fold)
 
 
 def network(fold: Fold, effort: float, budget: Budget) -> Stages:

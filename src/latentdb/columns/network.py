@@ -54,9 +54,15 @@ class Network:
         )
 
 
-def ridges(encoding: Encoding, x: Floats, z: Floats, y: Floats) -> Iterator[Network]:
-    """Least squares on the inputs z under each of `RIDGES`. A row counts for less the more its
-    blanks leave open, so that a relation which is exact in whole rows is found exactly."""
+def ridges(
+    encoding: Encoding, x: Floats, examples: Examples, variance: Callable[[Floats], Any]
+) -> Iterator[Network]:
+    """Least squares under each of `RIDGES`, where noise has a `variance` that follows the mean.
+
+    A row counts for less the more its blanks leave open, so that a relation which is exact in
+    whole rows is found exactly.
+    """
+    z, y = examples
     z, weights = z.astype(np.float64), np.ones(len(z))
     penalized = np.diag(np.append(np.ones(z.shape[1] - 1), 1e-6))
     for last in (False, False, True):
@@ -66,8 +72,8 @@ def ridges(encoding: Encoding, x: Floats, z: Floats, y: Floats) -> Iterator[Netw
             slopes = np.linalg.solve(gram + 0.1 * penalized, moments)
             doubt = encoding.doubt(x, slopes)
             noise = np.average((z @ slopes - y) ** 2, weights=weights * (doubt <= np.median(doubt)))
-            weights = 1 / (1 + doubt / (noise + 1e-9))
-            weights /= weights.max()
+            weights = 1 / (variance(z @ slopes) + doubt / (noise + 1e-9))
+            weights /= weights.mean()
     for ridge in RIDGES:
         slopes = np.linalg.solve(gram + ridge * penalized, moments)
         yield Network(encoding, slopes[:, None].astype(np.float32))

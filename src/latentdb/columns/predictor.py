@@ -143,6 +143,10 @@ class NumberPredictor(Predictor):
         """As multiples of the mean."""
         return np.maximum(1 + standard * (self.unit / self.centre), 0)
 
+    def variance(self, standard: Floats) -> Floats:
+        """How an error is weighed, given the mean: one of some size is worse in a small amount."""
+        return self.amounts(standard) + 0.1 if self.skewed else np.ones(len(standard))
+
     def from_logarithms(self, logs: Floats) -> Floats:
         return self.standard(self.centre * np.exp(np.minimum(logs, 50)))
 
