@@ -14,7 +14,6 @@ from latentdb.answers.frames import stating
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
-from latentdb.readers import read_records
 from latentdb.tables import Cells, Floats, Ints, Table
 
 NEARLY_ONE = np.nextafter(1, 0)
@@ -42,7 +41,7 @@ class _Source:
         if self.table.kind == "facts":
             return np.stack([1 - (true := self.answers(blanks)), true], axis=1)
         merit = self.answerer.merit(blanks)
-        if (distribution := self.answerer.distribution(merit)) is not None:
+        if (distribution := self.answerer.distribution(merit, blanks)) is not None:
             return distribution.ppf
         logging.getLogger("latentdb").warning(
             "The likelihood of %s gives no distribution, so its blanks take their expected values "
@@ -68,10 +67,13 @@ class _Source:
 
     def _given_listing(self, cells: Cells, merit: Floats) -> Floats:
         if self.answerer.column == "score":
+            way = ", or give --missing 0 to take its listed rows as all" * (
+                self.missing > 0 and self.table.unlisted == "zero"
+            )
             raise Error(
                 f"A query needs probabilities, but {self.table.name} is not calibrated: it has "
                 "too few true or false cells to hide some, or calibration was turned off. Fit "
-                "more data with calibration on, or give --missing 0 to take its listed rows as all."
+                f"more data with calibration on{way}."
             )
         self.asked.add(self.answerer)
         answers, known = self.answerer.given_listing(cells, merit, self.missing)
@@ -92,5 +94,4 @@ def query(
         raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     asked: set[Answerer] = set()
     sources = [_Source(answerer, missing, asked) for answerer in answerers]
-    read = None if data is None else lambda: read_records(data, catalog.database)
-    return stating(queries.query(sql, catalog, sources, read, seed), missing, *asked)
+    return stating(queries.query(sql, catalog, sources, data, seed), missing, *asked)

@@ -1,6 +1,7 @@
 """The tables that SQL can name, and the rows that they list."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ import pyarrow as pa
 from latentdb.errors import Error
 from latentdb.queries.engine import Engine
 from latentdb.queries.lookup import Numbering
+from latentdb.readers import read_records
 from latentdb.readers.records import spelled
 from latentdb.spelling import nearest
 from latentdb.tables import (
@@ -99,10 +101,22 @@ class Catalog:
         self.database, self.engine = database, Engine()
         self._labels: dict[Domain, pa.Array] = {}
         self._rows: dict[View, Rows] = {}
+        self._given: tuple[object, Sequence[Records]] = None, ()
 
     @cached_property
     def numbering(self) -> Numbering:
         return Numbering(list(self.database.domains.values()))
+
+    def given(self, data: object) -> Sequence[Records]:
+        """The tables of the data. A file is read again only once it has changed."""
+        if not (isinstance(data, str | os.PathLike) and os.path.isfile(data)):
+            return read_records(data, self.database)
+        # SQLite and DuckDB write first to a log beside their file.
+        paths = filter(os.path.exists, (f"{os.fspath(data)}{end}" for end in ("", "-wal", ".wal")))
+        state = [(s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, paths)]
+        if (last := self._given)[0] != state:
+            self._given = last = state, read_records(data, self.database)
+        return last[1]
 
     def find(self, name: str, owner: str = "", function: str = "") -> View:
         """A table of the user's; else one column's cells; else a relation."""

@@ -21,9 +21,9 @@ def add_left_out(statement: Statement, use: Use, data: Data | None, session: Ses
     records, kept = use.view.records, use.rows.values.column_names
     if records is None:
         return
-    read = {origin.column for _, origin in statement.reads if origin.use is use}
+    read = use.read | {origin.column for _, origin in statement.reads if origin.use is use}
     lacking = [own for own in use.columns.values() if own not in kept]
-    wanted = lacking if statement.unnamed else [own for own in lacking if own in read]
+    wanted = [own for own in lacking if own in read]
     if wanted and data is None:
         raise Error(
             f"The model left out {records.name}.{wanted[0]}, so it has no values for it. "

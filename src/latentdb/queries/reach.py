@@ -175,8 +175,7 @@ class Reach:
         use.stand_for(f"SELECT {use.shown} FROM {self.store(use)}")
         if self.is_open(use):
             use.boxes = self._boxes(use)
-        read = use.columns.values() if self.statement.unnamed else use.read
-        found = {column: blanks for column, blanks in use.rows.blanks.items() if column in read}
+        found = {column: blanks for column, blanks in use.rows.blanks.items() if column in use.read}
         filters = self._filters(use, None) if found else []
         rows = self._passing(self._listed(use), filters) if filters else None
         for column, blanks in found.items():

@@ -41,7 +41,7 @@ class Result:
 
     def __init__(self, statement: Statement) -> None:
         self.tree, self.selects = statement.tree, branches(statement.tree)
-        if (unnamed := statement.unnamed) is not None:
+        for unnamed in statement.unnamed:
             raise Error(
                 f"`{sql(unnamed)}` needs a query of listed values alone, without `probability`. "
                 "Name the columns instead."

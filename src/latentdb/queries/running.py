@@ -10,7 +10,7 @@ from latentdb.queries import derivations, doubts, worlds
 from latentdb.queries.catalog import Catalog
 from latentdb.queries.constants import check_constants
 from latentdb.queries.engine import Session
-from latentdb.queries.left_out import Data, add_left_out
+from latentdb.queries.left_out import add_left_out
 from latentdb.queries.plans.translation import plan
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import Result, mentions_result, to_frame, unique
@@ -22,11 +22,12 @@ MANY_BLANKS = 1000
 
 
 def query(
-    sql: str, catalog: Catalog, sources: Sequence[Source], data: Data | None = None, seed: int = 0
+    sql: str, catalog: Catalog, sources: Sequence[Source], data: object = None, seed: int = 0
 ) -> pd.DataFrame:
     """The rows that a SELECT may return, each with its `probability`."""
     with catalog.engine.session() as session:
-        statement, read = Statement(sql, catalog, data is not None), data and cache(data)
+        statement = Statement(sql, catalog, data is not None)
+        read = None if data is None else cache(lambda: catalog.given(data))
         for use in statement.uses:
             add_left_out(statement, use, read, session)
         check_constants(statement, catalog, session)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import duckdb
 import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope
+from sqlglot.schema import MappingSchema
 
 from latentdb.errors import Error
 from latentdb.queries.catalog import Blanks, Catalog, Rows, View
@@ -16,10 +16,12 @@ from latentdb.queries.engine import quoted
 from latentdb.tables import Box
 
 DIALECT = "duckdb"
+_normalize = sqlglot.Dialect.get_or_raise(DIALECT).normalize_identifier
 OUR_FUNCTIONS = ("all_cells", "true_cells")
 ROW_MAKERS = ("unnest", "json_each", "json_tree")
 """With `range` and `generate_series`, the only table functions of DuckDB that a query may call."""
 ROLES = "subject", "object"
+UNNAMED = exp.Star, exp.Columns, exp.PositionalColumn, exp.TableColumn, exp.Pivot
 POSITION = "__position"
 
 
@@ -136,6 +138,13 @@ class Statement:
         )
         self.tree = self._qualified(tree)
         self._scopes = {id(scope.expression): scope for scope in traverse_scope(self.tree)}
+        self.unnamed = [
+            n for n in self.tree.find_all(*UNNAMED) if not isinstance(n.parent, exp.Count)
+        ]
+        """What reads columns without naming them, so that they cannot be traced."""
+        for use in self.uses:
+            if any(node.parent_select is use.node.parent_select for node in self.unnamed):
+                use.read = set(use.columns.values())
         self.reads: list[tuple[exp.Column, Origin]] = []
         for column in self.tree.find_all(exp.Column):
             if not self._passes_on(column) and (origin := self.origin(column)):
@@ -185,16 +194,17 @@ class Statement:
 
     def _qualified(self, tree: exp.Query) -> exp.Query:
         _mark(tree)
-        schema = {}
+        schema: dict[str, object] = {}
         for number, use in enumerate(self.uses):
             use.node.set("this", exp.to_identifier(f"__use{number}"))
             use.node.set("db", None)
-            schema[use.node.name] = dict.fromkeys(map(quoted, use.columns), "unknown")
+            names = (_normalize(exp.to_identifier(name)).name for name in use.columns)
+            schema[use.node.name] = dict.fromkeys(names, "unknown")
         try:
             tree = qualify(
                 tree,
                 DIALECT,
-                schema=dict(schema),
+                schema=MappingSchema(schema, dialect=DIALECT, normalize=False),
                 allow_partial_qualification=True,
                 validate_qualify_columns=False,
             )
@@ -245,25 +255,17 @@ class Statement:
         if not isinstance(select, exp.Select) or (scope := self._scopes.get(id(select))) is None:
             return False
         merges = select.args.get("distinct") or select.args.get("order") or is_grouped(select)
-        return (scope.is_cte or scope.is_derived_table) and not merges
-
-    @cached_property
-    def unnamed(self) -> exp.Expr | None:
-        """Something that reads columns without naming them, so that they cannot be traced."""
-        found = self.tree.find_all(
-            exp.Star, exp.Columns, exp.PositionalColumn, exp.TableColumn, exp.Pivot
-        )
-        return next((node for node in found if not isinstance(node.parent, exp.Count)), None)
+        return (scope.is_cte or scope.is_derived_table) and not (merges or self.unnamed)
 
     def names(self) -> list[str]:
         """The result's columns, as the query or else the tables spell them."""
         items = branches(self.tree)[0].selects
 
         def spelled(item: exp.Expr) -> str:
-            name, origin = item.alias_or_name, self.origin(item.unalias())
+            name, origin = item.alias_or_name.lower(), self.origin(item.unalias())
             if origin and name in (origin.column.lower(), *ROLES):
                 return origin.column
-            return self._spelling.get(name, name)
+            return self._spelling.get(name, item.alias_or_name)
 
         names = [i.meta_get("name") or i.unalias().meta_get("name") or spelled(i) for i in items]
         tables = (item.unalias().text("table") for item in items)
