@@ -26,9 +26,9 @@ NEWTON_STEPS, LONGEST_STEP = 30, 2.0
 CASES_FOR_A_BAND, MOST_BANDS = 500, 5
 CASES_IN_A_TAIL = 5
 """A quantile needs so many residuals beyond it. Farther ones continue the line of the nearer."""
-RARE = 0.1
+RARE = 0.02
 """Counts with a lower mean are nearly all zero, which says nothing of their residuals' shape."""
-FAMILY_CASES = 100
+FAMILY_CASES = 50
 """For counts the negative binomial is a good guess, and weighs as much as so many residuals."""
 NEAR_AN_END = 3
 """An end of the observed range is a bound if so many values lie within one usual error of it."""
@@ -187,14 +187,21 @@ def _residuals(family: Shifted | Dispersed, x: Floats) -> Floats:
     return family.residual(x + jitter * isinstance(family, Dispersed))
 
 
+def _cases(weights: Floats) -> float:
+    """How many cases of equal weight would tell as much."""
+    return float(weights.sum() ** 2 / (weights @ weights + 1e-300))
+
+
 def _banded(
     means: Floats, residuals: Floats, weights: Floats, counts: bool
 ) -> tuple[Floats, list[Floats]]:
     """Residuals lean one way near a bound and another far from it, so each band has its own."""
-    common = means[means > RARE] if counts else means
-    count = int(np.clip(len(common) // CASES_FOR_A_BAND, 1, MOST_BANDS))
-    edges = np.unique(np.sort(common)[len(common) * np.arange(1, count) // count])
-    edges = edges[edges < np.sort(common)[-CASES_FOR_A_BAND // 2 :][:1].min(initial=np.inf)]
+    telling = (means > RARE) | (not counts)
+    common = np.sort(means[telling])
+    count = int(np.clip(_cases(weights[telling]) // CASES_FOR_A_BAND, 1, MOST_BANDS))
+    edges = np.unique(common[len(common) * np.arange(1, count) // count])
+    # Where many means are equal, an edge could leave too few above it.
+    edges = edges[len(common) - common.searchsorted(edges, "right") >= CASES_FOR_A_BAND / 2]
     edges = np.r_[RARE, edges] if counts else edges
     bands = edges.searchsorted(means)
     chosen = [(bands == band) & (band >= counts) for band in range(len(edges) + 1)]
@@ -205,7 +212,7 @@ def _quantiles(residuals: Floats, weights: Floats, counts: bool) -> Floats:
     """At `LOG_ODDS`. The k-th of n residuals is at the level k/(n + 1), as conformity asks."""
     if not len(residuals):
         return LOG_ODDS
-    order, cases = residuals.argsort(), weights.sum() ** 2 / (weights @ weights)
+    order, cases = residuals.argsort(), _cases(weights)
     levels = (weights[order].cumsum() - weights[order] / 2) / weights.sum()
     levels = (cases * levels + 0.5) / (cases + 1)
     sure = np.minimum(LEVELS, 1 - LEVELS) >= min(CASES_IN_A_TAIL / cases, 0.19)
