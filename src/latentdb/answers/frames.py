@@ -64,7 +64,7 @@ def beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def answer_columns(
-    answerer: Answerer, answers: Floats, merit: Floats, cells: Cells | None = None
+    answerer: Answerer, answers: Floats, merit: Floats, cells: Cells
 ) -> dict[str, Floats]:
     """The answers, with their predictive interval where they have one."""
     columns: dict[str, Floats] = {answerer.column: answers}

@@ -54,6 +54,10 @@ def predict(
         added[end] = np.where(exists, added[end], answers)
     added = {name: spread(values, np.nan) for name, values in (added | {"known": known}).items()}
     added["support"] = spread(frames.support(table, cells, counts), 0)
+    if errors := answerer.calibrator.errors:
+        for key in errors.untested:
+            unknown = answerer.support.unknown[key][cells[key]]
+            faults[f"no known value for {table.keys[key]}"] = spread(unknown, False)
     added["note"] = _notes(faults | {"outside the types": spread(~exists, False)})
     if explain:
         reasons = [*frames.because(answerer, cells, names), ""]

@@ -173,12 +173,12 @@ class Answerer:
         segment = np.searchsorted(x[1:-1], position)
         return y[segment] + slopes[segment] * (position - x[segment])
 
-    def distribution(self, z: Floats, cells: Cells | None = None) -> Any:
+    def distribution(self, z: Floats, cells: Cells) -> Any:
         """That of these cells' values, given their z; or None if the likelihood implies none.
 
         It has SciPy's `cdf`, `sf` and `ppf`. Intervals, draws and tails all come from it.
         """
-        if (errors := self.calibrator.errors) and cells is not None:
+        if errors := self.calibrator.errors:
             return errors.distribution(self.meaning(z), cells, self.support)
         return self.own_distribution(z)
 

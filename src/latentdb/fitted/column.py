@@ -203,8 +203,7 @@ class ColumnAnswerer(Answerer):
             return found
         return np.log(found.clip(1e-12)) - np.log((1 - found).clip(1e-12))
 
-    def distribution(self, z: Floats, cells: Cells | None = None) -> Any:
-        assert cells is not None, "The width of a column's interval follows the row."
+    def distribution(self, z: Floats, cells: Cells) -> Any:
         if self.column != "expected":
             return None
         rows = self.rows(cells)

@@ -20,7 +20,7 @@ def is_discrete(distribution: Any) -> bool:
     return hasattr(distribution, "pmf") or isinstance(distribution, ZeroAltered)
 
 
-def interval(answerer: Answerer, z: Floats, cells: Cells | None = None) -> list[Floats] | None:
+def interval(answerer: Answerer, z: Floats, cells: Cells) -> list[Floats] | None:
     """The ends of the 90% predictive interval, or None if the likelihood implies none."""
     if (distribution := answerer.distribution(z, cells)) is None:
         return None

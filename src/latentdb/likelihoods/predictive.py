@@ -89,10 +89,10 @@ class Dispersed:
 
     def loss(self, x: Floats) -> Floats:
         """The negative log-likelihood, less the terms without the scale."""
-        from scipy.special import betaln
+        from scipy.special import gammaln
 
         shape, odds = 1 / self.scale, self.scale * self.mean
-        ways = np.where(x > 0, betaln(shape, np.maximum(x, 1)), 0)
+        ways = gammaln(shape) - gammaln(shape + x)
         return ways + (shape + x) * np.log1p(odds) + x * np.log(shape)
 
 
@@ -107,7 +107,7 @@ class Predictive:
     """Each cell's row of them."""
     bounds: tuple[float, float]
     whole: bool
-    """Whether draws are rounded."""
+    """Whether quantiles, and so draws, are rounded."""
 
     @property
     def discrete(self) -> bool:
@@ -139,11 +139,10 @@ class Predictive:
 
     def ppf(self, levels: Any) -> Floats:
         values = self._smooth(levels)
-        return np.clip(np.ceil(values - 0.5) if self.discrete else values, *self.bounds) + 0.0
+        return np.clip(np.ceil(values - 0.5) if self.whole else values, *self.bounds) + 0.0
 
     def rvs(self, size: Any, random_state: np.random.Generator) -> Floats:
-        values = self.ppf(random_state.random(size))
-        return values.round() + 0.0 if self.whole else values
+        return self.ppf(random_state.random(size))
 
     def ends(self, lower: float, upper: float) -> list[Floats]:
         """The interval between two levels. Where one end is at a bound, no value can lie past it,

@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from latentdb.kernels import threads
-from latentdb.likelihoods import Gaussian, Likelihood, Pairwise, Softmax, parse_likelihood
+from latentdb.likelihoods import Likelihood, Pairwise, Softmax, parse_likelihood
 from latentdb.models import (
     CP,
     FM,
@@ -26,7 +26,7 @@ from latentdb.models import (
 )
 from latentdb.models.stack import Stack
 from latentdb.selection.constants import EPOCHS, NEGATIVES, SMALL, SPARSE, SPEED, TOLERANCE
-from latentdb.selection.defaults import recipe_for
+from latentdb.selection.defaults import recipe_for, standardizing
 from latentdb.selection.recipes import recipes_of
 from latentdb.selection.request import Penalty, Request
 from latentdb.selection.tuner import Candidate
@@ -227,12 +227,7 @@ def _for_counts(table: Table) -> list[Guess]:
 
 
 def _for_measurements(table: Table) -> list[Guess]:
-    """Values are standardized, so that their units change nothing."""
-    center = 0.0 if table.unlisted == "zero" else np.average(table.values, weights=table.weights)
-    deviations = np.abs(table.values - center)
-    peak = deviations.max() or 1.0
-    scale = peak * math.sqrt(np.average((deviations / peak) ** 2, weights=table.weights)) or 1.0
-    loss = Gaussian(center=float(center), scale=float(scale))
+    loss = standardizing(table)
     if len(table.keys) == 1:
         return [Guess(Bias(), 1, loss, (0.1, 0.1))]
     # A generous rank, held back by its penalty, finds the way more surely than a low one.

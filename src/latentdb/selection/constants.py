@@ -10,6 +10,8 @@ BASE_SECONDS, ROWS_A_SECOND, MOST_SECONDS = 20, 500, 1200
 """The time limit where the user sets none. It leaves a softmax its passes at a useful rank."""
 TUNING_SHARES = {True: 0.62, False: 0.5}
 """Of the time, by whether there is a search. A refit repeats only the winners, so it needs less."""
+OUTLIER_SHARE = 0.2
+"""The most of it that may go into finding gross outliers first, which mostly takes far less."""
 VALIDATED_SHARES = {True: 0.85, False: 0.95}
 """The same with the user's own validation cells, where no refit follows."""
 

@@ -54,6 +54,7 @@ def likelihoods_for(database: Database, model: Model, request: Request) -> tuple
 
 
 ADDITIVE = ("cp", "rescal", "tucker")
+LONG_TAIL = 4
 SKEWED = 2.0
 """The skewness above which positive numbers are fitted on a log scale."""
 
@@ -69,6 +70,21 @@ def _without_units(table: Table, signed: bool, squared: bool) -> Likelihood:
         return GammaLog(float(f"{mean * size:.3g}"))
     scale = float(f"{np.sqrt(2) * deviation * size:.3g}")
     return Gaussian(round(mean * size, 2 - math.floor(math.log10(scale))), scale)
+
+
+def standardizing(table: Table) -> Gaussian:
+    """Least squares under which the values' units change nothing."""
+    center = 0.0 if table.unlisted == "zero" else np.average(table.values, weights=table.weights)
+    deviations = np.abs(table.values - center)
+    peak = deviations.max() or 1.0
+    scale = peak * math.sqrt(np.average((deviations / peak) ** 2, weights=table.weights)) or 1.0
+    return Gaussian(center=float(center), scale=float(scale))
+
+
+def is_long_tailed(table: Table) -> bool:
+    """Whether the values are not negative, and go much farther above their median than below."""
+    low, middle, high = np.quantile(table.values, [0.01, 0.5, 0.99])
+    return bool(low >= 0 and high - middle > LONG_TAIL * (middle - low))
 
 
 def default_penalty(database: Database, likelihoods: tuple[Likelihood, ...]) -> Penalty:

@@ -21,10 +21,12 @@ from latentdb.selection.constants import (
     LEAST_FOR_COLUMNS,
     MOST_HELD_OUT,
     MOST_SECONDS,
+    OUTLIER_SHARE,
     ROWS_A_SECOND,
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
+from latentdb.selection.outliers import without_outliers
 from latentdb.selection.readable import Reading
 from latentdb.selection.refitting import refit
 from latentdb.selection.request import Request
@@ -88,7 +90,11 @@ def factorize(
     to_read: bool = False,
 ) -> tuple[Ensemble, Checked]:
     """The factor model, and what it was before it saw the held-out cells."""
-    began, found = budget.clock(), candidates(database, request, seconds)
+    began, given, outliers = budget.clock(), database, 0
+    if isinstance(request.model, Stack) or not (request.model or is_constrained(database, request)):
+        limited = replace(budget, deadline=min(budget.deadline, began + seconds))
+        database, outliers = without_outliers(database, limited.share(OUTLIER_SHARE))
+    found = candidates(database, request, seconds)
     searching = (
         len(found) > 1
         or found[0].moves > 0
@@ -133,6 +139,11 @@ def factorize(
         calibrators = [prior_shifted(one, request.missing, search.seed, search.work) for one in own]
     summary = summarize(database, fits, choice, search, budget.clock() - began)
     summary["cut_short"] = budget.cut_short
+    if outliers:
+        log.info("Gross outliers that the fit ignores: %d. `surprises` lists them.", outliers)
+        database, summary["outliers"] = given, outliers
+        members = [member.over(given) for member in members]
+        components = components and components.over(given)
     summary |= reading.summary(members[0].recipe)
     model = Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
     model.components = components

@@ -9,6 +9,7 @@ from latentdb.fitted import Answerer, Ensemble, answerers
 from latentdb.kernels import threads
 from latentdb.models.offsets import Offsets
 from latentdb.selection.combining import Choice, combine
+from latentdb.selection.outliers import without_outliers
 from latentdb.selection.request import Request
 from latentdb.selection.search import Search
 from latentdb.selection.tuner import Candidate, tune_all
@@ -24,20 +25,22 @@ def refits(model: Ensemble, table: Table) -> Iterator[tuple[Ints, Answerer]]:
     """For each fold: its observations, and the model's members fitted, combined and calibrated
     without them. The only observation of some label cannot be held out, and is in no fold.
     """
-    database, summary = model.database, model.summary
+    database, summary, at = model.database, model.summary, model.database.tables.index(table)
     recipes = [one.recipe for one in model.members if not isinstance(one.recipe.model, Offsets)]
     # A fit that was cut short is refitted no further than it went.
     cut = summary.get("stopped_because") in ("iterations", "max_seconds", "interrupted")
     request = Request().but(iterations=summary["iterations"] if cut else None)
     with budget_of(None) as budget, threads.limit():
-        holdouts = [hide(database, fold, FOLDS, seed=0, only=table) for fold in range(FOLDS)]
+        if summary.get("outliers"):
+            database = without_outliers(database, budget)[0]
+        only = database.tables[at]
+        holdouts = [hide(database, fold, FOLDS, seed=0, only=only) for fold in range(FOLDS)]
         search = Search(holdouts, request)
         trials = tune_all(search, list(map(Candidate, recipes)), budget)
         if budget.interrupt.is_set():
             raise KeyboardInterrupt
         choice = combine(search, trials) if len(model.members) > 1 else Choice.alone(trials[0])
         checked = with_errors(database, holdouts, choice.members, choice.validation)
-    at = database.tables.index(table)
     for holdout, members, fit in zip(holdouts, choice.members, choice.trials[0].fits, strict=True):
         pairs = zip(checked, fit.calibrators, strict=True)
         calibrators = [replace(pooled, scales=own.scales) for pooled, own in pairs]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.tables import Cells, Database, Ints, Table, distinct
+from latentdb.validation.gaps import gap_key
 
 Selection = Callable[[Cells], Any]
 """Tells of each cell whether it is among some."""
@@ -51,6 +52,13 @@ def fold_of(cells: Cells, folds: int, seed: int) -> Ints:
             mixed *= np.uint64(0x9E3779B97F4A7C15)
             mixed ^= mixed >> np.uint64(shift)
     return ((mixed >> np.uint64(33)) % np.uint64(folds)).astype(np.int32)
+
+
+def _in_runs(cells: Cells, key: int) -> Cells:
+    """Half of the runs along a key count as one cell each, and so are held out whole."""
+    runs = cells.copy()
+    runs[key] = 0
+    return np.where(fold_of(runs, 2, seed=-1) == 0, runs, cells)
 
 
 def all_cells(table: Table, among: Selection) -> Cells:
@@ -114,6 +122,8 @@ def hide(
         )
         # An entity's attributes are held out independently, so each is scored given the others.
         salt = 1000 * database.tables.index(table) if keys == 1 else 0
+        if only is None and (key := gap_key(table)) is not None:
+            return lambda cells: fold_of(_in_runs(cells, key), parts(table), seed) == own
         return lambda cells: fold_of(cells[:keys], parts(table), seed + salt) == own
 
     rows = [selection(table)(table.cells) for table in database.tables]
