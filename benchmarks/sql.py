@@ -78,7 +78,7 @@ def written_queries(name: str) -> list[str]:
 
 
 def random_queries(peer, keys, rng: random.Random) -> Iterator[str]:
-    """Joins along foreign keys, with filters, groups and windows over columns that have no nulls."""
+    """Joins along foreign keys, with filters, groups and windows over columns without nulls."""
 
     def full_columns(table: str) -> dict[str, str]:
         rows = peer.table(f'"{table}"')
@@ -95,7 +95,8 @@ def random_queries(peer, keys, rng: random.Random) -> Iterator[str]:
             if onward := [key for key in keys if key[0] in tables and key[2] not in tables]:
                 child, column, parent, to = rng.choice(onward)
                 join, alias = rng.choice(["", "LEFT", "RIGHT", "FULL"]), f"t{len(tables)}"
-                source += f' {join} JOIN "{parent}" {alias} ON t{tables.index(child)}."{column}" = {alias}."{to}"'
+                on = f't{tables.index(child)}."{column}" = {alias}."{to}"'
+                source += f' {join} JOIN "{parent}" {alias} ON {on}'
                 tables.append(parent)
         columns = {
             f't{at}."{c}"': (t, c, kind)
@@ -121,7 +122,8 @@ def random_queries(peer, keys, rng: random.Random) -> Iterator[str]:
             f"SELECT {a}, COUNT(*), SUM({number}), AVG({number}), MAX({b}) {rows} GROUP BY 1",
             f"SELECT {a} {rows} GROUP BY 1 HAVING COUNT(DISTINCT {b}) > 1",
             f"{select} {a}, dense_rank() OVER (PARTITION BY {b} ORDER BY {number}) {rows}",
-            f"SELECT COUNT(*), MIN(x) FROM (SELECT {a} AS x {rows} EXCEPT SELECT {a} {rows} AND {number} > 9)",
+            f"SELECT COUNT(*), MIN(x) FROM (SELECT {a} AS x {rows} "
+            f"EXCEPT SELECT {a} {rows} AND {number} > 9)",
         ])  # fmt: skip
 
 
@@ -189,7 +191,8 @@ def intervals(data: Path) -> Iterator[tuple[str, ...]]:
         peer = duckdb.connect()
         peer.register("t", truth.assign(blank=blank))
         for keys in groupings:
-            select = f"SELECT concat_ws('/', {keys}) AS name, SUM({column}) AS sum, AVG({column}) AS avg FROM t GROUP BY 1"
+            figures = f"SUM({column}) AS sum, AVG({column}) AS avg"
+            select = f"SELECT concat_ws('/', {keys}) AS name, {figures} FROM t GROUP BY 1"
             true = peer.sql(f"{select} HAVING bool_or(blank)").df().set_index("name")
             found = model.query(select, data={"t": given}).set_index("name").loc[true.index]
             held = (

@@ -1,5 +1,6 @@
 """One numbering of all labels, and a table's answers by those numbers."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pandas as pd
 from latentdb.queries.source import Source
 from latentdb.tables import Domain, Floats, Ints, distinct
 
+HELD_CELLS = 2**20
 BLOCK_ADVANTAGE = 16
 """A block is worth computing if at least one in this many of its cells is wanted."""
 
@@ -34,6 +36,7 @@ class Lookup:
 
     def __init__(self, source: Source, numbering: Numbering) -> None:
         self.table, self._source, self._numbering = source.table, source, numbering
+        self._held: tuple[Floats, Sequence[Ints]] | None = None
 
     @cached_property
     def _numbers(self) -> list[Ints]:
@@ -49,8 +52,23 @@ class Lookup:
             allowed[box.labels[key]] = True
         return ids[key][allowed[self._numbers[key][ids[key]]]]
 
+    def hold(self, boxes: Sequence[Sequence[Ints]]) -> None:
+        """Read these boxes of cells in one go if that is cheap, since a plan reads them often."""
+        ids = [np.unique(np.concatenate(own)) for own in zip(*boxes, strict=True)]
+        size = math.prod(map(len, ids))
+        if size <= min(HELD_CELLS, 2 * sum(math.prod(map(len, box)) for box in boxes)):
+            answers, places = self.answers(np.ix_(*ids)), []
+            for own in ids:
+                places.append(np.full(len(self._numbering.labels), -1, np.int32))
+                places[-1][own] = np.arange(len(own))
+            self._held = answers, places
+
     def answers(self, ids: Sequence[Ints]) -> Floats:
         """Each cell's answer, or 0 where the table lacks one of its labels."""
+        if self._held:
+            places = tuple(own[key] for own, key in zip(self._held[1], ids, strict=True))
+            if all(np.min(own, initial=0) >= 0 for own in places):
+                return self._held[0][places]
         keys = [numbers[key] for numbers, key in zip(self._numbers, ids, strict=True)]
         answers = self._answers([np.maximum(key, 0) for key in keys])
         for key in keys:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from latentdb.queries.catalog import Catalog
@@ -57,7 +58,6 @@ class Reach:
             session,
             sources,
         )
-        self._labels: dict[tuple[Use, str], Ints] = {}
 
     def store(self, use: Use) -> str:
         if not use.stored:
@@ -125,27 +125,30 @@ class Reach:
             self.session.column(f"SELECT {ROW} FROM {table} WHERE {' AND '.join(filters)}")
         )
 
+    def _key_labels(self, use: Use, column: str) -> Ints | None:
+        if not (filters := self._filters(use, column)):
+            return None
+        labels = self.catalog.labels(use.view.tables[0].domains[use.view.keys[column]])
+        for own in conditions(use) or ():
+            # The commonest condition of all is not worth a call of DuckDB.
+            is_label = (
+                isinstance(own, exp.EQ) and own.right.is_string and labels.type == pa.string()
+            )
+            if is_label and filters == [f"({sql(own)})"] and isinstance(own.this, exp.Column):
+                return pc.indices_nonzero(pc.equal(labels, own.expression.name)).to_numpy()
+        return self._passing(self.key_values(use, column), filters)
+
     def labels(self, use: Use) -> dict[int, Ints]:
         """For each key that the query narrows, the numbers of the labels that are left."""
-        view, relation = use.view, use.view.tables[0].relation
-        limits = (
-            {}
-            if view.relation is None or relation is None
-            else {relation: np.array([view.relation])}
-        )
-        for column, key in view.keys.items():
-            if (use, column) not in self._labels and (filters := self._filters(use, column)):
-                self._labels[use, column] = self._passing(self.key_values(use, column), filters)
-            if (use, column) in self._labels:
-                limits[key] = self._labels[use, column]
-        return limits
+        found = {key: self._key_labels(use, column) for column, key in use.view.keys.items()}
+        if use.view.relation is not None and (key := use.view.tables[0].relation) is not None:
+            found[key] = np.array([use.view.relation])
+        return {key: labels for key, labels in found.items() if labels is not None}
 
     def _boxes(self, use: Use) -> list[Box]:
         table, limits = use.view.tables[0], self.labels(use)
         boxes = table.boxes
-        if (
-            table.kind == "classes"
-        ):  # One cell for each tuple, whichever class it turns out to have.
+        if table.kind == "classes":  # One cell for each tuple, whichever class it has.
             limits.pop(len(table.keys) - 1, None)
             boxes = tuple(box.contexts(len(table.keys) - 1) for box in boxes)
         return [part for box in boxes if (part := box.within(limits)).size]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 import pandas as pd
+import pyarrow as pa
 from duckdb import DuckDBPyRelation
 from sqlglot import exp
 
@@ -134,6 +135,22 @@ class Result:
         is_all = isinstance(term.this, exp.Var) and term.this.name.upper() == "ALL"
         keys = self._outputs if is_all else [self._lifted(term.this, by_name=True)]
         return [sql(exp.Ordered(**{**term.args, "this": key.copy()})) for key in keys]
+
+    def from_table(self, session: Session, merged: pa.Table) -> pd.DataFrame:
+        """`frame` for rows at hand. The simplest results are sorted without a call of DuckDB."""
+        columns, errors = (
+            [f"c{at}" for at in range(self.width)],
+            set(ERRORS) & {*merged.column_names},
+        )
+        is_bare = self.bare_limit is not None or not (
+            self._ending or self._order or self._conditions
+        )
+        is_text = all(merged[column].type == pa.string() for column in columns)
+        if errors or not (is_bare and is_text and list(map(sql, self._outputs)) == columns):
+            return self.frame(session, f"FROM {session.add(merged)}", errors)
+        rows = merged.sort_by([("probability", "descending"), *((c, "ascending") for c in columns)])
+        rows = rows.select([*columns, "probability"])[: self.bare_limit]
+        return rows.rename_columns(unique([*self._names, "probability"])).to_pandas()
 
     def frame(self, session: Session, merged: str, columns: Collection[str]) -> pd.DataFrame:
         """`columns` are those that `merged` has beyond the inner ones and `probability`."""

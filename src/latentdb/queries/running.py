@@ -43,7 +43,7 @@ def _answer(reach: Reach, seed: int) -> pd.DataFrame:
     if all(use.view.kind != "rows" for use in uses) and any(map(reach.is_open, uses)):
         result = Result(statement)
         with suppress(Inexact, TooLarge):
-            return result.frame(session, *plan(reach, result, merges or result.is_distinct))
+            return result.from_table(session, plan(reach, result, merges or result.is_distinct))
     for use in uses:
         reach.settle(use)
     uncertain = [use for use in uses if use.is_uncertain]

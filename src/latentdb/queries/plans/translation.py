@@ -32,19 +32,20 @@ Key = tuple[Use, int]
 CLAUSES = {"expressions", "distinct", "from_", "joins", "where"}
 
 
-def plan(reach: Reach, result: Result, merges: bool) -> tuple[str, list[str]]:
-    """SQL for the merged rows, and the name of its bound on the error."""
-    if not merges or not is_union(result.tree) or len(result.identity) < result.width:
+def plan(reach: Reach, result: Result, merges: bool) -> pa.Table:
+    """The merged rows."""
+    widths = {len(select.selects) for select in result.selects}
+    if not merges or not is_union(result.tree) or widths != {len(result.identity)}:
         raise Inexact
-    logic = Logic(reach)
+    logic, head, constants = Logic(reach), {}, {}
     branches = [logic.parts(select)[0] for select in result.selects]
-    head, items = {}, []
     renamed: list[dict[Variable, Variable]] = [{} for _ in branches]
-    for at, nodes in enumerate(
-        zip(*([i.unalias() for i in s.selects] for s in result.selects), strict=False)
-    ):
+    for at in range(result.width):
+        nodes = [select.selects[at].unalias() for select in result.selects]
         if isinstance(nodes[0], exp.Literal | exp.Boolean) and len(set(nodes)) == 1:
-            items.append(f"{sql(nodes[0])} AS c{at}")
+            constants[f"c{at}"] = reach.session.select(f"SELECT {sql(nodes[0])}").to_arrow_table()[
+                0
+            ]
             continue
         keys = list(map(logic.key, nodes))
         variables = [logic.variables[key] for key in keys]
@@ -56,20 +57,15 @@ def plan(reach: Reach, result: Result, merges: bool) -> tuple[str, list[str]]:
                     branches[branch] = substitute(branches[branch], old, new)
                 else:
                     branches[branch] = [*branches[branch], _equal(first, new)]
-        head[f"c{at}"] = new, list(dict.fromkeys(map(_domain, keys)))
-    if len({len(select.selects) for select in result.selects}) > 1:
-        raise Inexact
-    values = {name: logic.values(domains) for name, (_, domains) in head.items()}
-    answers = infer(list(dict.fromkeys(variable for variable, _ in head.values())), branches)
-    columns = {"probability": answers.probability, "error_bound": answers.error_bound}
-    for name, (variable, _) in head.items():
-        labels, places = values[name]
-        columns[name] = labels.take(
-            places[np.broadcast_to(answers.rows[variable], len(answers.probability))]
-        )
-    return f"SELECT {', '.join(['*', *items])} FROM {reach.session.add(pa.table(columns))}", [
-        "error_bound"
-    ]
+        head[f"c{at}"] = new, *logic.values(list(dict.fromkeys(map(_domain, keys))))
+    answers = infer(list(dict.fromkeys(variable for variable, *_ in head.values())), branches)
+    count = len(answers.probability)
+    columns = {name: value.take(np.zeros(count, int)) for name, value in constants.items()}
+    for name, (variable, labels, places) in head.items():
+        columns[name] = labels.take(places[np.broadcast_to(answers.rows[variable], count)])
+    if answers.error_bound.any():
+        columns["error_bound"] = answers.error_bound
+    return pa.table(columns | {"probability": answers.probability})
 
 
 def _domain(key: Key) -> Domain:
@@ -127,6 +123,12 @@ class Logic:
         parts: list[Part] = []
         tests = [test for test in tests if test != exp.true() and not self._unify(test, own, parts)]
         atoms = [self._atom(use) for use in uses]
+        for atom in atoms:
+            for key, variable in enumerate(atom.variables):
+                if variable in own:
+                    variable.labels = atom.lookup.possible(key, [v.labels for v in atom.variables])
+        for lookup in dict.fromkeys(atom.lookup for atom in atoms):
+            lookup.hold([[v.labels for v in a.variables] for a in atoms if a.lookup is lookup])
         inner: list[Variable] = []
         for test in tests:
             negated = isinstance(test, exp.Not)
@@ -136,12 +138,7 @@ class Logic:
             more, variables = self.parts(exists.this)
             parts += [Negation(more, tuple(variables))] if negated else more
             inner += [] if negated else variables
-        narrowed = narrow([*atoms, *parts], own)
-        for atom in atoms:
-            for key, variable in enumerate(atom.variables):
-                if variable in own:
-                    variable.labels = atom.lookup.possible(key, [v.labels for v in atom.variables])
-        return narrowed, own + inner
+        return narrow([*atoms, *parts], own), own + inner
 
     def _add(self, use: Use) -> list[Variable]:
         table, *others = use.view.tables
