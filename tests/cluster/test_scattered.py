@@ -125,7 +125,9 @@ def test_a_bad_value_is_named_with_its_file_and_row(client, tmp_path):
 def learnt_from(monkeypatch):
     """The tables that fits were given."""
     tables, learn = [], fitting.learn
-    monkeypatch.setattr(fitting, "learn", lambda d, *a, **k: tables.append(d.table()) or learn(d, *a, **k))
+    monkeypatch.setattr(
+        fitting, "learn", lambda d, *a, **k: tables.append(d.table()) or learn(d, *a, **k)
+    )
     return tables
 
 

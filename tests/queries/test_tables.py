@@ -130,9 +130,12 @@ def test_a_blank_number_is_its_mean_with_an_interval(shop):
     np.testing.assert_array_equal(found["seconds_listed"], listed["seconds"])
     known = listed["seconds"].notna().to_numpy()
     np.testing.assert_array_equal(found["seconds"][known], listed["seconds"][known])
-    expected = shop.predict(listed[["track_id"]][~known], table="track_seconds")
-    for ours, theirs in {"": "expected", "_lower": "lower", "_upper": "upper"}.items():
-        np.testing.assert_allclose(found[f"seconds{ours}"][~known], expected[theirs], rtol=0.03)
+    answerer = shop.answerer("track_seconds")
+    cells = answerer.table.blanks[:, answerer.table.blanks[0] % 12 == 1]
+    blanks = answerer.distribution(answerer.merit(cells), cells)
+    mean = blanks.ppf(np.linspace(0.0005, 0.9995, 1000)[:, None]).mean(axis=0)
+    for end, expected in {"": mean, "_lower": blanks.ppf(0.05), "_upper": blanks.ppf(0.95)}.items():
+        np.testing.assert_allclose(found[f"seconds{end}"][~known], expected, rtol=0.03)
     assert (found["probability"] == 1).all()
 
 
