@@ -1,3 +1,5 @@
+import sqlite3
+
 import pytest
 
 from latentdb.readers import summarize
@@ -9,7 +11,7 @@ def write(tmp_path):
 
     def write(text, name="data.csv"):
         path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return path
 
@@ -37,3 +39,27 @@ def contents(listed):
         return about["tables"], about["domains"], [listed(table) for table in database.tables]
 
     return contents
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    """Runs a script in a new SQLite file, and gives its path."""
+
+    def sqlite(script, name="data.sqlite"):
+        connection = sqlite3.connect(tmp_path / name)
+        connection.executescript(script)
+        connection.close()
+        return tmp_path / name
+
+    return sqlite
+
+
+@pytest.fixture
+def kinds():
+    """The kind of each modelled column of one of the user's tables."""
+
+    def kinds(database, name=None):
+        (records,) = (one for one in database.records if name in (None, one.name))
+        return {c: database.table(table).kind for c, table in records.tables.items() if c}
+
+    return kinds

@@ -73,7 +73,7 @@ def test_a_sql_database_needs_no_options(shop, listed):
     assert genres.domains[0] is database.table("entry").domains[1]
     assert (genres.shape, genres.blanks.tolist()) == ((4, 3), [[3], [0]])
     assert listed(database.table("track_released"))[0] == ("1", "2020-01", 1)
-    assert "genre.name, track.title" in describe(database)
+    assert "track: 4 rows, keyed by id, named by title; genre has 1 blank" in describe(database)
     assert shop.read_bytes() == before
     assert len(read_more(shop, database).tables) == 6
 

@@ -148,10 +148,10 @@ def corrections(path):
     return [{k[2:]: v for k, v in zip(w[3::2], w[4::2], strict=True)} for w in commands]
 
 
-def test_a_row_number_stops_with_a_command_that_works(write):
-    path = write(",who,what\n0,ann,x\n1,bob,x\n2,ann,y\n3,bob,z\n", "my data.csv")
+def test_a_numbered_graph_stops_with_a_command_that_works(write):
+    path = write(",subject,object\n0,ann,bob\n1,bob,cy\n2,ann,cy\n3,cy,ann\n", "my data.csv")
     database = read(path, **corrections(path)[0])
-    assert describe(database).startswith("Read 4 facts: who (2), what (3).")
+    assert describe(database).startswith("Read 4 facts: subject, object (3 entities).")
 
 
 def test_a_salary_stops_with_a_command_that_works(write):
@@ -170,30 +170,23 @@ def test_a_raw_time_stops_and_offers_bins(write):
     ]
 
 
-def test_a_wide_table_without_names_is_offered_its_row_numbers(write):
-    rows = (f"{'ab'[n % 2]},{n % 13}.5,{n % 7},{2000 + n % 3}\n" for n in range(40))
-    path = write("kind,wing,mass,year\n" + "".join(rows))
-    ways = corrections(path)
-    assert ways[0] == {"keys": "row_number", "attributes": "kind,wing,mass,year"}
-    assert [t.shape for t in read(path, **ways[0]).tables] == [(40, 2), (40,), (40,), (40,)]
-    with pytest.raises(Error, match="--keys row_number"):
-        read(path, attributes=ways[0]["attributes"])
-
-
-def test_daily_rows_are_offered_attributes_and_no_idle_bin(write):
-    rows = (f"2024/01/{n + 1:02},{n % 5}.5,{'ab'[n % 2]}\n" for n in range(30))
-    ways = corrections(write("date,rain,sky\n" + "".join(rows)))
-    assert ways[0] == {"keys": "date", "attributes": "rain,sky"}
-    assert [way["bin"] for way in ways if "bin" in way] == ["date=week"]
+def test_numbered_ratings_are_not_taken_for_a_wide_table(write):
+    rng = np.random.default_rng(0)
+    rows = (f"{n % 20},{n // 20},{rng.integers(1, 6)},{10**9 + 7000 * n}\n" for n in range(200))
+    text = "".join(rows)
+    for header, keys in [("", "column1,column2,column3"), ("who,film,rating,at\n", "who,film")]:
+        assert {"keys": keys} in corrections(write(header + text))
 
 
 def test_only_commands_that_work_are_offered(write):
-    rows = (f"land{n},rate" + f",{n}.5" * 20 + "\n" for n in range(30))
-    years = ",".join(map(str, range(1960, 1980)))
-    path = write(f"land,what,{years}\n" + "".join(rows))
-    assert corrections(path) == [{"keys": "land", "attributes": years}]
-    with pytest.raises(Error, match=r"To predict pay, first mend this:\n.*line 3"):
-        read(write("who,job,pay\nann,cook,100\nbob,cook,lots\nann,maid,90\n"))
+    with pytest.raises(Error, match=r"To predict pay, first mend this:\n.*line 2"):
+        read(write('who,job,pay\nann,cook,"1,200"\nbob,cook,"1,300"\nann,maid,90\n'))
+
+
+def test_too_many_keys_are_refused():
+    columns = {name: ["x"] for name in "abcdefghijklmnopq"}
+    with pytest.raises(Error, match="17 keys, and the limit is 16"):
+        read(columns, keys=list(columns))
 
 
 def test_a_command_works_though_a_name_holds_a_comma(write):

@@ -63,6 +63,8 @@ READING = {
     "attributes": option(str, "A,B", "Columns of a wide table to model, each as a relation."),
     "types": option(str, "FILE", "A table of entity and type, or observed; limits candidates."),
     "names": option(str, "FILE", "A table of id and name, or none. Default: name columns."),
+    "tables": option(str, "A,B", "The tables and views to read. Default: all ordinary tables."),
+    "decimal": option(str, "MARK", "A point or a comma, for numbers such as 1,234."),
     "schema": option(str, "FILE", "A TOML file with these options for each table."),
 }
 READ_FILES = ("types", "names", "schema")

@@ -10,7 +10,7 @@ from latentdb.readers.domains import make_domain, near_twins
 from latentdb.readers.inference.links import Key, link
 from latentdb.readers.parts import Coding, Part
 from latentdb.readers.records import completed, keeps_rows, records_of, referred
-from latentdb.readers.sheet import fresh_name
+from latentdb.readers.sheet import fresh_name, without_folders
 from latentdb.tables import Database, Domain, Ints, Table
 
 
@@ -69,4 +69,5 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
     database = Database(tuple(tables), (), options)
     ambiguities += [remark for domain in database.domains.values() for remark in near_twins(domain)]
     rows = completed(stored, database.domains)
-    return replace(database, remarks=(*remarks, *ambiguities), stored=rows)
+    public = without_folders([*remarks, *ambiguities], [part.sheet for part in parts])
+    return replace(database, remarks=public, stored=rows)

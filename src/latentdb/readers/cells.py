@@ -28,7 +28,7 @@ def read_cells(
 
     An unseen or empty label is -1. Without a column of classes, the last key is `NO_CLASS`.
     """
-    form = form_of(table, options)
+    form, source = form_of(table, options), source.collect() if frames.is_lazy(source) else source
     sheet = _sheet(source, form, table)
     cells = np.full((len(table.keys), len(sheet)), NO_CLASS, np.int32)
     for row, key, domain in zip(cells, table.keys, table.domains, strict=True):

@@ -15,7 +15,7 @@ from latentdb.errors import Error
 from latentdb.readers.sheet import quote
 from latentdb.readers.sources.frames import is_scalar
 from latentdb.readers.text.bins import UNITS, binned, every_bin
-from latentdb.readers.text.column import Text, as_column, as_text, spell, strings, unite
+from latentdb.readers.text.column import Text, as_column, as_text, canonical, spell, strings, unite
 from latentdb.readers.text.dates import written_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.tables import Domain, Ints
@@ -50,6 +50,14 @@ def _without_empty(labels: pa.Array) -> pa.Array:
     return labels.filter(pc.not_equal(labels, ""))
 
 
+def _one_spelling(labels: pa.Array, positions: list[Any]) -> tuple[pa.Array, list[Any]]:
+    """Merges labels of one value, such as 1.0 and 1, or a day and its midnight."""
+    plain = canonical(labels)
+    if plain is labels or len((merged := plain.dictionary_encode()).dictionary) == len(labels):
+        return labels, positions
+    return merged.dictionary, [merged.indices.to_numpy()[at] for at in positions]
+
+
 def make_domain(
     name: str, texts: Sequence[Text], bin: str | None, padded: bool
 ) -> tuple[Domain, list[Ints]]:
@@ -58,6 +66,8 @@ def make_domain(
     if bin:
         sets.append(every_bin(unite(sets)[0], bin, name))
     labels, positions = unite(sets)
+    if not bin:
+        labels, positions = _one_spelling(labels, positions)
     ranking, order = _sorting(labels)
     if len(labels) and not padded and not labels[ranking[0]].as_py():
         ranking, order = ranking[1:], _sorting(_without_empty(labels))[1]
@@ -113,7 +123,7 @@ def numbers_in(domain: Domain, text: Text) -> NDArray[np.int32]:
     numbers = _look_up(_index(domain), text.labels.to_pylist())
     dated = domain.order == "date" and not domain.bin
     unseen = (numbers < 0) & ~np.asarray(pc.equal(text.labels, ""))
-    if (dated or text.typed) and unseen.any():
+    if unseen.any() and (dated or text.typed or text.canonical is not text.labels):
         if domain not in _BY_VALUE:
             index: dict[Any, int] = {}
             for at, value in enumerate(_values(strings(domain.labels), dated)):

@@ -68,7 +68,6 @@ def asked(sheet: Sheet, form: Form, database: Database) -> Records:
     known = {records.name: records for records in database.stored}
     if form.name not in known:
         known = {records.name: records for records in database.records}
-    sheet = sheet.numbered() if form.keys == [ROW_NUMBER] else sheet
     return asked_records(sheet, known[form.name], database)
 
 
@@ -85,7 +84,14 @@ def sheets_and_forms(source: Any, database: Database) -> list[tuple[Sheet, Form 
     if not any(found):
         raise no_rows(sheets[0].origin) if not len(sheets[0]) else _no_form(sheets[0], known)
     pairs = zip(sheets, found, strict=True)
-    return [(form.aligned(sheet, from_file) if form else sheet, form) for sheet, form in pairs]
+    return [(_as_before(s, form, database, from_file) if form else s, form) for s, form in pairs]
+
+
+def _as_before(sheet: Sheet, form: Form, database: Database, from_file: bool) -> Sheet:
+    classes = (database.table(name) for name in form.tables)
+    literal = (t.keys[-1] for t in classes if t.kind == "classes" and "NA" in t.domains[-1].labels)
+    sheet = form.aligned(sheet, from_file)
+    return replace(sheet, decimal=form.options.decimal, literal=frozenset(literal))
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:
@@ -165,7 +171,7 @@ def _sheet_of(table: Table, form: Form) -> Sheet:
     for key, domain, codes in zip(table.keys, table.domains, cells, strict=True):
         labels = domain.labels.tolist()
         if table.kind == "classes" and key == table.keys[-1]:
-            codes[len(table) :], labels = len(labels), [*labels, "NA"]
+            codes[len(table) :], labels = len(labels), [*labels, ""]
         columns[key] = Text(codes, strings(labels)).take(slice(None))
     if table.kind != "classes" and (value or table.kind == "counts"):
         columns[value or "count"] = padded(table.values)

@@ -19,6 +19,7 @@ class ReadOptions:
     """None asks for the default. Once roles are settled, no column's role is left to a default."""
 
     header: bool | None = None
+    decimal: str | None = None
     keys: list[str] | None = None
     value: list[str] | None = None
     attributes: list[str] | None = None
@@ -27,7 +28,7 @@ class ReadOptions:
     weight: str | None = None
     relation: str | None = None
     name: str | None = None
-    """The column that holds each row's name or title."""
+    """The column that holds each row's name or title, or none."""
     columns: list[str] = field(default_factory=list)
     bin: dict[str, str] = field(default_factory=dict)
     kind: Any = None
@@ -50,6 +51,8 @@ class ReadOptions:
             for setting in each(given.get(name)):
                 if setting not in choices:
                     raise Error(f"{name} cannot be {setting!r}; use one of {', '.join(choices)}.")
+        if given.get("decimal") not in (None, ".", ","):
+            raise Error(f"decimal cannot be {given['decimal']!r}; use a point or a comma.")
         if given.get("header") not in (None, True, False):
             raise Error(f"header cannot be {given['header']!r}; use true or false.")
         return cls(**given)
@@ -85,7 +88,7 @@ class ReadOptions:
             columns=several(self.columns) or [],
             weight=one(self.weight),
             relation=one(self.relation),
-            name=self.name and spell(self.name),
+            name=one(self.name),
             bin={own: size for name, size in self.bin.items() if (own := spell(name))},
         )
 

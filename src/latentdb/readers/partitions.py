@@ -18,7 +18,8 @@ from latentdb.readers.inference import roles
 from latentdb.readers.options import ReadOptions, groups
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.sheet import ROW_NUMBER, Sheet, join, qualified_columns
-from latentdb.readers.sources.frames import as_parquet, parquet_fields, sheet_of
+from latentdb.readers.sources.frames import own_fields, range_index, sheet_of
+from latentdb.readers.sources.parquet import as_parquet, partitioned
 from latentdb.readers.text.column import Text, stack, strings
 from latentdb.readers.values import Values
 from latentdb.tables import Cells, Database, Domain, Kind, Table, pack
@@ -45,7 +46,7 @@ class Partition:
         return [group.path for group, _ in self.groups]
 
     def _sheet(self, group: Any, first: int) -> Sheet:
-        path, fields = group.path, parquet_fields(self.schema)
+        path, fields = group.path, own_fields(self.schema)
         with as_parquet(path):
             columns = group.to_table(schema=self.schema, columns=fields, use_threads=False).columns
         sheet = sheet_of(self.name, path, fields, columns)
@@ -58,17 +59,22 @@ class Partition:
 
 
 def of_parquet(name: str, source: Path | list[Path]) -> list[Partition]:
-    """None, if the files differ in their columns."""
-    import pyarrow.parquet as pq
+    """None, if the files differ in their columns, or hold one only as a note."""
+    import pyarrow.dataset as ds
 
     found, rows = list[Partition](), PARTITION_ROWS
     with as_parquet(name):
-        data = pq.ParquetDataset(source, partitioning="hive" if isinstance(source, Path) else None)
-        if any(
-            file.physical_schema != data.fragments[0].physical_schema for file in data.fragments
-        ):
-            return []
-        for file in data.fragments:
+        data = (
+            partitioned(source)
+            if isinstance(source, Path)
+            else ds.dataset(source, format="parquet")
+        )
+        files = list(data.get_fragments())
+        for file in files:
+            schema = file.physical_schema
+            if schema != files[0].physical_schema or range_index(schema, file.metadata.num_rows):
+                return []
+        for file in files:
             first = 0
             for group in file.split_by_row_group():
                 if rows >= PARTITION_ROWS:
@@ -80,7 +86,7 @@ def of_parquet(name: str, source: Path | list[Path]) -> list[Partition]:
 
 def suit(options: Mapping[str, Any]) -> bool:
     """Whether these options of `read` can be followed in each partition alone."""
-    whole = (options.get(name) for name in ("types", "schema", "attributes"))
+    whole = (options.get(name) for name in ("types", "schema", "attributes", "tables"))
     return all(one is None for one in whole) and isinstance(options.get("weight", ""), str)
 
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.readers.observations import arrange
 from latentdb.readers.options import ReadOptions, setting_for
 from latentdb.readers.rows import lacks_a_key, without_total
 from latentdb.readers.sheet import Sheet, count
-from latentdb.readers.text.column import Mask, Text
-from latentdb.readers.text.numbers import FALSE, TRUE, among
+from latentdb.readers.strays import class_labels, suspects, suspects_remark
+from latentdb.readers.text.column import Text
+from latentdb.readers.text.numbers import FALSE, TRUE, Mask, among
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
 
@@ -91,7 +91,9 @@ class Part:
 def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool = True) -> Part:
     """`pad` allows mixed arities."""
     keys = options.keys or []
-    sheet = replace(sheet, columns={**sheet.columns, **{key: sheet.text(key) for key in keys}})
+    classes = (name for name in sheet.columns if setting_for(options.kind, name) == "classes")
+    labelled = {name: sheet.text(name) for name in (*keys, *classes)}
+    sheet = replace(sheet, columns={**sheet.columns, **labelled}, decimal=options.decimal)
     source = sheet = without_total(sheet, options)
     if (lacking := lacks_a_key(sheet, options, pad)).any():
         place = sheet.locate(int(lacking.argmax()))
@@ -107,17 +109,15 @@ def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool
             "classes" if column in options.bin else setting_for(options.kind, column)
         )
         attribute = column in (options.attributes or ())
-        found = read_values(sheet, column, kind, None if attribute else prefer)
+        found = read_values(
+            sheet, column, kind, None if attribute else prefer, options.bin.get(column or "")
+        )
         if column and found.kind == "classes":
             texts[column] = class_labels(sheet, column, options.bin.get(column))
         else:
             default = "unknown" if attribute else found.unlisted
             found = replace(found, unlisted=setting_for(options.unlisted, column) or default)
         values[column] = found
+        if column and (strays := suspects(source, column, found.kind, options.bin.get(column))):
+            sheet = sheet.remark(suspects_remark(source, column, found.kind, strays))
     return Part(sheet, options, texts, values, source, lacking if lacking.any() else None)
-
-
-def class_labels(sheet: Sheet, name: str, bin: str | None) -> Text:
-    text = sheet.text(name)
-    text = text.relabel(pc.if_else(pc.equal(text.labels, "NA"), "", text.labels))
-    return replace(sheet, columns={name: text}).labels(name, bin)

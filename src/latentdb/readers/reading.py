@@ -11,8 +11,10 @@ from latentdb.readers.assembly import assemble
 from latentdb.readers.conversion import convert
 from latentdb.readers.entity_types import with_types
 from latentdb.readers.inference import roles
+from latentdb.readers.inference.keys import with_keys
 from latentdb.readers.names import with_names
 from latentdb.readers.options import ReadOptions, column_of, groups
+from latentdb.readers.options import names as listed
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
 from latentdb.readers.sheet import Sheet, find, qualified_columns
@@ -22,7 +24,7 @@ from latentdb.tables import Database, Kind, Unlisted
 
 READ_OPTIONS = (
     *("keys", "header", "value", "weight", "kind", "unlisted", "bin", "relation", "same"),
-    *("attributes", "types", "schema", "columns", "names"),
+    *("attributes", "types", "schema", "columns", "names", "tables", "decimal"),
 )
 
 
@@ -43,6 +45,8 @@ def read(
     schema: Any = None,
     columns: str | Sequence[str] | None = None,
     names: Any = None,
+    tables: str | Sequence[str] | None = None,
+    decimal: str | None = None,
     prefer: Kind | None = None,
 ) -> Database:
     """Read files, a folder, a database, frames or arrays as tables over shared domains.
@@ -62,16 +66,19 @@ def read(
         "relation": relation,
         "attributes": attributes,
         "columns": columns,
+        "decimal": decimal,
     }
     options = ReadOptions.parse(given)
     if isinstance(source, Database):
-        for name, setting in (options.given() | {"same": same, "schema": schema}).items():
+        for name, setting in (
+            options.given() | {"same": same, "schema": schema, "tables": tables}
+        ).items():
             if setting and name not in ("kind", "unlisted"):
                 raise Error(f"The data has been read already; give {name} to latentdb.read.")
         database = convert(source, kind, unlisted, prefer)
         return with_names(with_types(database, types, []), names)
     plan = Schema({}) if schema is None else read_schema(schema)
-    sheets = load(source, _header(options, plan), apart=plan.tables)
+    sheets = load(source, _header(options, plan), plan.tables, listed(tables or ()))
     known = qualified_columns(sheets)
     options = ReadOptions.parse(given, known)
     if weights is not None:
@@ -134,17 +141,22 @@ def _parts(
     )
     empty = [sheet for sheet in chosen if not len(sheet) and not sheet.tensor]
     remarks += _listing("Left out, as they have no rows", [sheet.name for sheet in empty])
+    remarks += [said for s in sheets if s in empty or s not in chosen for said in s.remarks]
     chosen = {roles.prepare(s, own): own for s, own in chosen.items() if s not in empty}
     if not chosen:
         raise no_rows(sheets[0].origin, headed=bool(sheets[0].named and sheets[0].paths))
+    chosen = _with_literals(with_keys(chosen))
     parts = []
     for sheet, own in chosen.items():
-        sheet, own = roles.settle(sheet, own, list(chosen))
-        # Beside other tables, a likelihood for facts or counts is not meant for measurements.
-        part = make_part(sheet, own, prefer if alone else None)
-        if prefer and not alone and all(v.kind != "measurements" for v in part.values.values()):
-            part = make_part(sheet, own, prefer)
-        parts.append(part)
+        try:
+            parts.append(_part(sheet, own, list(chosen), prefer, alone))
+        except Error as error:
+            # One odd table is no reason to refuse a database, unless an option would mend it.
+            if alone or not sheet.sql or own.mentioned() or "\n" in str(error):
+                raise
+            remarks += [*sheet.remarks, f"Left out {sheet.name}. {error}"]
+    if not parts:
+        raise Error(" ".join(remarks))
     unused = [
         name if alone or name == part.sheet.name else f"{part.sheet.name}.{name}"
         for part in parts
@@ -152,6 +164,31 @@ def _parts(
     ]
     remarks += _listing("Left out, as free text, nearly unique or constant", unused)
     return parts, remarks
+
+
+def _with_literals(chosen: dict[Sheet, ReadOptions]) -> dict[Sheet, ReadOptions]:
+    """A foreign key of NA is no blank where the table that it refers to has such a row."""
+    sheets = {sheet.name: sheet for sheet in chosen}
+
+    def has_it(table: str, column: str) -> bool:
+        own = find(column, sheets[table].columns) if table in sheets else None
+        return bool(own and sheets[table].text(own).among(["NA"]).any())
+
+    return {
+        replace(s, literal=frozenset(n for n, to in s.references.items() if has_it(*to))): own
+        for s, own in chosen.items()
+    }
+
+
+def _part(
+    sheet: Sheet, options: ReadOptions, sheets: list[Sheet], prefer: Kind | None, alone: bool
+) -> Part:
+    sheet, options = roles.settle(sheet, options, sheets)
+    # Beside other tables, a likelihood for facts or counts is not meant for measurements.
+    part = make_part(sheet, options, prefer if alone else None)
+    if prefer and not alone and all(v.kind != "measurements" for v in part.values.values()):
+        return make_part(sheet, options, prefer)
+    return part
 
 
 def _listing(title: str, names: Sequence[str]) -> list[str]:

@@ -1,28 +1,40 @@
 """A sheet's rows as records: exact values in the source's types, or in those that text spells."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentdb.readers.domains import numbers_in
-from latentdb.readers.parts import Coding, Part, class_labels
+from latentdb.readers.parts import Coding, Part
 from latentdb.readers.sheet import ROW_NUMBER, Sheet, find
-from latentdb.readers.text.column import Mask, Text, as_column, as_text, mask
-from latentdb.readers.text.dates import written_times
-from latentdb.readers.text.numbers import UNKNOWN, among, matches, parse_truths
+from latentdb.readers.strays import class_labels, suspects, unusable
+from latentdb.readers.text.column import Text, as_column, as_text, mask
+from latentdb.readers.text.numbers import Mask, among, matches, parse_truths
 from latentdb.tables import Database, Domain, ForeignKey, Ints, Kind, Records, Table
 from latentdb.tables.records import comparable, integers, matching_rows
+
+
+class _Type(NamedTuple):
+    kind: Kind | None
+    """None for a column that is not modelled."""
+    bin: str | None
+    like: pa.DataType | None = None
+    """The type that it had when the model was fitted."""
 
 
 def keeps_rows(part: Part) -> bool:
     """Wide tables and a database's do. The cells of a graph or a tensor are its rows already."""
     sheet, options = part.sheet, part.options
-    wide = bool(options.attributes or options.name or sheet.left_out)
-    return sheet.sql or (wide and not sheet.graph)
+    if sheet.graph or sheet.tensor or part.padded:
+        return sheet.sql
+    wide = options.attributes or options.name or sheet.left_out or len(sheet.primary) == 1
+    values = ((name, own.kind, options.bin.get(name)) for name, own in part.values.items() if name)
+    return bool(sheet.sql or wide or any(suspects(part.source, *column) for column in values))
 
 
 def referred(sheet: Sheet, parts: Sequence[Part]) -> list[str]:
@@ -35,18 +47,19 @@ def records_of(
     part: Part, tables: Mapping[str | None, Table], coding: Coding, referred: Sequence[str]
 ) -> Records:
     sheet, options = part.source, part.options
-    kept = {*options.mentioned(), *sheet.primary, *sheet.references, *referred, options.name}
+    name = None if options.name == "none" else options.name
+    kept = {*options.mentioned(), *sheet.primary, *sheet.references, *referred, name}
     kinds = {column: values.kind for column, values in part.values.items()}
-    columns = {
-        name: _values(sheet, name, kinds.get(name)) for name in sheet.columns if name in kept
-    }
+    types = {n: _Type(kinds.get(n), options.bin.get(n)) for n in sheet.columns if n in kept}
+    columns, strays = _columns(sheet, types)
     return Records(
         name=sheet.name,
         rows=pa.table(columns),
         fields=sheet.fields or tuple(sheet.columns),
         keys=sheet.primary or tuple(part.keys),
         references=sheet.foreign,
-        name_column=options.name,
+        name_column=name,
+        suspects=strays,
         tables={column: table.name for column, table in tables.items()},
         domains={name: coding[name][0].name for name in part.texts},
         codes=_codes(part, coding),
@@ -96,27 +109,21 @@ def recoded(records: Records, domains: Mapping[str, Domain]) -> Records:
 def more_records(part: Part, old: Records, database: Database, coding: Coding) -> Records:
     """Further rows, with the old columns. Those that the part lacks are blank."""
     sheet = part.source
-    typed = _typed_alike(
-        sheet, old, database, [n for n in old.rows.schema.names if n in sheet.columns]
-    )
+    names = [name for name in old.rows.column_names if name in sheet.columns]
+    typed, strays = _columns(sheet, _old_types(names, old, database))
     columns = {f.name: typed.get(f.name, pa.nulls(len(sheet), f.type)) for f in old.rows.schema}
     blank = dict.fromkeys(old.codes, np.full(len(sheet), -1, np.int32))
     codes = blank | {n: c for n, c in _codes(part, coding).items() if n in blank}
-    return replace(old, rows=pa.table(columns), codes=codes, suspects={})
+    return replace(old, rows=pa.table(columns), codes=codes, suspects=strays)
 
 
 def asked_records(sheet: Sheet, old: Records, database: Database) -> Records:
     """All of the sheet, numbered by the database's domains."""
-    numbered = old.keys == (ROW_NUMBER,) and ROW_NUMBER not in sheet.columns
-    sheet = sheet.numbered() if numbered else sheet
+    sheet = sheet.numbered() if old.keys == (ROW_NUMBER,) else sheet
+    numbered = old.keys == (ROW_NUMBER,) and ROW_NUMBER not in (sheet.fields or sheet.columns)
     for key in old.domains.keys() - old.tables.keys():
         sheet.column(key)
-    columns = _typed_alike(sheet, old, database, list(sheet.columns))
-    written = {
-        name: text.labels.take(text.codes)
-        for name, text in sheet.columns.items()
-        if isinstance(text, Text) and _is_text(text) and not pa.types.is_string(columns[name].type)
-    }
+    columns, strays = _columns(sheet, _old_types(sheet.columns, old, database))
     columns |= {
         f.name: pa.nulls(len(sheet), f.type) for f in old.rows.schema if f.name not in columns
     }
@@ -129,9 +136,7 @@ def asked_records(sheet: Sheet, old: Records, database: Database) -> Records:
     if numbered:
         codes[ROW_NUMBER] = np.where(_unchanged(columns, old), codes[ROW_NUMBER], -1)
     fields = sheet.fields or tuple(sheet.columns)
-    return replace(
-        old, rows=pa.table(columns), fields=fields, codes=codes, suspects={}, written=written
-    )
+    return replace(old, rows=pa.table(columns), fields=fields, codes=codes, suspects=strays)
 
 
 def _unchanged(columns: Mapping[str, pa.Array], old: Records) -> Mask:
@@ -148,12 +153,12 @@ def _unchanged(columns: Mapping[str, pa.Array], old: Records) -> Mask:
     return same
 
 
-def _typed_alike(
-    sheet: Sheet, old: Records, database: Database, names: Sequence[str]
-) -> dict[str, pa.Array]:
+def _old_types(names: Iterable[str], old: Records, database: Database) -> dict[str, _Type]:
     kinds = {column: database.table(name).kind for column, name in old.tables.items()}
+    domains = database.domains
+    bins = {column: domains[name].bin for column, name in old.domains.items()}
     types = dict(zip(old.rows.schema.names, old.rows.schema.types, strict=True))
-    return {name: _values(sheet, name, kinds.get(name), types.get(name)) for name in names}
+    return {name: _Type(kinds.get(name), bins.get(name), types.get(name)) for name in names}
 
 
 def appended(old: Records, new: Records) -> Records:
@@ -164,7 +169,7 @@ def appended(old: Records, new: Records) -> Records:
     unique = ((firsts < 0) | (firsts == np.arange(length))).all()
     at = matching_rows(new, key, old) if unique else np.full(len(new), -1)
     order = np.concatenate([np.arange(length), length + later[at < 0]])
-    columns, codes, suspects = {}, {}, {}
+    columns, codes, doubted = {}, {}, {}
     for name in old.rows.column_names:
         updates = (at >= 0) & mask(new.rows[name].is_valid())
         rows = order.copy()
@@ -176,20 +181,21 @@ def appended(old: Records, new: Records) -> Records:
         strays = {length + row: text for row, text in new.suspects.get(name, {}).items()}
         if strays := {**old.suspects.get(name, {}), **strays}:
             kept = np.flatnonzero(np.isin(rows, list(strays))).tolist()
-            suspects[name] = {row: strays[rows[row]] for row in kept}
-    return replace(old, rows=pa.table(columns), codes=codes, suspects=suspects)
+            doubted[name] = {row: strays[rows[row]] for row in kept}
+    return replace(old, rows=pa.table(columns), codes=codes, suspects=doubted)
 
 
-def _is_text(text: Text) -> bool:
-    kind = pa.string() if text.exact is None else text.exact.type.value_type
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+def _columns(
+    sheet: Sheet, types: Mapping[str, _Type]
+) -> tuple[dict[str, pa.Array], dict[str, dict[int, str]]]:
+    """The values of these columns, and their suspects."""
+    columns = {name: _alike(_values(sheet, name, own), own.like) for name, own in types.items()}
+    strays = {n: suspects(sheet, n, kind, bin) for n, (kind, bin, _) in types.items() if kind}
+    return columns, {name: rows for name, rows in strays.items() if rows}
 
 
-def _values(
-    sheet: Sheet, name: str, kind: Kind | None, like: pa.DataType | None = None
-) -> pa.Array:
-    """`kind` is the column's if it is modelled, and `like` the type that it had before."""
-    values = _own_values(sheet, name, kind, text_only=like == pa.string())
+def _alike(values: pa.Array, like: pa.DataType | None) -> pa.Array:
+    """In the type given, where that loses nothing."""
     if like and values.type != like:
         with suppress(pa.ArrowException):
             if (cast := values.cast(like)).cast(values.type).equals(values):
@@ -197,28 +203,33 @@ def _values(
     return values
 
 
-def _own_values(sheet: Sheet, name: str, kind: Kind | None, text_only: bool) -> pa.Array:
+def _values(sheet: Sheet, name: str, own: _Type) -> pa.Array:
     text = sheet.columns[name]
     if not isinstance(text, Text):
-        return pa.array(text, from_pandas=True)
-    if text.exact is not None and not _is_text(text):
-        return text.exact.dictionary_decode()
-    numeric = kind in ("measurements", "counts")
-    blank = among(text.labels, UNKNOWN if numeric or kind == "facts" else ("",))
-    if kind == "classes":
-        blank |= mask(pc.equal(text.labels, "NA"))
-    labels = pc.if_else(blank, None, text.labels)
-    if text.exact is not None and (text_only or sheet.sql or not numeric):
+        return pa.array(text, mask=~np.isfinite(text) if own.kind else np.isnan(text))
+    if text.exact is not None and not text.is_text:
+        exact, floating = text.exact.dictionary_decode(), pa.types.is_floating
+        return pc.if_else(pc.is_nan(exact), None, exact) if floating(exact.type) else exact
+    blank = unusable(sheet, name, own.kind, own.bin)
+    numeric, was_text = own.kind in ("measurements", "counts"), own.like == pa.string()
+    if text.exact is not None and (was_text or sheet.sql or not numeric):
         return pc.if_else(blank[text.codes], None, text.exact.dictionary_decode()).cast(pa.string())
-    if text_only:
-        return labels.take(text.codes)
-    if numeric and integers(labels) is None:
-        return pa.array(sheet.numbers(name), from_pandas=True)
-    return spelled(labels).take(text.codes)
+    refers = name in sheet.references and not (text.dates or was_text)
+    labels = pc.if_else(blank, None, text.canonical if refers else text.labels)
+    if was_text:
+        values = labels
+    elif not numeric:
+        values = spelled(labels, text)
+    elif (values := integers(labels)) is None:
+        values = pa.array(sheet.label_values(name), from_pandas=True)
+    return values.take(text.codes)
 
 
-def spelled(labels: pa.Array) -> pa.Array:
-    """Labels in the type that they spell. Text that a type would merge or shorten stays text."""
+def spelled(labels: pa.Array, text: Text | None = None) -> pa.Array:
+    """Labels in the type that they spell. Text that a type would merge or shorten stays text.
+
+    `text` is the column that they come from, which may have parsed its dates already.
+    """
     if (whole := integers(labels)) is not None:
         return whole
     filled, known = labels.drop_null(), labels.is_valid()
@@ -227,9 +238,12 @@ def spelled(labels: pa.Array) -> pa.Array:
     if matches(filled, r"^-?(0|[1-9]\d{0,14})(\.\d+)?$").all():
         numbers = labels.cast(pa.float64())
         return numbers if len(numbers.unique()) == len(labels.unique()) else labels
-    if (times := written_times(filled)) is None or matches(filled, r"^\d{4}-\d\d$").any():
+    if text is None:
+        text = Text(np.arange(len(labels), dtype=np.int32), labels.fill_null(""))
+    if not text.dates or (text.dates.fits != mask(known)).any():
         return labels
-    dates = pa.array(times)
-    if not matches(filled, ":").any() and (times == times.astype("datetime64[D]")).all():
-        dates = dates.cast(pa.date32())
-    return pc.replace_with_mask(pa.nulls(len(labels), dates.type), known, dates)
+    if matches(filled, r"^\d{4}-\d\d$").any():  # months
+        return labels
+    dates = pa.array(text.dates.times, from_pandas=True)
+    days = pc.floor_temporal(dates, unit="day").equals(dates) and not matches(filled, ":").any()
+    return dates.cast(pa.date32()) if days else dates

@@ -5,7 +5,7 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers.options import ReadOptions
 from latentdb.readers.sheet import Sheet
-from latentdb.readers.text.column import Mask
+from latentdb.readers.text.numbers import Mask
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -35,8 +35,8 @@ def without_total(sheet: Sheet, options: ReadOptions) -> Sheet:
         return sheet
     for name in (*(options.value or ()), *(options.attributes or ())):
         try:
-            numbers = sheet.numbers(name)
-        except Error:  # classes; a mistake among numbers is reported when they are read
+            numbers = sheet.values(name)
+        except Error:  # a decimal mark in doubt is reported when the values are read
             continue
         if numbers[last] and np.isclose(np.nansum(numbers[:last]), numbers[last], 1e-6, 0):
             remark = f"Skipped the row of totals ({sheet.locate(last)})."

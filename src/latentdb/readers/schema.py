@@ -15,7 +15,7 @@ from latentdb.tables import Database
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("header", "facts"), bool),
     **dict.fromkeys(("keys", "value", "attributes", "columns"), str | list),
-    **dict.fromkeys(("weight", "relation", "name"), str),
+    **dict.fromkeys(("weight", "relation", "name", "decimal"), str),
     "bin": str | list | dict,
 }
 

@@ -1,9 +1,13 @@
 """What every source becomes first: named columns whose roles are not settled yet."""
 
+import os
+import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +15,15 @@ import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.readers.text.bins import binned
-from latentdb.readers.text.column import Column, Mask, Text, as_text, stack
-from latentdb.readers.text.numbers import BadLabel, parse_numbers
-from latentdb.tables import Floats, ForeignKey, Ints
+from latentdb.readers.text.column import Column, Text, Written, as_text, stack
+from latentdb.readers.text.numbers import (
+    BadLabel,
+    MarkInDoubt,
+    Mask,
+    matches,
+    number_like,
+)
+from latentdb.tables import Floats, ForeignKey, Ints, pack
 from latentdb.tables.mixed import stacked
 from latentdb.tables.originals import Source
 
@@ -43,6 +53,22 @@ def quote(label: str) -> str:
     return repr(label if len(label) <= 60 else label[:57] + "...")
 
 
+def flags(options: Mapping[str, Any]) -> list[str]:
+    """Reading options as the command line spells them."""
+    words = []
+    for name, setting in options.items():
+        if name == "header":
+            words.append("--header" if setting else "--no-header")
+        elif name == "bin":
+            words += [word for pair in setting.items() for word in ("--bin", "=".join(pair))]
+        else:
+            words += [
+                f"--{name}",
+                setting if isinstance(setting, str) else ",".join(setting) or "none",
+            ]
+    return words
+
+
 @dataclass(frozen=True, eq=False)
 class Sheet:
     name: str
@@ -57,6 +83,11 @@ class Sheet:
     paths: tuple[str, ...] = ()
     """The files, as a command would name them."""
     comma_likely: bool = False
+    decimal: str | None = None
+    """The decimal mark, if the user has given it."""
+    written: Mapping[str, Written] = field(default_factory=dict)
+    literal: frozenset[str] = frozenset()
+    """Columns in which NA is a label, since the key that they refer to has it."""
     tensor: Literal["dense", "sparse"] | None = None
     """Set where the columns are an array's axes and then its values."""
     primary: tuple[str, ...] = ()
@@ -101,7 +132,30 @@ class Sheet:
         return f" Its first row was not read as a header{way}."
 
     def text(self, name: str) -> Text:
-        return as_text(self.columns[name])
+        column = self.columns[name]
+        if name in self.written and not isinstance(column, Text):
+            return self.written[name].text
+        return as_text(column)
+
+    def has_fractions(self, name: str) -> bool:
+        if not isinstance(column := self.columns[name], Text):
+            return any((part[np.isfinite(part)] % 1 > 0).any() for part in (column[:1000], column))
+        labels = column.labels[:1000]
+        numbers = labels.filter(number_like(labels))
+        return 2 * len(numbers) > len(labels) and bool(matches(numbers, r"[.,]\d*[1-9]").any())
+
+    def distinct(self, names: Sequence[str]) -> int:
+        """The number of different rows in these columns."""
+        texts = [self.text(name) for name in names]
+        codes = pack([text.codes for text in texts], [len(text.labels) for text in texts])
+        codes.sort()
+        return int(np.count_nonzero(np.diff(codes))) + 1
+
+    def command(self, options: Mapping[str, Any]) -> str:
+        """The command that reads the file with these options, or the call for a frame."""
+        if not self.paths:
+            return f"read(data, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
+        return shlex.join(["latentdb", "fit", *self.paths, *flags(options)])
 
     def labels(self, name: str, bin: str | None = None) -> Text:
         """The column as a key."""
@@ -112,15 +166,30 @@ class Sheet:
         with self._blaming(name, text):
             return binned(text, bin) if bin else text
 
+    def label_values(self, name: str) -> Floats:
+        """The number that each of the column's labels spells; NaN for blanks and strays."""
+        text, whole = self.text(name), name.casefold() == "count"
+        with self._blaming(name, text):
+            return text.numbers.values(self.decimal, self.comma_likely, whole, text.rows)
+
+    def values(self, name: str) -> Floats:
+        """The column's numbers, with NaN for blanks and strays."""
+        if isinstance(column := self.columns[name], Text):
+            return self.label_values(name)[column.codes]
+        column = np.asarray(column, np.float64)
+        return (
+            np.where(infinite, np.nan, column) if (infinite := np.isinf(column)).any() else column
+        )
+
     def numbers(self, name: str) -> Floats:
-        """The column's finite numbers, with NaN where one is unknown."""
-        column = self.columns[name]
+        """The same, for a column that may hold no strays."""
+        values, column = self.values(name), self.columns[name]
         if isinstance(column, Text):
-            with self._blaming(name, column):
-                whole = name.casefold() == "count"
-                column = parse_numbers(column.labels, self.comma_likely, whole)[column.codes]
-        self.refuse(name, np.isinf(column), "is not finite; correct it or leave it empty")
-        return np.asarray(column, np.float64)
+            strays = np.isnan(values) & ~column.numbers.blank[column.codes]
+            self.refuse(name, strays, "is not a number; write a bare number, or leave it empty")
+        else:
+            self.refuse(name, np.isinf(column), "is not finite; correct it or leave it empty")
+        return values
 
     def error(self, name: str, row: int, problem: str) -> Error:
         column = self.columns[name]
@@ -136,9 +205,15 @@ class Sheet:
         try:
             yield
         except BadLabel as bad:
-            raise self.error(
-                name, int((text.codes == bad.position).argmax()), bad.problem
-            ) from None
+            error = self.error(name, int((text.codes == bad.position).argmax()), bad.problem)
+            if isinstance(bad, MarkInDoubt):
+                marks = {"point": ".", "comma": ","}
+                ways = (
+                    f"For a decimal {k}:\n  {self.command({'decimal': v})}"
+                    for k, v in marks.items()
+                )
+                error = Error("\n".join([str(error), *ways]))
+            raise error from None
 
     def keep(self, kept: Mask) -> "Sheet":
         if kept.all():
@@ -151,6 +226,7 @@ class Sheet:
         return replace(
             self,
             columns=columns,
+            written={name: Written(own.fields.take(rows)) for name, own in self.written.items()},
             locate=lambda row: locate(rows[row]),
             kept=rows if self.kept is None else self.kept[rows],
         )
@@ -169,7 +245,12 @@ class Sheet:
         return replace(self, columns={**columns, **self.columns}, fields=fields)
 
     def renamed(self, names: Sequence[str]) -> "Sheet":
-        return replace(self, columns=dict(zip(names, self.columns.values(), strict=True)))
+        new = dict(zip(self.columns, names, strict=True))
+        return replace(
+            self,
+            columns={new[name]: column for name, column in self.columns.items()},
+            written={new[name]: text for name, text in self.written.items() if name in new},
+        )
 
     def remark(self, *sentences: str) -> "Sheet":
         return replace(self, remarks=(*self.remarks, *sentences))
@@ -178,6 +259,14 @@ class Sheet:
 def qualified_columns(sheets: Sequence[Sheet]) -> list[str]:
     """Every column, as COLUMN and as TABLE.COLUMN."""
     return [name for s in sheets for own in s.columns for name in (own, f"{s.name}.{own}")]
+
+
+def without_folders(remarks: Sequence[str], sheets: Sequence[Sheet]) -> tuple[str, ...]:
+    """Remarks go into model files and reports, which should not tell where the input lay."""
+    folders = {str(Path(path).parent) + os.sep for sheet in sheets for path in sheet.paths}
+    for folder in sorted(folders - {f".{os.sep}", os.sep * 2}, key=len, reverse=True):
+        remarks = [re.sub(rf"(?<![^\s(]){re.escape(folder)}", "", text) for text in remarks]
+    return tuple(remarks)
 
 
 def column_names(fields: Sequence[str], origin: str) -> list[str]:
@@ -220,13 +309,23 @@ def join(sheets: Sequence[Sheet], name: str) -> Sheet:
         return locators[part](row - int(starts[part]))
 
     first = sheets[0]
-    columns = {c: stack([s.columns[s.column(c)] for s in sheets]) for c in first.columns}
+    columns, written = {}, {}
+    for column in first.columns:
+        own = [(sheet, sheet.column(column)) for sheet in sheets]
+        if all(field in sheet.written for sheet, field in own):
+            chunks = (chunk for sheet, field in own for chunk in sheet.written[field].fields.chunks)
+            written[column] = Written(pa.chunked_array(chunks, pa.string()))
+        spelled = column not in written
+        columns[column] = stack(
+            [s.text(f) if spelled and f in s.written else s.columns[f] for s, f in own]
+        )
     origins = ", ".join([sheet.origin for sheet in sheets[:4]] + ["..."] * (len(sheets) > 4))
     remarks = [remark for sheet in sheets for remark in sheet.remarks]
     return replace(
         first,
         name=name,
         columns=columns,
+        written=written,
         locate=locate,
         source=_joined_source(sheets),
         kept=None,

@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 
 from latentdb.readers.boxes import padding
-from latentdb.readers.sheet import count
-from latentdb.tables import Database, Domain, Table
+from latentdb.readers.inference.keys import spelled_key
+from latentdb.readers.sheet import ROW_NUMBER, count
+from latentdb.readers.text.bins import UNITS
+from latentdb.spelling import plain
+from latentdb.tables import Database, Domain, Records, Table
 
+_SHOWN = 12
 _NOUNS = {"facts": "fact", "counts": "count", "measurements": "measurement", "classes": "row"}
 
 
@@ -52,6 +56,49 @@ def _contents(table: Table) -> str:
     return f"{words}{f' ({listed})' if (listed := '; '.join(details)) else ''}: {_keys(table)}."
 
 
+def _some(items: list[str]) -> str:
+    more = len(items) - _SHOWN
+    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _role(records: Records, column: str, table: Table) -> tuple[str, str]:
+    """The heading that a modelled column stands under, and its entry."""
+    if table.kind != "classes":
+        return ("true or false" if table.kind == "facts" else "numbers"), column
+    if size := table.domains[-1].bin:
+        return ("dates" if size in UNITS else "classes"), f"{column} (by {size})"
+    used = np.count_nonzero(np.bincount(records.codes[column] + 1)[1:])
+    return "classes", f"{column} ({used:,})"
+
+
+def _record_lines(database: Database, records: Records) -> list[str]:
+    """One of the user's tables: its rows and blanks, and then its columns by what they hold."""
+    first = f"{records.name}: {count(len(records), 'row')}"
+    if records.keys != (ROW_NUMBER,):
+        first += f", keyed by {spelled_key(records.keys)}"
+    if records.name_column:
+        first += f", named by {records.name_column}"
+    blanks = {
+        column: records.rows[column].null_count - len(records.suspects.get(column, ()))
+        for column in filter(None, records.tables)
+    }
+    if gaps := [f"{column} has {count(n, 'blank')}" for column, n in blanks.items() if n]:
+        first += f"; {_some(gaps)}"
+    groups: dict[str, list[str]] = {}
+    for key in records.references:
+        groups.setdefault("references", []).append(f"{spelled_key(key.columns)} to {key.table}")
+    referring = {column for key in records.references for column in key.columns}
+    for column, name in records.tables.items():
+        if column and column not in referring:
+            heading, entry = _role(records, column, database.table(name))
+            groups.setdefault(heading, []).append(entry)
+    lines = [f"  {heading}: {_some(entries)}" for heading, entries in groups.items()]
+    for table in map(database.table, records.tables.values()):
+        if table.kind != "classes" and table.unlisted == "zero" and len(table.keys) > 1:
+            lines.append(f"  unlisted combinations of {', '.join(table.keys)} {_unlisted(table)}")
+    return [f"{first}.", *lines]
+
+
 def describe(database: Database) -> str:
     """What was read, then each remark on a line of its own."""
 
@@ -59,11 +106,17 @@ def describe(database: Database) -> str:
         rest = "" if table.kind == "classes" else f" Unlisted cells {_unlisted(table)}."
         return _contents(table) + rest
 
-    if len(database.tables) == 1:
-        lines = [f"Read {sentence(database.tables[0])}"]
+    present = {table.name for table in database.tables}
+    stored = [one for one in database.stored if present >= set(one.tables.values())]
+    covered = {name for one in stored for name in one.tables.values()}
+    blocks = [_record_lines(database, records) for records in stored]
+    blocks += [[f"{t.name}: {sentence(t)}"] for t in database.tables if t.name not in covered]
+    if len(blocks) > 1:
+        lines = [f"Read {len(blocks)} tables.", *(f"  {line}" for own in blocks for line in own)]
+    elif stored:
+        lines = [f"Read 1 table. {blocks[0][0]}", *blocks[0][1:]]
     else:
-        lines = [f"Read {len(database.tables)} tables."]
-        lines += [f"  {table.name}: {sentence(table)}" for table in database.tables]
+        lines = [f"Read {sentence(database.tables[0])}"]
     return "\n".join([*lines, *database.remarks])
 
 
@@ -91,4 +144,21 @@ def summarize(database: Database) -> dict[str, Any]:
         name: {"size": len(d), "order": d.order, "bin": d.bin, "first": d.labels[:5].tolist()}
         for name, d in database.domains.items()
     }
-    return {"tables": tables, "domains": domains, "remarks": list(database.remarks)}
+    records = [
+        {
+            "name": one.name,
+            "rows": len(one),
+            "keys": list(one.keys),
+            "references": [plain(vars(key)) for key in one.references],
+            "name_column": one.name_column,
+            "columns": {column: name for column, name in one.tables.items() if column},
+            "suspects": {column: len(rows) for column, rows in one.suspects.items()},
+        }
+        for one in database.stored
+    ]
+    return {
+        "records": records,
+        "tables": tables,
+        "domains": domains,
+        "remarks": list(database.remarks),
+    }

@@ -6,9 +6,13 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet
+from latentdb.readers.strays import unusable
 from latentdb.readers.text.column import Text
-from latentdb.readers.text.numbers import UNKNOWN, among, number_like, parse_truths
+from latentdb.readers.text.numbers import number_like, parse_truths
+from latentdb.readers.text.quantities import MOSTLY
 from latentdb.tables import Floats, Kind, Unlisted
+
+_VARIED = 10
 
 
 @dataclass(frozen=True)
@@ -22,10 +26,22 @@ class Values:
 
 
 def _holds_classes(text: Text) -> bool:
-    """Whether most of the known rows hold something other than a number."""
-    known = ~among(text.labels, UNKNOWN)
-    rows = np.bincount(text.codes, minlength=len(known))
-    return bool(rows[known].sum() > 2 * rows[number_like(text.labels)].sum())
+    """Whether they are declared so, or most known rows hold something other than a number."""
+    rows, numbers = text.sample.rows, text.sample.numbers
+    worded = numbers.unit[:1].isalpha() and not is_quantity(text)
+    return text.coded or worded or bool(rows[~numbers.blank].sum() > 2 * rows[numbers.fits].sum())
+
+
+def is_quantity(text: Text) -> bool:
+    """Whether the column holds numbers, apart from blanks and a few words, which are mistakes."""
+    text, numbers = text.sample, text.sample.numbers
+    known, fitting = text.rows[~numbers.blank].sum(), text.rows[numbers.fits].sum()
+    if numbers.unit[:1].isalpha():  # a few, such as 4K and 8K, are names
+        return bool(fitting > MOSTLY * known and numbers.fits.sum() >= _VARIED)
+    like = numbers.fits | number_like(text.labels)
+    # However often a word such as "refused" stands among many numbers, it makes no classes of them.
+    worded = (~like & ~numbers.blank).sum() <= 2 and like.sum() >= 2 * _VARIED
+    return bool(text.rows[like].sum() > (0.5 if worded else MOSTLY) * known)
 
 
 def _natural_kind(sheet: Sheet, name: str, numbers: Floats, worded: bool) -> Kind:
@@ -41,7 +57,9 @@ def _is_binary(numbers: Floats) -> bool:
     return bool(((numbers == 0) | (numbers == 1) | np.isnan(numbers)).all())
 
 
-def read_values(sheet: Sheet, name: str | None, kind: Kind | None, prefer: Kind | None) -> Values:
+def read_values(
+    sheet: Sheet, name: str | None, kind: Kind | None, prefer: Kind | None, bin: str | None = None
+) -> Values:
     """`prefer` acts as `kind`, except on classes."""
     if name is None:
         kind = kind or prefer or "facts"
@@ -52,9 +70,14 @@ def read_values(sheet: Sheet, name: str | None, kind: Kind | None, prefer: Kind 
     truths = parse_truths(column.labels) if isinstance(column, Text) else None
     inferred = kind is None and truths is None and name.casefold() != "count"
     if kind == "classes" or (inferred and isinstance(column, Text) and _holds_classes(column)):
-        text = sheet.text(name)
-        return Values("classes", "unknown", np.where(text.holds("") | text.holds("NA"), np.nan, 1))
-    numbers = sheet.numbers(name) if truths is None else truths[sheet.text(name).codes]
+        blank = unusable(sheet, name, "classes", bin)[sheet.text(name).codes]
+        return Values("classes", "unknown", np.where(blank, np.nan, 1))
+    if truths is not None:
+        numbers = truths[sheet.text(name).codes]
+    else:
+        numbers = sheet.numbers(name) if sheet.tensor else sheet.values(name)
+        if np.isnan(numbers).all():
+            sheet.numbers(name)  # words with no number among them are no strays
     natural = _natural_kind(sheet, name, numbers, worded=truths is not None)
     asked = kind or prefer
     if (kind := asked or natural) == "measurements":

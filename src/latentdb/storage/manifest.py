@@ -52,7 +52,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "missing": model.missing,
         "history": json.dumps(model.history, default=lambda value: value.tolist()),
         "remarks": database.remarks,
-        "options": dict(database.options),
+        "options": _without_folders(database.options),
         "domains": [_domain_entry(domain) for domain in database.domains.values()],
         "tables": [_table_entry(table) for table in database.tables],
         "records": [records_entry(records) for records in database.stored],
@@ -67,6 +67,11 @@ def save(model: Ensemble, path: FilePath) -> None:
         ],
     }
     write(path, manifest)
+
+
+def _without_folders(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A model file does not tell where its inputs lay."""
+    return {k: os.path.basename(v) if k == "types" else v for k, v in options.items()}
 
 
 def _real(array: Any) -> Any:

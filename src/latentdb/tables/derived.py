@@ -24,14 +24,17 @@ def all_records(
         groups.setdefault(source.get(table.name, table.name), []).append(table)
     known = {records.name: records for records in stored}
     types = {d: one.rows[key].type for one in stored for key, d in one.domains.items()}
-    entities = _entities(groups)
+    entities = _entities({name: own for name, own in groups.items() if name not in known}) | {
+        one.domains[one.keys[0]]: (one.name, one.keys[0])
+        for one in sorted(stored, key=len)
+        if len(one.keys) == 1 and one.keys[0] in one.domains
+    }
     for name, own in groups.items():
         if name not in known:
             references = tuple(
-                ForeignKey((column,), parent, (to,))
+                ForeignKey((column,), target[0], (target[1],))
                 for column, domain in _domains(own).items()
-                for parent, to in entities.get(domain, [])[:1]
-                if (parent, to) != (name, column)
+                if (target := entities.get(domain.name)) and target != (name, column)
             )
             derived = _derived(name, own, sheets.get(name, {}), types)
             known[name] = replace(derived, references=references)
@@ -46,12 +49,12 @@ def _row_keys(table: Table) -> tuple[str, ...]:
     return table.keys[:-1] if table.kind == "classes" else table.keys
 
 
-def _entities(groups: Mapping[str, Sequence[Table]]) -> dict[Domain, list[tuple[str, str]]]:
-    """For each domain, the tables that have one row for each of its labels, and their keys."""
-    found: dict[Domain, list[tuple[str, str]]] = {}
+def _entities(groups: Mapping[str, Sequence[Table]]) -> dict[str, tuple[str, str]]:
+    """For each domain, the first table that has one row for each of its labels, and its key."""
+    found: dict[str, tuple[str, str]] = {}
     for name, (table, *_) in groups.items():
         if len(_row_keys(table)) == 1 and len(np.unique(table.cells[0])) == len(table):
-            found.setdefault(table.domains[0], []).append((name, table.keys[0]))
+            found.setdefault(table.domains[0].name, (name, table.keys[0]))
     return found
 
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from latentdb.tables.cells import CellIndex, Ints
 
-_INTEGER = r"^(0|-?[1-9]\d{0,18})$"
+WHOLE = r"^-?\d+(\.0+)?$"
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,6 @@ class Records:
     """The name of the domain of each key and column of classes that a model knows."""
     codes: Mapping[str, Ints] = field(default_factory=dict)
     """For those columns: each row's label number, or -1 if it is blank or unseen."""
-    written: Mapping[str, pa.Array] = field(default_factory=dict)
-    """Only from `read_records`: the source's own text, for each column that was parsed from it."""
 
     def __len__(self) -> int:
         return self.rows.num_rows
@@ -50,18 +48,22 @@ class Records:
 
 def integers(labels: pa.Array) -> pa.Array | None:
     """The labels as int64, if that loses nothing: neither 007 nor 7.0 is an integer."""
-    for part in (labels[:8], labels):
-        if not pc.all(pc.match_substring_regex(part, _INTEGER), min_count=0).as_py():
-            return None
     try:
-        return labels.cast(pa.int64())
+        labels[:8].cast(pa.int64())  # a cast fails only after its last row
+        whole = labels.cast(pa.int64())
     except pa.ArrowInvalid:
         return None
+    return whole if whole.cast(labels.type).equals(labels) else None
 
 
 def comparable(own: pa.Array, other: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Two columns in one type that holds the values of both."""
-    for kind in (other.type, own.type):
+    if own.type == other.type:
+        return own, other
+    kinds = [other.type, own.type]
+    if pa.types.is_decimal(own.type) and pa.types.is_decimal(other.type):
+        kinds.append(pa.decimal128(38, max(own.type.scale, other.type.scale)))
+    for kind in kinds:
         try:
             cast = own.cast(kind), other.cast(kind)
             back = cast[0].cast(own.type), cast[1].cast(other.type)
@@ -72,13 +74,24 @@ def comparable(own: pa.Array, other: pa.Array) -> tuple[pa.Array, pa.Array]:
     return own.cast(pa.string()), other.cast(pa.string())
 
 
+def _as_labels(texts: pa.Array) -> pa.Array:
+    """Without surrounding spaces, and with 1.0 as 1 if all are whole numbers."""
+    texts = pc.utf8_trim_whitespace(texts)
+    if all(
+        pc.all(pc.match_substring_regex(part, WHOLE)).as_py() is not False
+        for part in (texts[:8], texts)
+    ):
+        return pc.replace_substring_regex(texts, r"\.0+$", "")
+    return texts
+
+
 def matching_rows(child: Records, key: ForeignKey, parent: Records) -> Ints:
     """For each row of `child`, the row of `parent` that the foreign key names, or -1."""
     own, theirs, shape = [], [], []
     for column, to in zip(key.columns, key.to, strict=True):
         pair = comparable(child.rows[column], parent.rows[to])
         if pa.types.is_string(pair[0].type):
-            pair = pc.utf8_trim_whitespace(pair[0]), pc.utf8_trim_whitespace(pair[1])
+            pair = _as_labels(pair[0]), _as_labels(pair[1])
         values = pair[1].unique().drop_null()
         # A blank gets a number that nothing on the other side has.
         own.append(pc.index_in(pair[0], values).fill_null(len(values)).to_numpy())

@@ -9,33 +9,26 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers.inference.attributes import is_informative
-from latentdb.readers.inference.links import is_identifier
+from latentdb.readers.inference.names import GRAPH, VALUES, called, is_identifier
 from latentdb.readers.options import MAX_ARITY, ReadOptions
 from latentdb.readers.rows import lacks_a_key
-from latentdb.readers.sheet import ROW_NUMBER, Sheet
+from latentdb.readers.sheet import ROW_NUMBER, Sheet, flags
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import (
-    UNKNOWN,
     BadLabel,
-    among,
-    matches,
+    is_blank,
     number_like,
     parse_truths,
     plain_numbers,
 )
-from latentdb.tables import pack
 
 SHORT = 20
 """In fewer rows than this, a column may lack repeats by chance."""
 _NEARLY = 0.95
-
-
-def distinct_rows(texts: Sequence[Text]) -> int:
-    codes = pack(np.stack([text.codes for text in texts]), [len(text.labels) for text in texts])
-    codes.sort()
-    return int(np.count_nonzero(np.diff(codes))) + 1
+_MANY = 5
+"""With more columns than this, a table that raises doubts is wide."""
 
 
 def _nearly_unique(text: Text, keys: int) -> bool:
@@ -49,13 +42,14 @@ def _nearly_unique(text: Text, keys: int) -> bool:
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
-def _is_determined(last: Text, others: Sequence[Text]) -> bool:
+def _is_determined(sheet: Sheet, name: str, others: Sequence[str]) -> bool:
+    last = sheet.text(name)
     sample = last.labels[:1000]
-    known = sample.filter(~among(sample, UNKNOWN))
+    known = sample.filter(~is_blank(sample))
     truths = len(known) > 1 and parse_truths(last.labels[:20]) is not None
     if not len(known) or not (truths or number_like(known).mean() > 0.5):
         return False
-    return distinct_rows(others) >= _NEARLY * distinct_rows([*others, last])
+    return sheet.distinct(others) >= _NEARLY * sheet.distinct([*others, name])
 
 
 def _is_time(text: Text) -> bool:
@@ -66,12 +60,12 @@ def _is_time(text: Text) -> bool:
 def _ambiguous(sheet: Sheet, options: ReadOptions) -> tuple[list[str], list[str], str | None]:
     """Nearly unique keys, keys whose gaps drop most rows, and a key that may be a value."""
     keys = options.keys or []
-    trusted = {"subject", "object", "relation", "predicate"}
-    ambiguous = [k for k in keys if k.casefold() not in trusted and k not in options.bin]
+    ambiguous = [k for k in keys if k.casefold() not in GRAPH and k not in options.bin]
     if len(keys) < 2 or not ambiguous:
         return [], [], None
     texts = {key: sheet.text(key) for key in keys}
-    unique = [key for key in ambiguous if _nearly_unique(texts[key], len(keys))]
+    own = (key for key in ambiguous if key not in sheet.references)
+    unique = [key for key in own if _nearly_unique(texts[key], len(keys))]
     gappy = [key for key in ambiguous if texts[key].has_gaps and texts[key].holds("").mean() > 0.5]
     gappy = gappy if gappy and _drops_most(sheet, options) else []
     last, others = keys[-1], [key for key in keys[:-1] if key not in unique] or keys[:-1]
@@ -79,7 +73,8 @@ def _ambiguous(sheet: Sheet, options: ReadOptions) -> tuple[list[str], list[str]
         not options.value
         and last in ambiguous
         and not (is_identifier(last) or (last in unique and _is_time(texts[last])))
-        and _is_determined(texts[last], [texts[key] for key in others])
+        and last not in sheet.references
+        and _is_determined(sheet, last, others)
     )
     if not measured:
         return unique, gappy, None
@@ -92,10 +87,39 @@ def _drops_most(sheet: Sheet, options: ReadOptions) -> bool:
 
 def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
     """Whether these are more likely attributes: too many, fractions, or several of numbers."""
-    samples = [sheet.text(key).filled[:1000] for key in keys if not is_identifier(key)]
-    numeric = [sample for sample in samples if 2 * number_like(sample).sum() > len(sample)]
-    fractions = any(matches(sample, r"[.,]\d*[1-9]").any() for sample in numeric)
-    return len(keys) > MAX_ARITY or fractions or len(numeric) > 2
+    plain = [key for key in keys if not is_identifier(key)]
+    if len(keys) > MAX_ARITY or any(map(sheet.has_fractions, plain)):
+        return True
+    samples = [sheet.text(key).filled[:1000] for key in plain]
+    return sum(2 * number_like(sample).sum() > len(sample) for sample in samples) > 2
+
+
+def is_in_doubt(sheet: Sheet, keys: list[str]) -> bool:
+    """Whether some of these columns look more like values than keys."""
+    options = ReadOptions(keys=keys, value=called(sheet.columns, VALUES))
+    return _is_wide(sheet, keys) or any(_ambiguous(sheet, options))
+
+
+def _is_plainly_wide(sheet: Sheet, options: ReadOptions) -> bool:
+    """A shortcut that spares long columns of floats from being spelled as labels."""
+    keys = [key for key in options.keys or () if key not in options.bin]
+    columns = (sheet.columns[key] for key in keys[:-1] if sheet.has_fractions(key))
+    floats = (column for column in columns if not isinstance(column, Text))
+    unique = (len(np.unique(column)) >= _NEARLY * len(column) >= SHORT for column in floats)
+    return len(options.keys or ()) > MAX_ARITY or any(unique)
+
+
+def _may_be_cells(sheet: Sheet, options: ReadOptions) -> bool:
+    """Whether the first two columns could be numbered things with a value, as in ratings."""
+    keys = options.keys or []
+    if {"subject", "object"} <= {key.casefold() for key in keys}:
+        return True
+    if (sheet.named and not options.value) or not 2 <= len(keys) <= _MANY or sheet.sql:
+        return False
+    if any(map(sheet.has_fractions, keys[:2])):
+        return False
+    repeat = all(len(sheet.text(key).labels) < _NEARLY * len(sheet) for key in keys[:2])
+    return repeat and 2 * sheet.distinct(keys[:2]) > len(sheet)
 
 
 def _coarser(text: Text) -> str | None:
@@ -116,21 +140,25 @@ def _as_entities(sheet: Sheet, given: ReadOptions, key: str) -> dict[str, Any]:
     return {"keys": [key], "attributes": useful or rest}
 
 
-def check_ambiguity(
+def is_wide(
     sheet: Sheet,
     options: ReadOptions,
     given: ReadOptions,
     alone: bool,
     attempt: Callable[[ReadOptions], object],
-) -> None:
-    """`options` holds the default keys, and `given` what the user asked for.
+) -> bool:
+    """Whether each row describes one thing, or else names a cell. Raises if that is in doubt.
 
-    `attempt` reads the sheet with other options, so that no command is offered that would fail.
+    `options` holds the default keys, and `given` what the user asked for. `attempt` reads the
+    sheet with other options, so that no command is offered that would fail.
     """
+    keys = options.keys or []
+    free = not (given.relation or given.kind or _may_be_cells(sheet, options))
+    if free and _is_plainly_wide(sheet, options):
+        return True
     unique, gappy, value = _ambiguous(sheet, options)
     if not (unique or gappy or value):
-        return
-    keys = options.keys or []
+        return False
     kept = [key for key in keys if key not in (*unique, *gappy, value)]
     causes = []
     ways: dict[str, dict[str, Any]] = {}
@@ -142,6 +170,8 @@ def check_ambiguity(
         or (not _is_wide(sheet, [key]) and (key == keys[0] or not sheet.text(key).numeric))
     ]
     wide = _is_wide(sheet, [key for key in keys if key not in (*names, value)])
+    if free and (wide or keys[0] in unique or len(keys) > _MANY or sheet.sql):
+        return True
     if wide and (names or alone):
         key = names[0] if names else ROW_NUMBER
         thing = "thing" if key == ROW_NUMBER else key
@@ -185,17 +215,18 @@ def _command(sheet: Sheet, given: ReadOptions, changes: dict[str, Any], alone: b
     settings = replace(given, **changes).given()
     for name in () if alone else {"keys", "value", "attributes"} & set(changes):
         settings[name] = [f"{sheet.name}.{column}" for column in changes[name]]
-    if alone and not sheet.paths:
-        return f"read(data, {', '.join(f'{k}={v!r}' for k, v in settings.items())})"
-    words = ["latentdb", "fit", *sheet.paths] if alone else []
-    for name, setting in settings.items():
-        if name == "header":
-            words.append("--header" if setting else "--no-header")
-        elif name == "bin":
-            words += [word for pair in setting.items() for word in ("--bin", "=".join(pair))]
-        else:
-            words += [
-                f"--{name}",
-                setting if isinstance(setting, str) else ",".join(setting) or "none",
-            ]
-    return shlex.join(words)
+    return sheet.command(settings) if alone else shlex.join(flags(settings))
+
+
+def wide_hint(sheet: Sheet, options: ReadOptions) -> list[str]:
+    """A remark for a table of facts whose keys look like measurements."""
+    if (
+        options.value
+        or called(options.keys or (), GRAPH)
+        or not _is_wide(sheet, options.keys or [])
+    ):
+        return []
+    return [
+        f"Every column of {sheet.name} was read as a key. If each row describes one thing, "
+        f"give --keys {ROW_NUMBER}."
+    ]

@@ -7,73 +7,85 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from latentdb.readers.inference.links import is_identifier, mostly_shared
+from latentdb.readers.inference.links import mostly_shared
+from latentdb.readers.inference.names import is_identifier, words
 from latentdb.readers.options import FACTS, ReadOptions, setting_for
-from latentdb.readers.sheet import Sheet
+from latentdb.readers.sheet import MAX_LABEL, Sheet, find
 from latentdb.readers.text.bins import natural_unit
 from latentdb.readers.text.column import Text
-from latentdb.readers.text.dates import written_times
-from latentdb.readers.text.numbers import UNKNOWN, among, matches, number_like, parse_truths
+from latentdb.readers.text.numbers import matches, parse_truths
+from latentdb.readers.values import is_quantity
+from latentdb.tables import Kind
 
-_CODES = re.compile(r"(postal|zip|post)[ _]?code|zip|phone|fax|isbn", re.IGNORECASE)
-_FREE_TEXT = 80
-"""The mean length of label above which a column is prose."""
+_CODES = re.compile(
+    r"(^| )(zip|isbn|(tele)?phone|fax)( \d|$)|(code|type|category|status|uuid| (number|no|nr|key))$"
+)
+"""The words of a column whose whole numbers are codes."""
+_UNIQUE = 0.9
+"""With more labels for each row than this, a column names its rows."""
+_FEW = 1000
+"""So few classes cost little, even if most occur once."""
 
 
 def _is_reference(sheet: Sheet, name: str, sheets: Sequence[Sheet]) -> bool:
     """Whether the column names entities that have rows or facts of their own."""
     if name in sheet.references:
         return True
-    if sheet.primary or not isinstance(sheet.columns[name], Text):
+    if sheet.sql or sheet.graph or not isinstance(text := sheet.columns[name], Text):
         return False
-    text = sheet.text(name)
     for other in sheets:
-        first = next(iter(other.columns))
-        if other is sheet and first == name:
+        first, theirs = next(iter(other.columns.items()))
+        if other.name == sheet.name or other.primary or not isinstance(theirs, Text):
             continue
         alike = not text.numeric or first.casefold() == name.casefold()
-        if alike and mostly_shared(text, other.text(first)):
+        if alike and mostly_shared(text, theirs):
             return True
     return False
 
 
 def _is_quantity(sheet: Sheet, name: str) -> bool:
-    if is_identifier(name) or _CODES.search(name):
+    coded = is_identifier(name) or _CODES.search(" ".join(words(name)))
+    if coded and not sheet.has_fractions(name):
         return False
-    if not isinstance(column := sheet.columns[name], Text):
+    if not isinstance(text := sheet.columns[name], Text):
         return True
-    known = ~among(column.labels, UNKNOWN)
-    if matches(column.labels, r"^0\d").any():
+    if text.coded or matches(text.sample.labels, r"^0\d").any():
         return False
-    # A few words among numbers are mistakes to report, not a sign of categories.
-    rows = np.bincount(column.codes, minlength=len(known))
-    return bool(rows[number_like(column.labels)].sum() > 0.9 * rows[known].sum())
+    return is_quantity(text)
 
 
 def is_informative(sheet: Sheet, name: str) -> bool:
-    """Numbers, dates and categories are; constants, prose and text that seldom repeats are not."""
+    """Numbers, dates and categories are; constants, unique labels and free text are not."""
+    if not isinstance(column := sheet.columns[name], Text) and _is_quantity(sheet, name):
+        return bool(np.fmin.reduce(column) < np.fmax.reduce(column))
     text = sheet.text(name)
     if len(text.filled) < 2:
         return False
-    if _is_quantity(sheet, name) or written_times(text.filled) is not None:
+    if _is_quantity(sheet, name) or text.dates or parse_truths(text.labels) is not None:
         return True
-    filled = len(sheet) - text.holds("").sum()
-    short = pc.mean(pc.utf8_length(text.filled)).as_py() <= _FREE_TEXT
-    return bool(short and 2 * len(text.filled) <= filled)
+    rows = text.rows[~text.among([""])]
+    if pc.max(pc.utf8_length(text.labels)).as_py() > MAX_LABEL:
+        return False
+    if len(rows) > _UNIQUE * rows.sum():
+        return False
+    return (len(rows) <= _FEW and not text.is_prose) or 2 * (rows == 1).sum() <= rows.sum()
 
 
 def choose(
     sheet: Sheet, options: ReadOptions, free: list[str], sheets: Sequence[Sheet]
 ) -> tuple[Sheet, ReadOptions]:
+    referred = (
+        to for other in sheets for key in other.foreign if key.table == sheet.name for to in key.to
+    )
+    kept = {find(name, sheet.columns) for name in referred}
     free = [name for name in free if name not in sheet.primary]
     chosen = [
         name
         for name in free
         if is_informative(sheet, name) or _is_reference(sheet, name, sheets) or name in options.bin
     ]
-    return replace(sheet, left_out=tuple(n for n in free if n not in chosen)), replace(
-        options, attributes=chosen
-    )
+    left_out = tuple(name for name in free if name not in (*chosen, *kept))
+    return replace(sheet, left_out=left_out), replace(options, attributes=chosen)
 
 
 def with_kinds(sheet: Sheet, options: ReadOptions, sheets: Sequence[Sheet]) -> ReadOptions:
@@ -84,16 +96,22 @@ def with_kinds(sheet: Sheet, options: ReadOptions, sheets: Sequence[Sheet]) -> R
         if isinstance(options.kind, dict) and (kind := setting_for(options.kind, name)):
             kinds[name] = kind
             continue
-        column = sheet.columns[name]
-        labels = column.filled if isinstance(column, Text) else None
-        if name not in bins and labels and (times := written_times(labels)) is not None:
-            bins[name] = natural_unit(times)
-        if name in bins or _is_reference(sheet, name, sheets):
+        column, refers = sheet.columns[name], _is_reference(sheet, name, sheets)
+        if name not in (*bins, *sheet.references) and isinstance(column, Text) and column.dates:
+            bins[name] = natural_unit(column.dates.times[column.dates.fits])
+        truths = isinstance(column, Text) and parse_truths(column.labels) is not None
+        if name in bins or refers or not (truths or _is_quantity(sheet, name)):
             kinds[name] = "classes"
-        elif _is_quantity(sheet, name) or (labels and parse_truths(labels) is not None):
-            kinds[name] = (
-                options.kind if isinstance(options.kind, str) and not options.facts else None
-            )
+        elif isinstance(options.kind, str) and not options.facts:
+            kinds[name] = options.kind
         else:
-            kinds[name] = "classes"
+            kinds[name] = None if truths else _numeric_kind(sheet, name)
     return replace(options, bin=bins, kind={name: kind for name, kind in kinds.items() if kind})
+
+
+def _numeric_kind(sheet: Sheet, name: str) -> Kind | None:
+    """None leaves it to the values. A column called count need not hold counts."""
+    if name.casefold() == "count":
+        numbers = sheet.values(name)
+        return "measurements" if ((numbers < 0) | (numbers % 1 > 0)).any() else None
+    return None

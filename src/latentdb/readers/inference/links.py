@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import pyarrow.compute as pc
@@ -28,7 +29,7 @@ class Key:
     def text(self) -> Text:
         return self.part.texts[self.column]
 
-    @property
+    @cached_property
     def place(self) -> Place:
         return self.part.sheet.name.casefold(), self.column.casefold()
 
@@ -41,6 +42,12 @@ class Key:
         return self.column not in self.part.keys
 
     @property
+    def is_settled(self) -> bool:
+        """Whether it is a table's own key or refers to one, so that foreign keys alone link it."""
+        sheet = self.part.sheet
+        return self.column in sheet.references or (self.column,) == sheet.primary
+
+    @property
     def is_relation(self) -> bool:
         return self.column == self.part.options.relation
 
@@ -51,31 +58,31 @@ class Key:
             return False
         return self.column.casefold() in ("subject", "object") or self.part.padded
 
-    @property
+    @cached_property
     def is_date(self) -> bool:
         return any(map(DATE_LIKE.fullmatch, self.text.filled[:1].to_pylist()))
 
-    @property
+    @cached_property
     def is_text(self) -> bool:
         return not (self.text.numeric or self.is_date)
 
-    @property
+    @cached_property
     def noun(self) -> object:
         """What the column is called: `user_id`, and `id` in `users`, are both called user."""
         name = re.sub(r"[\W_]", "", self.column.casefold())
         if name == "id":
             return re.sub(r"[\W_]|s$", "", self.place[0])
-        return self.place if re.fullmatch(r"(column|axis)\d+", name) else name.removesuffix("id")
-
-
-def is_identifier(name: str) -> bool:
-    return re.search(r"(^|[\W_])[iI][dD]$|[a-z]I[dD]$", name) is not None
+        return (
+            self.place
+            if re.fullmatch(r"(column|axis)\d+|rownumber|index", name)
+            else name.removesuffix("id")
+        )
 
 
 def shared(first: Text, second: Text) -> int:
     """The number of labels in both."""
-    small, large = sorted((first.filled, second.filled), key=len)
-    return pc.is_in(large, small).true_count
+    small, large = sorted((first.canonical, second.canonical), key=len)
+    return pc.is_in(large, small.filter(pc.not_equal(small, ""))).true_count
 
 
 def mostly_shared(first: Text, second: Text) -> bool:
@@ -84,6 +91,8 @@ def mostly_shared(first: Text, second: Text) -> bool:
 
 def _alike(a: Key, b: Key) -> bool:
     if a.is_relation != b.is_relation or a.bin != b.bin:
+        return False
+    if a.is_settled and b.is_settled:
         return False
     if a.noun != b.noun:
         if not (a.is_text and b.is_text):
@@ -115,9 +124,10 @@ def _named(group: list[str], keys: Sequence[Key]) -> list[Key]:
 def _declared(parts: Sequence[Part], keys: Sequence[Key]) -> Iterator[list[Place]]:
     for part in parts:
         name = part.sheet.name.casefold()
-        for column, (table, other) in part.sheet.references.items():
-            if column not in part.options.bin:
-                yield [(name, column.casefold()), (table.casefold(), other.casefold())]
+        for foreign in part.sheet.foreign:
+            for column, other in zip(foreign.columns, foreign.to, strict=True):
+                if column not in part.options.bin:
+                    yield [(name, column.casefold()), (foreign.table.casefold(), other.casefold())]
         yield [key.place for key in keys if key.part is part and key.is_entity]
 
 

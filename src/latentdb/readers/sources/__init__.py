@@ -12,18 +12,34 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, find, fresh_name, join
-from latentdb.readers.sources import databases, frames, rdf, tensors
+from latentdb.readers.sources import databases, frames, parquet, rdf, tensors
 from latentdb.readers.sources.delimited import read_delimited
+from latentdb.readers.sources.duckdb_files import read_duckdb
 from latentdb.readers.sources.excel import read_workbook
 from latentdb.readers.sources.layout import Header, no_rows
+from latentdb.readers.sources.sql_tables import Wanted
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SQLITE = (".sqlite", ".sqlite3", ".db")
+_DUCKDB = (".duckdb", ".ddb")
 _PARQUET = (".parquet", ".pq")
-_KNOWN = (".csv", ".tsv", ".tab", ".txt", ".tns", *_WORKBOOKS, *_SQLITE, *_PARQUET, *rdf.SUFFIXES)
+_KNOWN = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    ".tns",
+    ".mtx",
+    *_WORKBOOKS,
+    *_SQLITE,
+    *_DUCKDB,
+    *_PARQUET,
+    *rdf.SUFFIXES,
+)
 
 
 def is_path(source: object) -> bool:
@@ -36,27 +52,36 @@ def _parts(path: Path) -> tuple[str, str]:
     return inner.stem, inner.suffix.lower()
 
 
-def load(source: Any, header: Header, apart: Collection[str] = ()) -> list[Sheet]:
-    """Sheets with distinct names. Those named in `apart` are never joined to others."""
+def load(
+    source: Any, header: Header, apart: Collection[str] = (), only: Collection[str] = ()
+) -> list[Sheet]:
+    """Sheets with distinct names: all, or those in `only`. Those in `apart` are never joined."""
     sheets: list[Sheet] = []
-    for sheet in _load(source, "data", header, apart):
+    database = databases.is_url(source) or (is_path(source) and _engine(Path(source).expanduser()))
+    wanted = Wanted(only, ()) if only and database else Wanted((), [*apart, *only])
+    for sheet in _load(source, "data", header, wanted):
         sheets.append(replace(sheet, name=fresh_name(sheet.name, (s.name for s in sheets))))
+    if only:
+        names = Wanted(only).among([sheet.name for sheet in sheets], [], "The data")
+        sheets = [sheet for sheet in sheets if sheet.name in names]
     if not sheets:
         raise no_rows(databases.public_url(source) if databases.is_url(source) else str(source))
     return sheets
 
 
-def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> list[Sheet]:
+def _load(source: Any, name: str, header: Header, wanted: Wanted) -> list[Sheet]:
     if databases.is_url(source):
-        return databases.read_url(source)
+        return databases.read_url(source, wanted)
     if is_path(source) and source:
         try:
-            return _load_path(Path(source).expanduser(), header, apart)
+            return _load_path(Path(source).expanduser(), header, wanted)
         except (OSError, EOFError, zlib.error) as error:
             reason = getattr(error, "strerror", None) or error
             raise Error(f"Cannot read {source} ({reason}); check the file and its name.") from None
+    if tensors.is_xarray(source):
+        return tensors.read_xarray(source, name)
     if hasattr(source, "__dask_graph__"):
-        return _load(source.compute(), name, header, apart)
+        return _load(source.compute(), name, header, wanted)
     if tensors.is_tensor(source):
         return [tensors.read_tensor(source, name)]
     if frames.is_frame(source):
@@ -66,16 +91,21 @@ def _load(source: Any, name: str, header: Header, apart: Collection[str]) -> lis
     if isinstance(source, Mapping) and source:
         if all(map(_is_column, source.values())):
             return [frames.read_columns(source, name)]
-        groups = {str(key): _load(part, str(key), header, ()) for key, part in source.items()}
+        groups = {str(key): _load(part, str(key), header, Wanted()) for key, part in source.items()}
         return [
             replace(sheet, name=key) if len(group) == 1 else sheet
             for key, group in groups.items()
             for sheet in group
         ]
     if isinstance(source, list | tuple) and source:
-        if not all(is_path(p) or tensors.is_tensor(p) or frames.is_frame(p) for p in source):
+        if not all(
+            is_path(p) or tensors.is_tensor(p) or tensors.is_xarray(p) or frames.is_frame(p)
+            for p in source
+        ):
             return [frames.read_rows(source, name)]
-        return _joined([s for part in source for s in _load(part, name, header, apart)], apart)
+        return _joined(
+            [s for part in source for s in _load(part, name, header, wanted)], wanted.also
+        )
     what = "an empty" if isinstance(source, Mapping | list | tuple | str) else "a value of type"
     raise Error(
         f"Cannot read {what} {type(source).__name__}; give a file, a folder, a database URL, "
@@ -87,29 +117,33 @@ def _is_column(item: Any) -> bool:
     if isinstance(item, list | tuple):
         files = all(is_path(part) and os.path.isfile(part) for part in item)
         return not files and all(map(frames.is_scalar, item))
-    return getattr(item, "ndim", None) == 1
+    return (
+        isinstance(item, range | pa.Array | pa.ChunkedArray) or len(getattr(item, "shape", ())) == 1
+    )
 
 
-def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
+def _load_path(path: Path, header: Header, wanted: Wanted) -> list[Sheet]:
     name, suffix = _parts(path)
     if str(path) == "-":
         sheet = _load_bytes(sys.stdin.buffer.read(), "data", "", "Standard input", header)
         return [replace(sheet, paths=("-",))]
     if path.is_dir():
-        return _load_folder(path, header, apart)
+        return _load_folder(path, header, wanted)
     path.stat()
     if suffix in (*_PARQUET, *_WORKBOOKS, *_SQLITE):
         _refuse_gzip(path)
     if suffix in _PARQUET:
-        return [frames.read_parquet(path, name)]
+        return [parquet.read_parquet(path, name)]
     if suffix in _WORKBOOKS:
         return list(read_workbook(path, name, header))
-    if suffix in _SQLITE:
-        return databases.read_sqlite(path)
+    if (engine := _engine(path)) == "duckdb" or (suffix in _DUCKDB and not engine):
+        return read_duckdb(path, wanted)
+    if engine or suffix in _SQLITE:
+        return databases.read_sqlite(path, wanted)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         data = file.read()
     if suffix in rdf.SUFFIXES:
-        return rdf.read_rdf(data, suffix, name, str(path))
+        return [replace(s, paths=(str(path),)) for s in rdf.read_rdf(data, suffix, name, str(path))]
     if suffix in (".jsonld", ".n3", ".nq", ".trig", ".owx", ".xml"):
         raise Error(
             f"Cannot read {path}: {suffix} files are not read; save a graph as N-Triples (.nt), "
@@ -120,6 +154,21 @@ def _load_path(path: Path, header: Header, apart: Collection[str]) -> list[Sheet
             f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."
         )
     return [replace(_load_bytes(data, name, suffix, str(path), header), paths=(str(path),))]
+
+
+def _engine(path: Path) -> str | None:
+    """The kind of database that a file is, by its first bytes, since .db may be either."""
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return None
+    with path.open("rb") as file:
+        head = file.read(16)
+    return (
+        "sqlite"
+        if head == b"SQLite format 3\0"
+        else "duckdb"
+        if head[8:12] == b"DUCK" and b"\0" in head
+        else None
+    )
 
 
 def _refuse_gzip(path: Path) -> None:
@@ -133,6 +182,8 @@ def _refuse_gzip(path: Path) -> None:
 
 
 def _load_bytes(data: bytes, name: str, suffix: str, origin: str, header: Header) -> Sheet:
+    if suffix == ".mtx" or data[:14].lower() == b"%%matrixmarket":
+        return tensors.read_matrix_market(data, name, origin)
     if suffix == ".tns" or tensors.is_toolbox(data):
         return tensors.read_tensor_text(data, name, origin)
     return read_delimited(data, name, origin, header, spaces=suffix not in (".csv", ".tsv"))
@@ -143,6 +194,7 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _is_partitioned(folder: Path) -> bool:
+    parquet.refuse_logged(folder)
     return any(path.is_dir() and "=" in path.name for path in _entries(folder))
 
 
@@ -154,16 +206,18 @@ def _data_files(folder: Path) -> list[Path]:
     return files
 
 
-def _load_folder(folder: Path, header: Header, apart: Collection[str]) -> list[Sheet]:
+def _load_folder(folder: Path, header: Header, wanted: Wanted) -> list[Sheet]:
     name = _parts(folder.resolve())[0]
     if _is_partitioned(folder):
-        return [frames.read_parquet(folder, name)]
+        return [parquet.read_parquet(folder, name)]
     files = _data_files(folder)
-    sheets = _joined([s for path in files for s in _load_path(path, header, apart)], apart)
+    sheets = _joined([s for path in files for s in _load_path(path, header, wanted)], wanted.also)
     if len(sheets) == 1 and len(files) > 1:
         sheets = [replace(sheets[0], name=name, paths=(str(folder),))]
     if sheets and (others := [path.name for path in _entries(folder) if path not in files]):
-        sheets[0] = sheets[0].remark(f"Did not read {', '.join(others)} in {folder}.")
+        sheets[0] = sheets[0].remark(
+            f"Did not read {', '.join(others)} in {folder.resolve().name}."
+        )
     return sheets
 
 
@@ -201,7 +255,7 @@ def _joined(sheets: list[Sheet], apart: Collection[str]) -> list[Sheet]:
     groups: dict[object, list[Sheet]] = {}
     for sheet in sheets:
         header = frozenset(name.casefold() for name in sheet.columns)
-        alone = sheet.tensor or sheet.primary or sheet.references
+        alone = sheet.tensor or sheet.primary or sheet.foreign
         key = sheet if alone else (header, find(sheet.name, apart))
         groups.setdefault(key, []).append(sheet)
     return [join(group, group[0].name) for group in groups.values()]

@@ -1,9 +1,10 @@
 """SQLite files and database URLs, read through SQLAlchemy and never written."""
 
+import os
 import re
 import sqlite3
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -16,11 +17,19 @@ from latentdb.errors import Error
 from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources.frames import sheet_of
-from latentdb.readers.text.column import Text
+from latentdb.readers.sources.sql_tables import Declared, Wanted, declared, finished
 from latentdb.tables import ForeignKey
 from latentdb.tables.mixed import exact
 from latentdb.tables.originals import Source
 
+Place = tuple[str | None, str]
+"""A table's schema, unless that is the default one, and its name."""
+
+# A parent table gives the rows of its partitions and heirs too.
+_PARTITIONS = """
+    SELECT nspname, relname FROM pg_inherits JOIN pg_class ON pg_class.oid = inhrelid
+    JOIN pg_namespace ON pg_namespace.oid = relnamespace
+"""
 _MYSQL = ("mysql", "mariadb")
 # For a URL that names no driver: those that install without a compiler.
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql", "mariadb": "pymysql"}
@@ -71,7 +80,7 @@ def _reason(error: Exception, url: str) -> str:
     return "" if any(piece and piece in reason for piece in pieces) else f" ({reason})"
 
 
-def read_url(url: str) -> list[Sheet]:
+def read_url(url: str, wanted: Wanted) -> list[Sheet]:
     origin = public_url(url)
     if url.lower().startswith(("http:", "https:", "ftp:", "s3:", "gs:")):
         raise Error(f"Cannot read {origin}: only database URLs are read; download the file first.")
@@ -79,8 +88,8 @@ def read_url(url: str) -> list[Sheet]:
     try:
         parsed = sql.make_url(re.sub("^postgres:", "postgresql:", url))
         if parsed.get_backend_name() == "sqlite":
-            return read_sqlite(Path(parsed.database or ""))
-        return _read(sql, _engine(sql, parsed, origin), origin)
+            return read_sqlite(Path(parsed.database or ""), wanted)
+        return _read(sql, _engine(sql, parsed, origin), origin, wanted, url)
     except (Error, MemoryError):
         raise
     except Exception as error:  # given a bad parameter, drivers raise errors of every class
@@ -104,77 +113,155 @@ def _engine(sql: Any, url: Any, origin: str) -> Any:
         raise Error(f"Reading {origin} needs its driver: run pip install {package}.") from None
 
 
-def read_sqlite(path: Path) -> list[Sheet]:
+def read_sqlite(path: Path, wanted: Wanted) -> list[Sheet]:
     sql = require("sqlalchemy", "databases", f"Reading {path}")
-    address = f"{path.resolve().as_uri()}?mode=ro"
+    file = path.resolve()
+    # In WAL mode even a reader makes files beside the database, unless told that none can change.
+    sealed = not os.access(file.parent, os.W_OK) and not Path(f"{file}-wal").exists()
+    address = f"{file.as_uri()}?mode=ro{'&immutable=1' * sealed}"
     engine = sql.create_engine(
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sql.NullPool
     )
     try:
-        sheets = _read(sql, engine, str(path))
-        return [replace(s, source=s.source and replace(s.source, database=path)) for s in sheets]
+        sheets = _read(sql, engine, str(path), wanted)
     except sql.exc.DBAPIError as error:
         raise Error(
             f"Cannot read {path} as a SQLite database ({error.orig}); check the file."
         ) from None
+    return [
+        replace(s, paths=(str(path),), source=s.source and replace(s.source, database=path))
+        for s in sheets
+    ]
 
 
-def _read(sql: Any, engine: Any, origin: str) -> list[Sheet]:
+def _read(sql: Any, engine: Any, origin: str, wanted: Wanted, url: str = "") -> list[Sheet]:
     with engine.connect() as connection, warnings.catch_warnings():
         warnings.simplefilter("ignore", sql.exc.SAWarning)  # column types that it does not know
         if statement := _READ_ONLY.get(engine.dialect.name):
             connection.exec_driver_sql(statement)
         catalog = sql.inspect(connection)
-        names = sorted(catalog.get_table_names())
-        return [_table(sql, connection, catalog, name, names, origin) for name in names]
+        usual, others = _places(connection, catalog)
+        places, sheets = usual | others, []
+        indexes = _indexes(connection)
+        titles = wanted.among([t for t in usual if t not in indexes], [*others, *indexes], origin)
+        failed = {}
+        for title in titles:
+            try:
+                sheets.append(_table(sql, connection, catalog, title, places, origin))
+            except sql.exc.SQLAlchemyError as error:
+                if getattr(error, "connection_invalidated", False):
+                    raise
+                failed[title] = _reason(error, url)
+    unread = [] if wanted.only else [title for title in others if title not in titles]
+    sheets = finished(sheets, unread, failed, origin)
+    if sheets and (virtual := [n for n, own in indexes.items() if own and n not in titles]):
+        sheets[0] = sheets[0].remark(f"Did not read the search indexes {', '.join(virtual)}.")
+    return sheets
+
+
+def _places(connection: Any, catalog: Any) -> tuple[dict[str, Place], dict[str, Place]]:
+    """By their titles: the tables of the default schema, and then views and all other tables."""
+    postgres = catalog.dialect.name == "postgresql"
+    pieces = set(map(tuple, connection.exec_driver_sql(_PARTITIONS))) if postgres else set()
+    home = catalog.default_schema_name
+    tables = sorted(name for name in catalog.get_table_names() if (home, name) not in pieces)
+    usual: dict[str, Place] = {name: (None, name) for name in tables}
+    others: dict[str, Place] = {}
+    schemas = (
+        sorted(set(catalog.get_schema_names()) - {home, "information_schema"}) if postgres else []
+    )
+    for schema in (None, *schemas):
+        names = catalog.get_view_names(schema) + (catalog.get_table_names(schema) if schema else [])
+        names += catalog.get_materialized_view_names(schema) if postgres else []
+        for name in sorted(names):
+            if (schema, name) not in pieces:
+                others[_title(schema, name)] = schema, name
+    return usual, others
+
+
+def _title(schema: str | None, name: str) -> str:
+    return f"{schema}.{name}" if schema else name
+
+
+def _indexes(connection: Any) -> dict[str, bool]:
+    """SQLite's virtual tables, such as those of FTS5, as True; and their own tables, as False."""
+    if connection.dialect.name != "sqlite":
+        return {}
+    rows = connection.exec_driver_sql("PRAGMA main.table_list")
+    kinds = {row[1]: row[2] for row in rows} if rows.returns_rows else {}
+    return {
+        name: kind == "virtual" for name, kind in kinds.items() if kind in ("virtual", "shadow")
+    }
 
 
 def _table(
-    sql: Any, connection: Any, catalog: Any, name: str, names: list[str], origin: str
+    sql: Any, connection: Any, catalog: Any, title: str, places: Mapping[str, Place], origin: str
 ) -> Sheet:
-    declared, primary = catalog.get_columns(name), _primary(catalog, name)
+    schema, name = places[title]
+    about, primary = catalog.get_columns(name, schema), _primary(catalog, name, schema)
     if catalog.dialect.name in _MYSQL:
-        columns = [_mysql_column(sql, column) for column in declared]
+        columns = [_mysql_column(sql, column) for column in about]
         primary = tuple(map(_mysql_name, primary))
         links = _mysql_links(connection.execute(sql.text(_MYSQL_LINKS), {"name": name}))
     else:
         # Untyped columns give the stored values, even where SQLite's defy their declared type.
-        columns = [sql.column(column["name"]) for column in declared]
-        links = _links(catalog, name, names)
-    fields = [column.name for column in columns]
-    rows = connection.execute(sql.select(*columns).select_from(sql.table(name))).all()
+        columns = [sql.column(column["name"]) for column in about]
+        links = _links(catalog, name, schema, places)
+    fields, table = [column.name for column in columns], sql.table(name, schema=schema)
+    if catalog.dialect.name == "postgresql":
+        rows = _postgres_rows(sql, connection, table, about)
+    else:
+        rows = connection.execute(sql.select(*columns).select_from(table)).all()
     data = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in fields]
-    foreign = tuple(
-        ForeignKey(tuple(find(own, fields) or own for own in key.columns), target, key.to)
-        for key in links
-        if (target := find(key.table, names))
-    )
-    sheet = sheet_of(name, f"{origin}, table {name}", fields, data)
-    # SQLite holds dates as text, whatever their declared type.
-    dated = {
-        field: replace(column, exact=None)
-        for (field, column), about in zip(sheet.columns.items(), declared, strict=True)
-        if catalog.dialect.name == "sqlite"
-        and isinstance(about["type"], sql.Date | sql.DateTime)
-        and isinstance(column, Text)
-    }
-    verbatim = pa.table(list(map(exact, data)), fields)
-    sheet = replace(sheet, source=Source(lambda: verbatim))
-    return replace(
-        sheet, columns={**sheet.columns, **dated}, primary=primary, foreign=foreign, sql=True
+    sheet = sheet_of(title, f"{origin}, table {title}", fields, data)
+    sheet = replace(sheet, source=Source(lambda: pa.table(list(map(exact, data)), fields)))
+    return declared(
+        sheet, [_declared(sql, column["type"]) for column in about], primary, list(links)
     )
 
 
-def _primary(catalog: Any, table: str) -> tuple[str, ...]:
-    return tuple(catalog.get_pk_constraint(table)["constrained_columns"])
+def _postgres_rows(sql: Any, connection: Any, table: Any, about: Sequence[Any]) -> Sequence[Any]:
+    """Each attempt has a savepoint, since a failure would end the transaction for all tables."""
+
+    def rows(dates_as_text: bool) -> Sequence[Any]:
+        columns = []
+        for own in about:
+            column = sql.column(own["name"])
+            if type(own["type"]).__name__ == "MONEY":
+                column = sql.cast(column, sql.Numeric)
+            elif dates_as_text and _declared(sql, own["type"]) == "date":
+                column = sql.cast(column, sql.Text)
+            columns.append(column)
+        with connection.begin_nested():
+            return connection.execute(sql.select(*columns).select_from(table)).all()
+
+    try:
+        return rows(dates_as_text=False)
+    except sql.exc.DataError:  # Python has no date for infinity
+        return rows(dates_as_text=True)
 
 
-def _links(catalog: Any, name: str, names: list[str]) -> Iterator[ForeignKey]:
-    """The foreign keys within the schema."""
-    for key in catalog.get_foreign_keys(name):
-        if not key["referred_schema"] and (target := find(key["referred_table"], names)):
+def _declared(sql: Any, kind: Any) -> Declared:
+    if isinstance(kind, sql.String):
+        return "enum" if isinstance(kind, sql.Enum) else "text"
+    if isinstance(kind, sql.Date | sql.DateTime):
+        return "date"
+    return "number" if isinstance(kind, sql.Integer | sql.Numeric | sql.Float) else "other"
+
+
+def _primary(catalog: Any, table: str, schema: str | None) -> tuple[str, ...]:
+    return tuple(catalog.get_pk_constraint(table, schema)["constrained_columns"])
+
+
+def _links(
+    catalog: Any, name: str, schema: str | None, places: Mapping[str, Place]
+) -> Iterator[ForeignKey]:
+    for key in catalog.get_foreign_keys(name, schema):
+        home = key["referred_schema"] in (None, catalog.default_schema_name)
+        title = _title(None if home else key["referred_schema"], key["referred_table"])
+        if target := find(title, places):
             own, theirs = key["constrained_columns"], key["referred_columns"]
-            if len(own) == len(theirs := theirs or _primary(catalog, target)):
+            if len(own) == len(theirs := theirs or _primary(catalog, *places[target][::-1])):
                 yield ForeignKey(tuple(own), target, tuple(theirs))
 
 
@@ -188,10 +275,10 @@ def _mysql_name(reflected: str) -> str:
     return reflected.replace("``", "`")  # SQLAlchemy leaves a column's backticks doubled
 
 
-def _mysql_column(sql: Any, declared: Any) -> Any:
+def _mysql_column(sql: Any, about: Any) -> Any:
     """A column with the values that other databases would give."""
-    column = sql.column(_mysql_name(declared["name"]))
-    match type(declared["type"]).__name__:
+    column = sql.column(_mysql_name(about["name"]))
+    match type(about["type"]).__name__:
         case "BIT":  # drivers give bytes
             return (column + 0).label(column.name)
         case "TIME":  # drivers give durations

@@ -24,9 +24,12 @@ from latentdb.readers.sources.layout import (
     table_start,
     usual_width,
 )
-from latentdb.readers.text.column import Text, tidy, untyped
+from latentdb.readers.text.column import Text, Written, strings, tidy, untyped
+from latentdb.readers.text.numbers import matches
+from latentdb.tables import Floats
 from latentdb.tables.originals import FORMULA, Source
 
+_MANY = 5000
 _ENCLOSED = r'^"(?:[^"]|"")*"$'
 
 
@@ -99,7 +102,9 @@ class _File:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
 
-    def encode(self, column: pa.ChunkedArray) -> Text:
+    def encode(self, column: pa.ChunkedArray) -> Text | tuple[Floats, Written]:
+        if self.separator != ";" and (numbers := _decimals(column)) is not None:
+            return numbers, Written(column)
         text = untyped(column)
         if self.separator != "\t" and pc.starts_with(text.labels, "'").true_count:
             text = text.relabel(_unguarded(text.labels))
@@ -116,6 +121,25 @@ class _File:
         columns = self.parse(len(names)).slice(headed).columns
         titles = fields(pa.array(names)).to_pylist() if self.quoted else names
         return pa.table(list(map(fields, columns)), titles)
+
+
+def _decimals(column: pa.ChunkedArray) -> Floats | None:
+    """A long column of plain fractions seldom repeats, so it is parsed without finding labels."""
+    top = column.slice(0, _MANY).combine_chunks()
+    if (
+        len(column) < _MANY
+        or 2 * len(top.unique()) < _MANY
+        or not matches(top, r"\.\d*[1-9]").any()
+    ):
+        return None
+    if matches(top, r"^0\d").any():
+        return None
+    blank = pc.is_in(column, strings(["", "NA", "\\N"]))
+    try:
+        known = pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
+        return known.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
 
 
 def _unguarded(labels: pa.Array) -> pa.Array:
@@ -142,10 +166,13 @@ def _dialect(data: bytes, origin: str, spaces: bool) -> _File:
     # Among tabs a quote is text, unless it encloses a whole field.
     files = [_File(data, origin, mark, quoted=mark != "\t") for mark in "\t;,|"]
     scores = [_regularity(file) for file in files]
+    lines = data[: 1 << 16].splitlines()[:SAMPLE][: -1 if len(data) > 1 << 16 else None]
+    colons = {line.count(b"::") for line in lines if line.strip()}
+    if len(colons) == 1 and min(colons) and max(scores) < 1 and b"\t" not in data:
+        return replace(files[0], data=data.replace(b"::", b"\t"))
     if max(scores):
         return files[0 if scores[0] > 0.5 else scores.index(max(scores))]
-    lines = [line.split() for line in data[: 1 << 16].splitlines()[:SAMPLE] if line[:1] != b"#"]
-    if spaces and len({len(fields) for fields in lines if fields}) == 1:
+    if spaces and len({len(line.split()) for line in lines if line[:1] != b"#"} - {0}) == 1:
         return replace(
             files[0], data=re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +(?=\r?$)", b"", data))
         )
@@ -190,13 +217,15 @@ def _read(file: _File, name: str, header: Header) -> Sheet:
         file.check(width)
         raise Error(f"Cannot read {file.origin} as delimited text: {error}.") from None
 
-    def read(first: int) -> list[Text]:
+    def read(first: int) -> list[Text | tuple[Floats, Written]]:
         nonlocal table
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             texts, table = list(pool.map(file.encode, table.slice(first).columns)), None
         # An open quote swallows the lines after it without any other sign.
         if file.quoted and any(
-            pc.match_substring_regex(t.labels, "[\r\n]").true_count for t in texts
+            pc.match_substring_regex(t.labels, "[\r\n]").true_count
+            for t in texts
+            if isinstance(t, Text)
         ):
             file.check(width)
         return texts

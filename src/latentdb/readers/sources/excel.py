@@ -19,24 +19,42 @@ from latentdb.tables.originals import Source
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
     calamine = require("python_calamine", "xlsx", f"Reading {path}")
+    merges = path.suffix.lower() != ".ods"  # the library does not give those of ODS
     try:
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
         pages = [
-            book.get_sheet_by_name(about.name, load_merged_cells=False)
+            book.get_sheet_by_name(about.name, load_merged_cells=merges)
             for about in book.sheets_metadata
             if about.visible == calamine.SheetVisibleEnum.Visible
             and about.typ == calamine.SheetTypeEnum.WorkSheet
         ]
         grids = {page.name: page.to_python(skip_empty_area=False) for page in pages if page.height}
+        merged: dict[str, Any] = {
+            page.name: page.merged_cell_ranges if merges else [] for page in pages
+        }
     except (calamine.CalamineError, OverflowError) as error:
         raise Error(f"Cannot read {path} as a workbook; save it again. ({error})") from None
     for title, grid in grids.items():
+        _unmerge(grid, merged[title], header)
         rows = [list(row) for row in zip(*map(_spelled, zip(*grid, strict=True)), strict=True)]
         alone = len(grids) == 1
         origin = str(path) if alone else f"{path}, sheet {title!r}"
         sheet = _worksheet(grid, rows, name if alone else title, origin, header)
         yield replace(sheet, paths=(str(path),))
+
+
+def _unmerge(grid: list[list[Any]], ranges: Sequence[Any], header: Header) -> None:
+    """Each row under a merged cell takes its value. Titles and the header stay as they are."""
+    if not ranges:
+        return
+    rows = [list(map(spell, row)) for row in grid[:SAMPLE]]
+    start = table_start(rows, header)
+    start += header.verdict(rows[start:]) is not False
+    for (top, left), (bottom, _) in ranges:
+        if start <= top < len(grid) and left < len(grid[top]):
+            for row in grid[top + 1 : bottom + 1]:
+                row[left] = grid[top][left]
 
 
 def _spelled(cells: tuple[Any, ...]) -> list[str]:

@@ -1,10 +1,8 @@
 """pandas, Polars and Arrow frames, Parquet files, and rows held in Python lists."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,8 +20,13 @@ def is_pandas(source: object) -> bool:
     return pandas is not None and isinstance(source, pandas.DataFrame | pandas.Series)
 
 
+def is_lazy(source: object) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(source, polars.LazyFrame)
+
+
 def is_frame(source: object) -> bool:
-    return is_pandas(source) or hasattr(source, "__arrow_c_stream__")
+    return is_pandas(source) or is_lazy(source) or hasattr(source, "__arrow_c_stream__")
 
 
 def is_scalar(item: object) -> bool:
@@ -38,11 +41,16 @@ def sheet_of(name: str, origin: str, fields: Sequence[Any], data: Iterable[Any])
     return Sheet(name, origin, columns, lambda row: f"{origin}, row {row + 1}", named)
 
 
-def read_frame(frame: Any, name: str, wanted: Callable[[str], bool] | None = None) -> Sheet:
+def read_frame(
+    frame: Any, name: str, wanted: Callable[[str], bool] | None = None, origin: str = ""
+) -> Sheet:
     """A named pandas index counts as columns. Columns that are not `wanted` may be left out."""
-    origin = "The frame" if name == "data" else f"The frame {name!r}"
+    origin = origin or ("The frame" if name == "data" else f"The frame {name!r}")
     if not is_pandas(frame):
-        table = pa.table(frame)
+        table = pa.table(frame.collect() if is_lazy(frame) else frame)
+        for field, numbers in range_index(table.schema, len(table)).items():
+            table = table.add_column(0, field, pa.array(numbers))
+        table = table.drop_columns(list(set(table.column_names) - set(own_fields(table.schema))))
         sheet = sheet_of(name, origin, table.column_names, table.columns)
         return replace(sheet, source=Source(lambda: table))
     if frame.ndim == 1:
@@ -84,30 +92,17 @@ def read_rows(rows: Sequence[Any], name: str) -> Sheet:
     return sheet_of(name, "The list", names, map(list, zip(*rows, strict=True)))
 
 
-@contextmanager
-def as_parquet(path: object) -> Iterator[None]:
-    try:
-        yield
-    except pa.ArrowException as error:
-        raise Error(f"Cannot read {path} as Parquet; write it again. ({error})") from None
-
-
-def parquet_fields(schema: pa.Schema) -> list[str]:
+def own_fields(schema: pa.Schema) -> list[str]:
+    """Without the index of a pandas frame, if it had no name."""
     return [field for field in schema.names if not field.startswith("__index_level_")]
 
 
-def read_parquet(path: Path, name: str) -> Sheet:
-    """From a file, or a folder partitioned as `column=label`. One column is unpacked at a time."""
-    import pyarrow.parquet as pq
-
-    with as_parquet(path):
-        file = pq.ParquetDataset(path) if path.is_dir() else pq.ParquetFile(path)
-        fields = parquet_fields(file.schema if path.is_dir() else file.schema_arrow)
-        sheet = sheet_of(name, str(path), fields, (file.read([f]).column(0) for f in fields))
-    pa.default_memory_pool().release_unused()
-    source = Source(lambda: _fields_first(pq.read_table(path), fields), ".parquet")
-    return replace(sheet, paths=(str(path),), source=source)
-
-
-def _fields_first(table: pa.Table, fields: list[str]) -> pa.Table:
-    return table.select([*fields, *(name for name in table.column_names if name not in fields)])
+def range_index(schema: pa.Schema, rows: int) -> dict[str, Any]:
+    """A named index of evenly spaced numbers, which pandas stores as a note and not as a column."""
+    notes = (schema.pandas_metadata or {}).get("index_columns", [])
+    ranges = {
+        str(note["name"]): np.arange(note["start"], note["stop"], note["step"])
+        for note in notes
+        if isinstance(note, dict) and note["name"] not in (None, *schema.names)
+    }
+    return {name: numbers for name, numbers in ranges.items() if len(numbers) == rows}

@@ -9,9 +9,10 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, column_names, count, quote
-from latentdb.readers.text.column import Text, as_column, as_text, stack, strings
+from latentdb.readers.text.column import Column, Text, Written, stack, strings, untyped
 from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import number_like
+from latentdb.tables import Floats
 
 Rows = Sequence[Sequence[str]]
 SAMPLE = 200
@@ -109,45 +110,50 @@ def grid_sheet(
     name: str,
     origin: str,
     rows: Rows,
-    read: Callable[[int], list[Text]],
+    read: Callable[[int], Sequence[Text | tuple[Floats, Written]]],
     locate: Callable[[int], str],
     header: Header,
 ) -> Sheet:
     """A sheet from a table whose first `rows` are given. `read(n)` gives its columns from row n."""
     verdict = header.verdict(rows)
-    columns = read(0 if verdict is False else 1)
-    sheet = Sheet(name, origin, {}, locate, named=False)
-    sheet = replace(sheet, columns={f"column{n + 1}": text for n, text in enumerate(columns)})
+    columns: dict[str, Column] = {}
+    written = {}
+    for number, column in enumerate(read(0 if verdict is False else 1), 1):
+        if isinstance(column, tuple):
+            columns[f"column{number}"], written[f"column{number}"] = column
+        else:
+            columns[f"column{number}"] = column
+    sheet = Sheet(name, origin, columns, locate, named=False, written=written)
     if verdict is not False:
         sheet = _with_header(sheet, rows, certain=bool(verdict))
-    texts = [sheet.text(column) for column in sheet.columns]
-    if all(text.has_gaps for text in texts):
-        sheet = sheet.keep(~np.logical_and.reduce([text.holds("") for text in texts]))
+    if all(column.has_gaps for column in sheet.columns.values() if isinstance(column, Text)):
+        gaps = (c.holds("") if isinstance(c, Text) else np.isnan(c) for c in sheet.columns.values())
+        sheet = sheet.keep(~np.logical_and.reduce(list(gaps)))
     return sheet
 
 
 def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
     """Name the columns by the first row, or put it back as data if one of its fields recurs."""
-    first = [as_text(as_column(strings([field]))) for field in rows[0]]
+    first = [untyped(strings([field])) for field in rows[0]]
     fields = [text.label(0) for text in first]
-    texts = [body.text(name) for name in body.columns]
-    pairs = [(text, field) for text, field in zip(texts, fields, strict=True) if field]
-    found = [text.holds(field) for text, field in pairs if text.labels.index(field).as_py() >= 0]
+    columns = list(body.columns.values())
+    pairs = [(column, field) for column, field in zip(columns, fields, strict=True) if field]
+    found = [c.holds(field) for c, field in pairs if isinstance(c, Text) and c.among([field]).any()]
     familiar = certain or not _ROLES.isdisjoint(field.casefold() for field in fields)
     # Files that were pasted together repeat their whole header, which is no sign of data.
     pasted = len(found) == len(pairs) > 1 and (familiar or len(body) >= _SHORT)
     pasted = pasted and not all(rows.all() for rows in found)
     repeats = np.logical_and.reduce(found) if pasted else np.zeros(len(body), bool)
     if not certain and any((rows & ~repeats).any() for rows in found):
-        whole = map(stack, zip(first, texts, strict=True))
-        return replace(body, columns=dict(zip(body.columns, whole, strict=True)))
+        whole = map(stack, zip(first, map(body.text, body.columns), strict=True))
+        return replace(body, columns=dict(zip(body.columns, whole, strict=True)), written={})
     sheet = replace(body, named=True, locate=lambda row, locate=body.locate: locate(row + 1))  # type: ignore[misc]
     sheet = sheet.renamed(column_names(fields, body.origin)).keep(~repeats)
     if repeats.any():
         sheet = sheet.remark(
             f"Skipped {count(repeats.sum(), 'repeat')} of the header in {body.origin}."
         )
-    if not familiar and len(sheet) < _SHORT and not any(text.numeric for text in texts):
+    if not familiar and len(sheet) < _SHORT and not any(body.text(n).numeric for n in body.columns):
         sheet = sheet.remark(
             f"Took the first row of {body.origin} ({quote(', '.join(fields))}) for a header; "
             "if it is data, give --no-header."
@@ -161,9 +167,6 @@ def no_rows(origin: str, headed: bool = False) -> Error:
 
 
 def skipped_titles(rows: Rows, origin: str) -> tuple[str, ...]:
-    titles = [" ".join(row).strip() for row in rows if _filled(row)]
-    if not titles:
-        return ()
-    return (
-        f"Skipped {count(len(titles), 'line')} above the table in {origin}: {quote(titles[0])}.",
-    )
+    """The remark does not quote them, since a model file keeps it."""
+    titles = sum(bool(_filled(row)) for row in rows)
+    return (f"Skipped {count(titles, 'line')} above the table in {origin}.",) if titles else ()

@@ -13,7 +13,28 @@ from latentdb.readers.sources.frames import sheet_of
 from latentdb.tables import ForeignKey
 
 TYPE = "http://www.w3.org/1999/02/22-rdf-syntax-ns#type"
+_STRINGS = (
+    "http://www.w3.org/2001/XMLSchema#string",
+    "http://www.w3.org/1999/02/22-rdf-syntax-ns#langString",
+)
 SUFFIXES = {".nt": "N_TRIPLES", ".ttl": "TURTLE", ".rdf": "RDF_XML", ".owl": "RDF_XML"}
+
+
+def _last_part(iri: str) -> str:
+    return re.split("[#/:]", iri.rstrip("#/"))[-1]
+
+
+def _spelled(pairs: list[tuple[str, Any]]) -> list[tuple[str, str]]:
+    """Literals as labels. A language or unit is kept wherever the predicate has several."""
+
+    def tag(literal: Any) -> str:
+        if literal.language:
+            return f"@{literal.language}"
+        kind = literal.datatype.value
+        return "" if kind.startswith("http://www.w3.org/") else f"^^{_last_part(kind)}"
+
+    several = len({tag(literal) for _, literal in pairs}) > 1
+    return [(subject, literal.value + tag(literal) * several) for subject, literal in pairs]
 
 
 def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
@@ -36,7 +57,7 @@ def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
         for triple in rdf.parse(data.removeprefix(b"\xef\xbb\xbf"), form, lenient=True):
             subject, predicate, target = triple.subject, triple.predicate.value, triple.object
             if isinstance(target, rdf.Literal):
-                literals[predicate].append((label(subject), target.value))
+                literals[predicate].append((label(subject), target))
             else:
                 links.append((label(subject), predicate, label(target)))
     except (SyntaxError, expat.ExpatError) as error:
@@ -52,9 +73,14 @@ def read_rdf(data: bytes, suffix: str, name: str, origin: str) -> list[Sheet]:
     sheets, fields = [], ["subject", "relation", "object"]
     if links:
         sheets.append(replace(sheet(name, fields, links), typing=TYPE))
-    for predicate in sorted(literals):
-        fields.append(fresh_name(re.split("[#/:]", predicate.rstrip("#/"))[-1], fields))
-        values = sheet(fields[-1], ["subject", fields[-1]], literals[predicate])
+    # A graph that gives no literal a datatype says nothing by leaving numbers as strings.
+    typed = any(text.datatype.value not in _STRINGS for own in literals.values() for _, text in own)
+    for predicate, pairs in sorted(literals.items()):
+        fields.append(name_of := fresh_name(_last_part(predicate), fields))
+        values = sheet(name_of, ["subject", name_of], _spelled(pairs))
+        strings = all(literal.datatype.value in _STRINGS for _, literal in pairs)
+        column = replace(values.text(name_of), coded=typed and strings)
+        values = replace(values, columns={**values.columns, name_of: column})
         sheets.append(
             replace(
                 values,

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
-from latentdb.readers.sheet import Sheet
+from latentdb.readers.sheet import Sheet, column_names
 from latentdb.readers.sources.delimited import read_delimited
 from latentdb.readers.sources.layout import Header, no_rows
-from latentdb.readers.text.column import Column, Text, strings
+from latentdb.readers.text.column import Column, Text, as_column, as_text, strings
 from latentdb.tables import Ints
 
 MAX_AXIS = 100_000_000
@@ -48,7 +49,8 @@ def _sheet(
         labels = pa.array(np.arange(first, first + size)).cast(pa.string())
         columns[f"axis{axis}"] = Text(codes.astype(np.int32, copy=False), labels, declared=True)
     if values.dtype == bool:
-        columns["value"] = Text(values.astype(np.int32), strings(["false", "true"]), declared=True)
+        truths = np.ma.filled(values.astype(np.int32), 2)
+        columns["value"] = Text(truths, strings(["false", "true", ""]), declared=True)
     else:
         columns["value"] = values.astype(np.float64)
 
@@ -59,9 +61,9 @@ def _sheet(
 
 
 def _dense(array: Any, name: str, origin: str, first: int = 0) -> Sheet:
-    if np.ma.is_masked(array):
+    if np.ma.is_masked(array) and array.dtype != bool:
         array = array.astype(float).filled(np.nan)
-    array = np.asarray(array)
+    array = array if np.ma.is_masked(array) else np.asarray(array)
     cells = np.indices(array.shape, np.int32).reshape(array.ndim, array.size)
     return replace(
         _sheet(name, origin, array.shape, list(cells), array.ravel(), first), tensor="dense"
@@ -82,21 +84,73 @@ def read_tensor(source: Any, name: str) -> Sheet:
     return _dense(source.full().data, name, origin)
 
 
+def is_xarray(source: object) -> bool:
+    xarray = sys.modules.get("xarray")
+    return xarray is not None and isinstance(source, xarray.DataArray | xarray.Dataset)
+
+
+def read_xarray(source: Any, name: str) -> list[Sheet]:
+    """Dimensions are keys, labelled by their coordinates. A data set gives a table a variable."""
+    if hasattr(source, "data_vars"):
+        arrays = ((str(title), array) for title, array in source.data_vars.items() if array.ndim)
+        return [sheet for title, array in arrays for sheet in read_xarray(array, title)]
+    origin = "The array" if name == "data" else f"The array {name!r}"
+    if source.dtype.kind not in "biuf":
+        raise Error(f"{origin} must hold numbers or truths; give its to_dataframe() instead.")
+    fields = column_names([*map(str, source.dims), "value"], origin)
+    sheet = _dense(source.to_numpy(), name, origin).renamed(fields)
+    columns = dict(sheet.columns)
+    for field, dimension in zip(fields, source.dims, strict=False):
+        labels = as_text(as_column(source.get_index(dimension).to_flat_index()))
+        columns[field] = Text(labels.codes[sheet.text(field).codes], labels.labels, declared=True)
+    return [replace(sheet, columns=columns, named=True)]
+
+
+def read_matrix_market(data: bytes, name: str, origin: str) -> Sheet:
+    """Positions count from 1, and so do the labels."""
+    from scipy.io import mmread
+
+    try:
+        matrix = mmread(io.BytesIO(data))
+    except (ValueError, OverflowError, RuntimeError) as error:
+        raise Error(f"Cannot read {origin} as Matrix Market; export it again. ({error})") from None
+    if isinstance(matrix, np.ndarray):
+        return _dense(matrix, name, origin, first=1)
+    return _sheet(name, origin, matrix.shape, matrix.coords, matrix.data, first=1)
+
+
 def is_toolbox(data: bytes) -> bool:
-    return re.match(rb"(sptensor|tensor|matrix)\s+\d+\s", data) is not None
+    return (
+        re.match(rb"((sp|k|t)?tensor|matrix)([ \t]+indices-start-at-\w+)?\s+\d+\s", data)
+        is not None
+    )
+
+
+def _toolbox_array(data: bytes, kind: str, shape: list[int], origin: str) -> Any:
+    if kind not in ("tensor", "matrix"):
+        raise Error(f"{origin} holds the factors of a {kind}, not data; export its full tensor.")
+    values = np.loadtxt(io.BytesIO(data), ndmin=2)
+    if kind == "tensor" or min(shape) == 1:
+        return values.ravel().reshape(shape, order="F")
+    if list(values.shape) != shape:
+        raise Error(
+            f"{origin} lists a matrix, which MATLAB does by columns and pyttb by rows. If it is "
+            "MATLAB's, change its first line to tensor; if pyttb's, give pyttb.import_data(FILE)."
+        )
+    return values
 
 
 def read_tensor_text(data: bytes, name: str, origin: str) -> Sheet:
-    """FROSTT's .tns, or Tensor Toolbox's export. Positions count from 1, and so do the labels."""
+    """FROSTT's .tns, or Tensor Toolbox's export. Labels are the file's own positions."""
     shape = listed = None
+    first = 1
     if is_toolbox(data):
-        kind, _, sizes, data = [*data.split(b"\n", 3), b"", b""][:4]
+        title, _, sizes, data = [*data.split(b"\n", 3), b"", b""][:4]
+        kind, first = title.split()[0].decode(), int(b"start-at-zero" not in title)
         try:
             shape = [int(size) for size in sizes.split()]
-            if kind.strip() != b"sptensor":
-                values = np.loadtxt(io.BytesIO(data), ndmin=1).ravel()
-                order: Any = "F" if kind.strip() == b"tensor" else "C"
-                return _dense(values.reshape(shape, order=order), name, origin, first=1)
+            if kind != "sptensor":
+                return _dense(_toolbox_array(data, kind, shape, origin), name, origin, first)
             total, _, data = data.partition(b"\n")
             listed, data = int(total), b"\n" * 4 + data
         except ValueError as error:
@@ -110,8 +164,8 @@ def read_tensor_text(data: bytes, name: str, origin: str) -> Sheet:
     cells = []
     for axis, size in zip(axes, shape or [2**62] * len(axes), strict=True):
         at = rows.numbers(axis)
-        inside = (at >= 1) & (at <= size) & (at == np.floor(at))
-        rows.refuse(axis, ~inside, "is not a position in the tensor; positions count from 1")
-        cells.append(at.astype(np.int64) - 1)
+        inside = (at >= first) & (at < size + first) & (at == np.floor(at))
+        rows.refuse(axis, ~inside, f"is not a position in the tensor; positions count from {first}")
+        cells.append(at.astype(np.int64) - first)
     shape = shape or [int(codes.max()) + 1 for codes in cells]
-    return _sheet(name, origin, shape, cells, rows.numbers(value), 1, rows.locate)
+    return _sheet(name, origin, shape, cells, rows.numbers(value), first, rows.locate)

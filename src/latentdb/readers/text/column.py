@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from latentdb.readers.text.numbers import all_numbers
+from latentdb.readers.text.dates import DATE_LIKE
+from latentdb.readers.text.numbers import Mask, all_numbers, is_blank, matches, number_like
+from latentdb.readers.text.quantities import Dates, Numbers
 from latentdb.tables import Floats, Ints
+from latentdb.tables.records import WHOLE
 
-Mask = NDArray[np.bool_]
 _BLOCK = 1 << 16
+_SAMPLE = 5000
+_PROSE = 80
+"""The mean length of label above which a column is prose."""
 
 
 def strings(labels: Iterable[str]) -> pa.Array:
@@ -39,6 +45,8 @@ class Text:
     """The labels are the positions of an axis, and exist even if no row holds them."""
     exact: pa.DictionaryArray | None = None
     """Each row's value in the source's own type. A text file has none."""
+    coded: bool = False
+    """The source declares the labels to be categories, even if they look like numbers."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -72,6 +80,55 @@ class Text:
     def numeric(self) -> bool:
         return self.typed or self.declared or all_numbers(self.filled)
 
+    @cached_property
+    def rows(self) -> Ints:
+        """How many rows hold each label."""
+        return np.bincount(self.codes, minlength=len(self.labels))
+
+    @cached_property
+    def sample(self) -> "Text":
+        """Evenly spaced rows, or all where there are few labels: enough to tell a column's type."""
+        if len(self.labels) <= _SAMPLE:
+            return self
+        return replace(self, exact=None).take(slice(None, None, max(len(self) // _SAMPLE, 1)))
+
+    @cached_property
+    def numbers(self) -> Numbers:
+        return Numbers.of(self.labels, self.rows)
+
+    @cached_property
+    def dates(self) -> Dates | None:
+        return Dates.of(self.labels, self.rows)
+
+    @cached_property
+    def is_words(self) -> bool:
+        """Neither numbers nor dates."""
+        labels = self.labels[:101].filter(pc.not_equal(self.labels[:101], ""))[:100]
+        if not len(labels) or DATE_LIKE.fullmatch(labels[0].as_py()):
+            return False
+        return bool(number_like(labels).mean() <= 0.5)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the source held text, whatever that spells."""
+        kind = pa.string() if self.exact is None else self.exact.type.value_type
+        return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+    @property
+    def mean_length(self) -> float:
+        return pc.mean(pc.utf8_length(self.filled)).as_py() or 0
+
+    @property
+    def is_prose(self) -> bool:
+        return self.mean_length > _PROSE
+
+    @cached_property
+    def canonical(self) -> pa.Array:
+        return canonical(self.labels)
+
+    def among(self, labels: Sequence[str]) -> Mask:
+        return mask(pc.is_in(self.labels, strings(labels)))
+
     def relabel(self, labels: pa.Array) -> "Text":
         """Each label replaced by its twin in `labels`; those that become equal are merged."""
         if labels.equals(self.labels):
@@ -94,16 +151,44 @@ Column = Text | Floats
 """Floating-point columns stay as they are, since they are seldom keys. NaN is an empty field."""
 
 
+@dataclass(frozen=True, eq=False)
+class Written:
+    """The text of a column that was parsed as floats at once, in case it turns out to be a key."""
+
+    fields: pa.ChunkedArray
+
+    @cached_property
+    def text(self) -> Text:
+        return untyped(self.fields)
+
+
+def canonical(labels: pa.Array) -> pa.Array:
+    """One spelling for each value, if all are whole numbers or all are times: 1.0 is 1."""
+
+    def all_are(shape: str, mark: str) -> bool:
+        if not matches(labels[:8], shape).any() or not pc.match_substring(labels, mark).true_count:
+            return False
+        return bool(is_blank(labels.filter(~matches(labels, shape))).all())
+
+    if all_are(WHOLE, "."):
+        return pc.replace_substring_regex(labels, r"\.0+$", "")
+    if all_are(r"^\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+)?$", ":"):
+        spaced = pc.replace_substring(labels, "T", " ")
+        zeros = r" 00:00(?::00(?:\.0+)?)?$|\.0+$|(\.\d*[1-9])0+$"
+        return pc.replace_substring_regex(spaced, zeros, r"\1")
+    return labels
+
+
 def as_column(data: Any) -> Column:
     """From an Arrow array, a NumPy array, a pandas series or a list."""
-    data = _arrow(data)
-    if pa.types.is_floating(data.type):
+    data, coded = _arrow(data)
+    if pa.types.is_floating(data.type) and not coded:
         return data.to_numpy()
-    return _encode(data)
+    return replace(_encode(data), coded=coded)
 
 
 def as_text(column: Column) -> Text:
-    return column if isinstance(column, Text) else _encode(_arrow(column))
+    return column if isinstance(column, Text) else _encode(_arrow(column)[0])
 
 
 def untyped(column: Any) -> Text:
@@ -119,7 +204,8 @@ def stack(columns: Sequence[Column]) -> Column:
     labels, numbers = unite([text.labels for text in texts])
     codes = np.concatenate([new[text.codes] for new, text in zip(numbers, texts, strict=True)])
     typed, declared = all(t.typed for t in texts), all(t.declared for t in texts)
-    return Text(codes, labels, typed, declared, _stack_exact([text.exact for text in texts]))
+    exact = _stack_exact([text.exact for text in texts])
+    return Text(codes, labels, typed, declared, exact, all(text.coded for text in texts))
 
 
 def _stack_exact(parts: list[Any]) -> pa.DictionaryArray | None:
@@ -140,17 +226,33 @@ def unite(sets: Sequence[pa.Array]) -> tuple[pa.Array, list[NDArray[np.int32]]]:
     return labels, np.split(codes, np.cumsum([len(labels) for labels in sets])[:-1])
 
 
-def _arrow(source: Any) -> pa.ChunkedArray:
-    """Plain Arrow values. Mixed, nested and special ones are spelled one by one."""
+def _converted(source: Any) -> pa.Array | pa.ChunkedArray:
+    if hasattr(source, "__arrow_c_stream__") and not hasattr(source, "iloc"):
+        return pa.chunked_array(source)
+    data = source if isinstance(source, pa.Array) else pa.array(source, from_pandas=True)
+    # Arrow takes the type of the first item, and would cut later times down to their days.
+    if (
+        data is not source
+        and pa.types.is_date(data.type)
+        and any(isinstance(i, datetime) for i in source)
+    ):
+        raise TypeError
+    return data
+
+
+def _arrow(source: Any) -> tuple[pa.ChunkedArray, bool]:
+    """Plain Arrow values, and whether they were categories. Odd ones are spelled one by one."""
     given = isinstance(source, pa.Array | pa.ChunkedArray)
     try:
-        data = source if given else pa.array(source, from_pandas=True)
-        kind = data.type.value_type if pa.types.is_dictionary(data.type) else data.type
+        data = _converted(source)
+        coded = pa.types.is_dictionary(data.type)
+        kind = data.type.value_type if coded else data.type
     except (pa.ArrowException, OverflowError, TypeError):
-        kind = None
+        kind, coded = None, False
     if kind is None or pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
-        items = source.to_pylist() if given else source
-        return pa.chunked_array([strings([spell(item) for item in items])])
+        periods = getattr(kind, "extension_name", "").startswith("pandas.")
+        items = (source.to_pandas() if periods else source.to_pylist()) if given else source
+        return pa.chunked_array([strings([spell(item) for item in items])]), coded
     if pa.types.is_string_view(kind) or pa.types.is_null(kind):
         kind = pa.large_string()
     elif pa.types.is_binary_view(kind):
@@ -159,7 +261,7 @@ def _arrow(source: Any) -> pa.ChunkedArray:
         kind = pa.float32()
     if pa.types.is_dictionary(data.type):
         data = data.cast(pa.dictionary(pa.int32(), kind))
-    return (pa.chunked_array([data]) if isinstance(data, pa.Array) else data).cast(kind)
+    return (pa.chunked_array([data]) if isinstance(data, pa.Array) else data).cast(kind), coded
 
 
 def spell(item: Any) -> str:
@@ -187,12 +289,16 @@ def _factorize(data: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
 
 def _encode(data: pa.ChunkedArray) -> Text:
     codes, values = _factorize(data)
-    typed = pa.types.is_integer(data.type) or pa.types.is_floating(data.type)
+    numbers = (pa.types.is_integer, pa.types.is_floating, pa.types.is_duration)
+    typed = any(is_such(data.type) for is_such in numbers)
     exact = pa.DictionaryArray.from_arrays(codes, values, safe=False)
     text = Text(codes, _spell_all(values), typed, exact=exact)
     if values.null_count or not pa.types.is_integer(data.type):
         # Distinct values may share a spelling (null and "", 0.0 and -0.0), so always merge.
-        merged = tidy(text.labels.fill_null("")).dictionary_encode()
+        labels = tidy(text.labels.fill_null(""))
+        if labels.equals(values):
+            return text
+        merged = labels.dictionary_encode()
         if len(merged.dictionary) < len(values):
             codes = merged.indices.to_numpy()[codes]
         return replace(text, codes=codes, labels=merged.dictionary)
@@ -201,6 +307,8 @@ def _encode(data: pa.ChunkedArray) -> Text:
 
 def _spell_all(values: pa.Array) -> pa.Array:
     kind = values.type
+    if pa.types.is_duration(kind):
+        return _spell_all(pa.array(values.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s")))
     if pa.types.is_timestamp(kind):
         values = pc.local_timestamp(values) if kind.tz else values
         for unit, coarser in (("day", pa.date32()), ("second", pa.timestamp("s"))):

@@ -1,6 +1,7 @@
 """Dates and times. A time stays in the zone that it is written in."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 
 import numpy as np
@@ -53,6 +54,19 @@ _DAYS = [
     *("%b %Y", "%Y %b", "%Y/%m", "%m/%Y", "%m-%Y"),
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I %p", " %I:%M %p", " %I:%M:%S %p"]
+_Y, _M, _D = r"((?:19|20)\d\d)", "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
+_DIGITS = {
+    rf"{_Y}{_M}([0-3]\d)": r"\1-\2-\3",
+    rf"{_Y}{_M}{_D}(\d\d)(\d\d)(\d\d)": r"\1-\2-\3 \4:\5:\6",
+    rf"{_Y}{_M}{_D}(\d\d)(\d\d)": r"\1-\2-\3 \4:\5",
+    rf"{_Y}{_M}{_D}([01]\d|2[0-3])": r"\1-\2-\3 \4:00",
+    rf"{_Y}{_M}": r"\1-\2",
+    r"((?:1\d|20)\d\d)": r"\1-01",
+}
+_DOUBTFUL_DIGITS = (
+    rf"^(\d?\d{_M}{_D}|[0-3]?\d{_M}({_Y}|\d\d)|[01]?\d{_D}({_Y}|\d\d)|[01]?\d{_Y}|{_Y}[0-3]?\d\d)$"
+)
+"""Such as YYMMDD, DDMMYYYY and YYYYDDD. As epoch seconds, they would all fall in 1970."""
 _WAY_OUT = "write dates as 2024-01-31"
 
 
@@ -63,6 +77,8 @@ def iso_times(labels: pa.Array) -> Times | None:
     labels = pc.replace_substring_regex(labels, _ZONE, r"\1")
     if not matches(labels, _ISO).all():
         return None
+    with suppress(pa.ArrowInvalid):  # much the faster, but it takes no bare month
+        return labels.cast(pa.timestamp("us")).to_numpy()
     try:
         return labels.to_numpy(zero_copy_only=False).astype("datetime64[us]")
     except ValueError:  # a day that no calendar has
@@ -102,7 +118,7 @@ def parse_times(labels: pa.Array) -> Times:
         readings.append(_read([t if re.match(_ISO, t) else "" for t in texts], ["ISO8601"]))
         readings.append(np.where(matches(labels, r"^\d+$"), 0, -(2**63)).astype("datetime64[us]"))
         bad = min((np.isnat(times) for times in readings), key=np.sum)
-        raise BadLabel(int(bad.argmax()), f"is not a date like the others; {_WAY_OUT}")
+        raise BadLabel(int(bad.argmax()), f"is not a date like the others; {_WAY_OUT}", bad)
     if (differ := whole[0] != whole[-1]).any():
         raise BadLabel(int(differ.argmax()), f"may have its day or its month first; {_WAY_OUT}")
     return whole[0]
@@ -128,10 +144,17 @@ def _read(texts: list[str], forms: list[str]) -> Times:
 
 
 def _from_numbers(labels: pa.Array) -> Times:
-    if matches(labels, r"^(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d$").all():
-        return parse_times(pc.replace_substring_regex(labels, r"^(....)(..)", r"\1-\2-"))
-    if matches(labels, r"^(1\d|20)\d\d$").all():
-        return labels.to_numpy(zero_copy_only=False).astype("datetime64[us]")
+    """Dates written as digits alone, or else epoch seconds."""
+    labels = pc.replace_substring_regex(labels, r"\.0+$", "")
+    filler = matches(labels, r"^(-1|0+|9{4,})$")
+    for pattern, spelling in _DIGITS.items():
+        if (fits := matches(labels, f"^{pattern}$")).all():
+            return parse_times(pc.replace_substring_regex(labels, f"^{pattern}$", spelling))
+        if 2 * fits.sum() > (~filler).sum():
+            raise BadLabel(int(fits.argmin()), "is not a date like the others; leave it empty")
+    doubtful = matches(labels, _DOUBTFUL_DIGITS)
+    if doubtful.any() and (doubtful | filler).all():
+        raise BadLabel(int(doubtful.argmax()), f"is a date whose order is in doubt; {_WAY_OUT}")
     seconds = plain_numbers(labels)
     if ((seconds > 20_000) & (seconds < 60_000)).all():
         raise BadLabel(0, f"looks like a spreadsheet's day number, not epoch seconds; {_WAY_OUT}")

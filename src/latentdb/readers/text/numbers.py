@@ -7,7 +7,12 @@ from numpy.typing import NDArray
 
 from latentdb.tables import Floats
 
-UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+Mask = NDArray[np.bool_]
+_UNKNOWN = (
+    *("na", "n/a", "n.a.", "nan", "nat", "null", "none", "nil", "<na>", "(null)", "\\n"),
+    *("missing", "unknown", "empty", "not available", "n.d."),
+    *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
+)
 TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -18,30 +23,46 @@ _SPACE = r"[ '’\x{a0}\x{202f}\x{2009}]"
 class BadLabel(Exception):
     """A label that cannot be parsed. Whoever knows its file and line turns it into an `Error`."""
 
-    def __init__(self, position: int, problem: str) -> None:
-        self.position, self.problem = position, problem
+    def __init__(self, position: int, problem: str, all: Mask | None = None) -> None:
+        """`all` marks every label with this problem, if the others are sound without them."""
+        self.position, self.problem, self.all = position, problem, all
 
 
-def matches(labels: pa.Array, pattern: str) -> NDArray[np.bool_]:
+class MarkInDoubt(BadLabel):
+    """A number that depends on the decimal mark."""
+
+
+def matches(labels: pa.Array, pattern: str) -> Mask:
     return pc.match_substring_regex(labels, pattern).to_numpy(zero_copy_only=False)
 
 
-def among(labels: pa.Array, words: tuple[str, ...]) -> NDArray[np.bool_]:
+def among(labels: pa.Array, words: tuple[str, ...]) -> Mask:
     return pc.is_in(pc.ascii_lower(labels), pa.array(words)).to_numpy(zero_copy_only=False)
+
+
+def is_blank(labels: pa.Array) -> Mask:
+    """Which labels stand for no value among numbers, truths or dates, such as NA or a dash."""
+    return among(labels, _UNKNOWN) | matches(labels, r"^[\s?.*_/\p{Pd}−…]*$")
+
+
+def _are_plain(labels: pa.Array) -> Mask:
+    plain = pc.ascii_is_decimal(labels).to_numpy(zero_copy_only=False)  # far faster than a pattern
+    plain[~plain] = matches(labels.filter(~plain), _PLAIN)
+    return plain
 
 
 def all_numbers(labels: pa.Array) -> bool:
     """Whether there are labels, and each is a number in the plain spelling."""
-    return len(labels) > 0 and all(matches(part, _PLAIN).all() for part in (labels[:8], labels))
+    return len(labels) > 0 and all(_are_plain(part).all() for part in (labels[:8], labels))
 
 
-def _floats(labels: pa.Array, valid: NDArray[np.bool_]) -> Floats:
+def _floats(labels: pa.Array, valid: Mask) -> Floats:
     return np.array(pc.if_else(valid, labels, "nan").cast(pa.float64()))
 
 
 def plain_numbers(labels: pa.Array) -> Floats:
     """NaN where a label is not a number in the plain spelling."""
-    return _floats(labels, matches(labels, _PLAIN))
+    return _floats(labels, _are_plain(labels))
 
 
 def _with_mark(labels: pa.Array, mark: str, group: str) -> Floats:
@@ -50,7 +71,7 @@ def _with_mark(labels: pa.Array, mark: str, group: str) -> Floats:
     return _floats(pc.replace_substring(digits, mark, "."), matches(labels, pattern))
 
 
-def _both_readings(labels: pa.Array) -> tuple[Floats, Floats]:
+def both_readings(labels: pa.Array) -> tuple[Floats, Floats]:
     """The labels' values with a decimal point, and with a decimal comma."""
     labels = pc.replace_substring(labels, "−", "-")
     labels = pc.replace_substring_regex(
@@ -60,12 +81,12 @@ def _both_readings(labels: pa.Array) -> tuple[Floats, Floats]:
     return point, _with_mark(labels, ",", ".")
 
 
-def number_like(labels: pa.Array) -> NDArray[np.bool_]:
+def number_like(labels: pa.Array) -> Mask:
     """Which labels are meant as numbers: under either decimal mark, or as money or a percentage."""
-    plain = matches(labels, _PLAIN)
+    plain = _are_plain(labels)
     if not plain.all():
         rest = pc.replace_substring_regex(labels.filter(~plain), r" ?[\p{Sc}%] ?", "")
-        plain[~plain] = ~np.isnan(np.fmax(*_both_readings(rest)))
+        plain[~plain] = ~np.isnan(np.fmax(*both_readings(rest)))
     return plain
 
 
@@ -78,10 +99,14 @@ def parse_numbers(labels: pa.Array, comma_likely: bool = False, whole: bool = Fa
     values = plain_numbers(labels)
     odd = np.isnan(values)
     unknown = odd.copy()
-    unknown[odd] = among(labels.filter(odd), UNKNOWN)
+    unknown[odd] = is_blank(labels.filter(odd))
     if not comma_likely and (odd == unknown).all():
         return values
-    point, comma = _both_readings(labels)
+    return with_one_mark(*both_readings(labels), unknown, whole)
+
+
+def with_one_mark(point: Floats, comma: Floats, unknown: Mask, whole: bool) -> Floats:
+    """The reading that serves every known label, if only one does or both agree."""
     bad_point, bad_comma = np.isnan(point) & ~unknown, np.isnan(comma) & ~unknown
     if bad_point.any() and bad_comma.any():
         if (neither := bad_point & bad_comma).any():
@@ -89,24 +114,21 @@ def parse_numbers(labels: pa.Array, comma_likely: bool = False, whole: bool = Fa
                 int(neither.argmax()), "is not a number; write a bare number, or leave it empty"
             )
         fewer = min(bad_point, bad_comma, key=np.sum)
-        raise BadLabel(int(fewer.argmax()), "has another decimal mark than the rest; use only one")
+        raise MarkInDoubt(int(fewer.argmax()), "has another decimal mark than the rest")
     if bad_point.any() or bad_comma.any():
         return comma if bad_point.any() else point
     if (differ := (point != comma) & ~unknown).any():
         if whole and np.nanmax(np.fmin(point, comma) % 1) > 0:
             return np.fmax(point, comma)
         at = int(differ.argmax())
-        raise BadLabel(
-            at,
-            f"may mean {point[at]:g} or {comma[at]:g}; save the numbers with no thousands "
-            "separator, and with one more decimal if they have three",
-        )
+        raise MarkInDoubt(at, f"may mean {point[at]:g} or {comma[at]:g}")
     return point
 
 
 def parse_truths(labels: pa.Array) -> Floats | None:
     """1, 0 or NaN for each label, if all are words for true, false or unknown."""
-    true, false = among(labels, TRUE), among(labels, FALSE)
-    if not (true | false | among(labels, UNKNOWN)).all():
-        return None
+    for part in (labels[:8], labels):
+        true, false = among(part, TRUE), among(part, FALSE)
+        if not (true | false | is_blank(part)).all():
+            return None
     return np.where(true, 1.0, np.where(false, 0.0, np.nan))
