@@ -12,6 +12,7 @@ from scipy import stats
 
 import latentdb as ldb
 from latentdb.likelihoods.predictive import LOG_ODDS, Dispersed, Predictive
+from latentdb.metrics import poisson_deviance
 
 CP2 = {"model": "cp(2)+bias", "penalty": 0.3}
 
@@ -179,3 +180,19 @@ def test_large_true_values_are_no_outliers():
     total = truth * np.r_[1000, np.ones(59)][:, None] + rng.normal(size=truth.shape)
     for values in (total, np.exp(0.8 * truth + 0.2 * rng.normal(size=truth.shape))):
         assert "outliers" not in ldb.fit(values, rank=2, iterations=2, threads=1).summary
+
+
+def test_widely_varying_counts_are_fitted_as_negative_binomial():
+    rng = np.random.default_rng(1)
+    rates = 4 * np.einsum("ir,jr,kr->ijk", *(rng.gamma(1, 1, (n, 3)) for n in (25, 20, 15)))
+    counts, blank = rng.poisson(rates * rng.gamma(1, 1, rates.shape)), rng.random(rates.shape) < 0.2
+    model, answers = fit(counts, blank, kind="counts")
+    assert model.summary["likelihood"] == "negative-binomial"
+    assert poisson_deviance(rates[blank], answers.expected.to_numpy()) < 1
+
+
+def test_a_long_tail_is_fitted_by_its_relative_errors():
+    truth, rng = signal(60, 40)
+    values = np.exp(0.8 * truth + 0.2 * rng.normal(size=truth.shape))
+    answers = fit(values, rng.random(truth.shape) < 0.2)[1]
+    assert np.median(np.abs(np.log(answers.expected / answers.true))) < 0.2

@@ -76,6 +76,12 @@ class Likelihood(Named):
         """The score whose mean of the fitted values (see `observations`) this is."""
         return mean
 
+    def blends_with(self, other: "Likelihood") -> bool:
+        """Whether a score means the same under both, so that their fits can be averaged."""
+        scores = np.array([0.5, 2.0])
+        same = self.normalized == other.normalized and self.nonnegative == other.nonnegative
+        return same and np.array_equal(self.mean(scores), other.mean(scores))
+
     def valid(self, x: Floats) -> Any:
         return np.isfinite(x)
 

@@ -17,8 +17,6 @@ LEVELS = np.array([0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95,
 FAR = 700.0
 """Log-odds that float64 can just hold. The tails are straight lines up to here."""
 LOG_ODDS = np.r_[-FAR, np.log(LEVELS / (1 - LEVELS)), FAR]
-TIE = 1e-6
-"""Residuals this close count as equal."""
 LONGEST_WALK = 300
 """Past this size a count's quantile comes from the gamma distribution of its mean and variance."""
 
@@ -113,9 +111,9 @@ class Predictive:
     def discrete(self) -> bool:
         return isinstance(self.family, Dispersed)
 
-    def _log_odds(self, x: Any, tie: float) -> Floats:
+    def _log_odds(self, x: Any) -> Floats:
         """Those of a value up to x."""
-        residuals = self.family.residual(np.floor(x) + 0.5 if self.discrete else x) + tie
+        residuals = self.family.residual(np.floor(x) + 0.5 if self.discrete else x)
         found, rows = np.empty(residuals.shape), np.broadcast_to(self.rows, residuals.shape)
         for row, quantiles in enumerate(self.quantiles):
             own = rows == row
@@ -123,10 +121,10 @@ class Predictive:
         return np.where(x < self.bounds[0], -np.inf, np.where(x < self.bounds[1], found, np.inf))
 
     def cdf(self, x: Any) -> Floats:
-        return sigmoid(self._log_odds(x, TIE))
+        return sigmoid(self._log_odds(x))
 
     def sf(self, x: Any) -> Floats:
-        return sigmoid(-self._log_odds(x, -TIE))
+        return sigmoid(-self._log_odds(x))
 
     def _smooth(self, levels: Any) -> Floats:
         """The quantiles, before any rounding."""
@@ -145,12 +143,13 @@ class Predictive:
         return self.ppf(random_state.random(size))
 
     def ends(self, lower: float, upper: float) -> list[Floats]:
-        """The interval between two levels. Where one end is at a bound, no value can lie past it,
-        so the other end leaves out both tails' share."""
-        floored = self._end(lower, np.ceil) <= self.bounds[0]
-        high = self._end(upper - lower * floored, np.floor)
-        capped = (high >= self.bounds[1]) & ~floored
-        low = self._end(lower + (1 - upper) * capped, np.ceil)
+        """The interval between two levels. Where a bound itself is as likely as both tails, as
+        a count of 0 often is, nothing lies past it and the other end leaves out all their share."""
+        both = lower + 1 - upper
+        floored = self._end(both, np.ceil) <= self.bounds[0]
+        capped = (self._end(1 - both, np.floor) >= self.bounds[1]) & ~floored
+        low = self._end(np.where(capped, both, lower), np.ceil)
+        high = self._end(np.where(floored, 1 - both, upper), np.floor)
         return [low, np.maximum(low, high)]
 
     def _end(self, levels: Any, inwards: np.ufunc) -> Floats:

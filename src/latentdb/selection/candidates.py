@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from latentdb.kernels import threads
-from latentdb.likelihoods import Likelihood, Pairwise, Softmax, parse_likelihood
+from latentdb.likelihoods import GammaLog, Likelihood, Pairwise, Softmax, parse_likelihood
 from latentdb.models import (
     CP,
     FM,
@@ -25,8 +25,16 @@ from latentdb.models import (
     Tucker,
 )
 from latentdb.models.stack import Stack
-from latentdb.selection.constants import EPOCHS, NEGATIVES, SMALL, SPARSE, SPEED, TOLERANCE
-from latentdb.selection.defaults import recipe_for, standardizing
+from latentdb.selection.constants import (
+    EPOCHS,
+    FEW_COUNTS,
+    NEGATIVES,
+    SMALL,
+    SPARSE,
+    SPEED,
+    TOLERANCE,
+)
+from latentdb.selection.defaults import is_long_tailed, recipe_for, standardizing
 from latentdb.selection.recipes import recipes_of
 from latentdb.selection.request import Penalty, Request
 from latentdb.selection.tuner import Candidate
@@ -223,7 +231,12 @@ def _for_counts(table: Table) -> list[Guess]:
         Guess(CP(), 16, "poisson", (0.1, 0.1), tolerance=3e-4, share=2),
         Guess(CP(), 1, "poisson", (1e-3, 1e-3), share=0.1, moves=0),
     ]
-    return [*found, Guess(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2)]
+    found.append(Guess(CP() + Bias(), 32, "poisson-log", (6, 6), tolerance=3e-4, share=2))
+    # Poisson trusts large counts too much where they vary widely. With many, that costs little.
+    known = len(table) if table.unlisted == "unknown" else table.size
+    if known <= FEW_COUNTS and np.mean(table.values) > 2:
+        found.append(Guess(CP(), 4, "negative-binomial", (0.1, 0.1), tolerance=3e-4, moves=6))
+    return found
 
 
 def _for_measurements(table: Table) -> list[Guess]:
@@ -240,4 +253,7 @@ def _for_measurements(table: Table) -> list[Guess]:
         rank = min(16 if len(table.keys) == 3 else 4, round(len(table) ** (1 / len(table.keys))))
         further = Guess(Tucker() + Bias(), rank, loss, (5, 5), tolerance=1e-3)
     found.append(Guess(CP() + Bias(), 12, loss, (3, 3), Variational(1e-3)))
+    if table.unlisted == "unknown" and table.values.min() > 0 and is_long_tailed(table):
+        relative = GammaLog(float(f"{np.median(table.values):.3g}"))
+        found.append(Guess(CP() + Bias(), 6, relative, (1, 1), tolerance=1e-3))
     return [*found, further] if 3 <= len(table.keys) <= 5 else found

@@ -83,9 +83,11 @@ def _validate(
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
-    """Starting from the first, mix in whichever trial of its likelihood lowers the loss most."""
+    """Starting from the first, mix in whichever trial with scores like its own lowers the loss most."""
     first, (likelihood,) = trials[0], trials[0].recipe.likelihoods
-    pool = list({id(t): t for t in trials if t.recipe.likelihoods == (likelihood,)}.values())
+    pool = list(
+        {id(t): t for t in trials if likelihood.blends_with(*t.recipe.likelihoods)}.values()
+    )
     if likelihood.normalized or len(pool) == 1:
         return Choice.alone(first)
     cases, scores = [], []

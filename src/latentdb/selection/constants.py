@@ -21,6 +21,8 @@ SMALL = 5_000_000
 """Up to this many cells, a fit can score them all in every step."""
 EPOCHS, NEGATIVES = 13, 512
 """A softmax gets the highest rank that leaves time for so many passes with so many negatives."""
+FEW_COUNTS = 200_000
+"""Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 SPARSE = 8
 """With at most this many facts an entity, short paths are scarce and longer ones are cheap."""
 TOLERANCE = 0.003

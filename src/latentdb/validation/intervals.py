@@ -7,7 +7,7 @@ import numpy as np
 
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.fitted.errors import Errors
-from latentdb.likelihoods.predictive import FAR, LEVELS, LOG_ODDS, TIE, Dispersed, Shifted
+from latentdb.likelihoods.predictive import FAR, LEVELS, LOG_ODDS, Dispersed, Shifted
 from latentdb.tables import Database, Floats, Table
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.scoring import Validation
@@ -28,8 +28,9 @@ CASES_IN_A_TAIL = 5
 """A quantile needs so many residuals beyond it. Farther ones continue the line of the nearer."""
 RARE = 0.02
 """Counts with a lower mean are nearly all zero, which says nothing of their residuals' shape."""
-FAMILY_CASES = 50
-"""For counts the negative binomial is a good guess, and weighs as much as so many residuals."""
+GUESS_CASES = 30
+"""The guess that residuals are logistic weighs as much as so many of them. For counts that means
+negative binomial. For measurements it has a mean absolute size of 1."""
 NEAR_AN_END = 3
 """An end of the observed range is a bound if so many values lie within one usual error of it."""
 
@@ -217,11 +218,9 @@ def _quantiles(residuals: Floats, weights: Floats, counts: bool) -> Floats:
     levels = (cases * levels + 0.5) / (cases + 1)
     sure = np.minimum(LEVELS, 1 - LEVELS) >= min(CASES_IN_A_TAIL / cases, 0.19)
     at, found = LOG_ODDS[1:-1][sure], np.interp(LEVELS[sure], levels, residuals[order])
-    if counts:
-        found += (at - found) * FAMILY_CASES / (FAMILY_CASES + cases)
-        low = high = 1.0
-    else:  # Even where most residuals are equal, others are possible.
-        low, high = np.maximum((found[[2, -1]] - found[[0, -3]]) / (at[2] - at[0]), 0.1)
+    found += (at / (1 if counts else np.log(4)) - found) * GUESS_CASES / (GUESS_CASES + cases)
+    slopes = (found[[2, -1]] - found[[0, -3]]) / (at[2] - at[0])
+    # Even where most residuals are equal, others are possible.
+    low, high = (1, 1) if counts else np.maximum(slopes, 0.1)
     ends = found[0] - low * (FAR + at[0]), found[-1] + high * (FAR - at[-1])
-    quantiles = np.interp(LOG_ODDS, np.r_[-FAR, at, FAR], np.r_[ends[0], found, ends[1]])
-    return quantiles + TIE / 100 * np.arange(len(LOG_ODDS))
+    return np.interp(LOG_ODDS, np.r_[-FAR, at, FAR], np.r_[ends[0], found, ends[1]])
