@@ -85,6 +85,9 @@ def _grown(
             for n, member in enumerate(trained)
         ]
         calibrators = [_rescaled(own, members[0], at) for at, own in enumerate(calibrators)]
+        calibrators = [
+            _widened(*own, more) for own in zip(calibrators, database.tables, strict=True)
+        ]
         members = refresh(database, members)
     return Ensemble(database, members, calibrators, model.summary, model.history, model.missing)
 

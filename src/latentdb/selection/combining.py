@@ -83,7 +83,7 @@ def _validate(
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
-    """Starting from the first, mix in whichever trial with scores like its own lowers the loss most."""
+    """Starting from the first, mix in whichever trial of like scores lowers the loss most."""
     first, (likelihood,) = trials[0], trials[0].recipe.likelihoods
     pool = list(
         {id(t): t for t in trials if likelihood.blends_with(*t.recipe.likelihoods)}.values()

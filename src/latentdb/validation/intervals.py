@@ -223,4 +223,4 @@ def _quantiles(residuals: Floats, weights: Floats, counts: bool) -> Floats:
     # Even where most residuals are equal, others are possible.
     low, high = (1, 1) if counts else np.maximum(slopes, 0.1)
     ends = found[0] - low * (FAR + at[0]), found[-1] + high * (FAR - at[-1])
-    return np.interp(LOG_ODDS, np.r_[-FAR, at, FAR], np.r_[ends[0], found, ends[1]])
+    return np.asarray(np.interp(LOG_ODDS, np.r_[-FAR, at, FAR], np.r_[ends[0], found, ends[1]]))
