@@ -8,7 +8,7 @@ CALIBRATION_FLOOR = 0.01
 """The sea of smaller probabilities would flatter any model."""
 
 
-def _tallies(truth: Floats, scores: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
+def _by_score(truth: Floats, scores: Floats, weights: Floats | None) -> tuple[Floats, Floats]:
     """The weight of the true cells and of the false ones at each distinct score, from the top."""
     order = np.argsort(-scores)
     starts = np.flatnonzero(np.diff(scores[order], prepend=np.nan) != 0)
@@ -21,7 +21,7 @@ def average_precision(truth: Floats, scores: Floats, weights: Floats | None = No
     """The area under the precision-recall curve, by steps. Tied cells enter together."""
     if not np.any(truth):
         return float("nan")
-    true, false = _tallies(truth, scores, weights)
+    true, false = _by_score(truth, scores, weights)
     precision = true.cumsum() / np.maximum((true + false).cumsum(), 1e-300)
     return float(true @ precision / true.sum())
 
@@ -29,7 +29,7 @@ def average_precision(truth: Floats, scores: Floats, weights: Floats | None = No
 def roc_auc(truth: Floats, scores: Floats, weights: Floats | None = None) -> float:
     if np.all(truth) or not np.any(truth):
         return float("nan")
-    true, false = _tallies(truth, scores, weights)
+    true, false = _by_score(truth, scores, weights)
     return float(false @ (true.cumsum() - true / 2) / (true.sum() * false.sum()))
 
 
@@ -54,6 +54,17 @@ def calibration_error(truth: Floats, probabilities: Floats, weights: Floats | No
     return float(np.average(abs(stated - frequency), weights=size)) if len(size) else float("nan")
 
 
+def claimed_and_found(truth: Floats, probabilities: Floats, weights: Floats) -> dict[str, float]:
+    """Among the likeliest cells: the sum of their probabilities, and how many are true."""
+    order = np.argsort(-probabilities)
+    cells, *sums = (np.r_[0, (weights * v)[order].cumsum()] for v in (1, probabilities, truth))
+    return {
+        f"{name}_top_{top}": float(np.interp(top, cells, own))
+        for top in (20, 200, 2000)
+        for name, own in zip(("claimed", "found"), sums, strict=True)
+    }
+
+
 def rmse(values: Floats, expected: Floats, weights: Floats | None = None) -> float:
     return float(np.sqrt(np.average((values - expected) ** 2, weights=weights)))
 
@@ -71,7 +82,7 @@ def poisson_deviance(counts: Floats, expected: Floats, weights: Floats | None = 
 
 def curves(truth: Floats, probabilities: Floats, weights: Floats) -> dict[str, list[float]]:
     """Precision at fifty levels of recall, and the reliability of ten bins, for plotting."""
-    true, false = _tallies(truth, probabilities, weights)
+    true, false = _by_score(truth, probabilities, weights)
     recall = np.linspace(0.02, 1, 50)
     found = true.cumsum()
     at = found.searchsorted(recall * found[-1] * (1 - 1e-12))

@@ -59,7 +59,7 @@ def test_listed_blank_and_unlisted_facts():
     cells = cells[:, data.index.find(cells) < 0]
     cells = cells[:, ~model.answerer().listing.is_blank(cells)]
     q, answers = model.answerer().unseen(cells), ask(model, cells)
-    assert answers.attrs == {"missing": 0.2}
+    assert answers.attrs == {"missing": 0.2, "missing_is": "assumed"}
     assert_allclose(answers.probability[q < 0.5], (0.25 * q / (1 - q))[q < 0.5], rtol=1e-4)
     assert (ask(model, cells, missing=0).probability == 0).all()
     with pytest.raises(Error, match="below 1"):
@@ -80,7 +80,7 @@ def test_true_false_conflicting_and_masked_facts():
 def test_calibration_continues_past_its_ends_and_keeps_tiny_probabilities():
     answerer = fitted(triples()).answerer()
     assert_allclose(answerer.log_odds(np.array([-3.0, *KNOTS[0], 1, 3])), [-9, -5, -3, 1, -1, 3])
-    chances = unlisted_probability(np.linspace(-600, 6, 5000), 0.1)
+    chances = unlisted_probability(np.linspace(-600, 6, 5000), 0.1, 6)
     assert chances[0] > 0 and chances[-1] < 1 and (np.diff(chances) > 0).all()
 
 

@@ -24,9 +24,11 @@ def test_it_beats_each_member(stacked):
     assert stacked.summary["hidden"]["data"]["log_loss"] < 0.95 * alone
 
 
-def test_the_probabilities_add_up_to_the_number_missing(stacked, removed):
-    total = stacked.suggest(top=10_000)["probability"].sum()
-    assert total == pytest.approx(removed.sum(), rel=0.15)
+@pytest.mark.parametrize("top", [50, 200, 2000])
+def test_the_top_claims_what_is_found(stacked, clans, removed, top):
+    best = stacked.suggest(top=top)
+    found = len(best[list(clans)].merge(clans[removed]))
+    assert best["probability"].sum() == pytest.approx(found, rel=0.15)
 
 
 @pytest.mark.parametrize("key", range(3))

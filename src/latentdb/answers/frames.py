@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.missing import shares_used
 from latentdb.fitted.quantiles import interval
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 from latentdb.tables.database import Names
@@ -85,7 +86,7 @@ def because(answerer: Answerer, cells: Cells, names: Names) -> list[str]:
     return explain(answerer, cells, names)
 
 
-def stating(frame: pd.DataFrame, missing: float, *answerers: Answerer) -> pd.DataFrame:
+def stating(frame: pd.DataFrame, missing: float | None, *answerers: Answerer) -> pd.DataFrame:
     """The frame, which states `missing` if that had a part in its answers."""
-    frame.attrs = {"missing": missing} if any(a.uses_missing for a in answerers) else {}
+    frame.attrs = shares_used(answerers, missing)
     return frame

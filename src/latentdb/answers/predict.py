@@ -20,7 +20,7 @@ def predict(
     source: Any,
     options: Mapping[str, Any],
     counts: Mapping[Domain, Ints],
-    missing: float,
+    missing: float | None,
     explain: bool,
     names: Names,
 ) -> pd.DataFrame:

@@ -23,7 +23,7 @@ NEARLY_ONE = np.nextafter(1, 0)
 @dataclass(frozen=True)
 class _Source:
     answerer: Answerer
-    missing: float
+    missing: float | None
     asked: set[Answerer]
 
     @property
@@ -87,7 +87,7 @@ def query(
     catalog: queries.Catalog,
     sql: str,
     data: Any,
-    missing: float,
+    missing: float | None,
     seed: int,
 ) -> pd.DataFrame:
     if not isinstance(seed, Integral) or seed < 0:

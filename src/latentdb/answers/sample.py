@@ -24,7 +24,7 @@ MAX_FILLED = 5_000_000
 Generator = np.random.Generator
 
 
-def sample(answerer: Answerer, missing: float, seed: int) -> pd.DataFrame:
+def sample(answerer: Answerer, missing: float | None, seed: int) -> pd.DataFrame:
     if not isinstance(seed, Integral) or seed < 0:
         raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     table, rng = answerer.table, np.random.default_rng(seed)
@@ -91,7 +91,7 @@ def _above_zero(answerer: Answerer, rng: Generator) -> Cells:
     return _events(answerer, chance, lambda cells: np.ones(cells.shape[1], bool), rng)
 
 
-def _facts(answerer: Answerer, missing: float, rng: Generator) -> Cells:
+def _facts(answerer: Answerer, missing: float | None, rng: Generator) -> Cells:
     if answerer.column == "score":
         return _above_zero(answerer, rng)
     table, listing = answerer.table, answerer.listing

@@ -23,7 +23,7 @@ MAX_ROWS = 100_000_000
 def suggest(
     answerer: Answerer,
     counts: Mapping[Domain, Ints],
-    missing: float,
+    missing: float | None,
     names: Names,
     where: Mapping[str, Any] | None = None,
     top: int = 20,

@@ -5,6 +5,7 @@ from typing import Any
 
 from latentdb.answers.components import about_components
 from latentdb.fitted import Ensemble
+from latentdb.fitted.missing import in_words, shares_used
 from latentdb.tables import Table
 
 METRICS = {
@@ -99,5 +100,4 @@ def sentences(model: Ensemble) -> Iterator[str]:
     yield from about_components(model)
     if raw := [model.database.title(a.table) for a in model.answerers if a.column == "score"]:
         yield f"Answers for {', '.join(raw)} are uncalibrated scores, not probabilities."
-    if any(answerer.uses_missing for answerer in model.answerers):
-        yield f"Probabilities assume that {100 * model.missing:g}% of the true facts are unlisted."
+    yield from in_words(shares_used(model.answerers, model.missing))

@@ -33,7 +33,7 @@ class FittedModel(Ensemble):
     after_saving: Callable[[], None] | None = None
     """Removes the fit's checkpoint, which is kept until the model is safe."""
 
-    def _missing(self, missing: float | None) -> float:
+    def _missing(self, missing: float | None) -> float | None:
         return self.missing if missing is None else check_missing(missing)
 
     def _named(self, names: Any) -> Database:

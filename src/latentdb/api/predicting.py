@@ -17,7 +17,12 @@ ANSWERS = ("value", "probability", "lower", "upper")
 
 
 def predict(
-    model: Ensemble, cells: Any, name: str | None, missing: float, explain: bool, named: Database
+    model: Ensemble,
+    cells: Any,
+    name: str | None,
+    missing: float | None,
+    explain: bool,
+    named: Database,
 ) -> pd.DataFrame:
     database = model.database
     tables = database.tables_of(name)

@@ -90,7 +90,7 @@ FITTING = {
     "iterations": option(int, "N", "Stop after this many iterations."),
     "max_seconds": option(float, "X", "Stop after this long, keeping the best so far."),
     "calibrate": option(bool, None, "Turn scores into probabilities. Default: for facts."),
-    "missing": option(float, "X", "The share of true facts assumed to be unlisted."),
+    "missing": option(float, "X", "The share of true facts that are unlisted. Default: estimated."),
     "threads": option(int, "N", "Default: all cores."),
     "device": option(str, "NAME", "cpu or cuda. Default: cpu."),
     "cluster": option(str, "ADDRESS", "A Dask scheduler, or local to start one."),

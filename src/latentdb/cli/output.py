@@ -59,9 +59,10 @@ def show_table(frame: "DataFrame", path: Path | None = None) -> None:
     """Aligned on a terminal, TSV in a pipe, or in the format that the path's suffix names."""
     from latentdb import writers
     from latentdb.cli import formats
+    from latentdb.fitted.missing import in_words
 
-    if (missing := frame.attrs.get("missing")) is not None:
-        remark(f"Assuming that {100 * missing:g}% of the true facts are unlisted (--missing).")
+    for sentence in in_words(frame.attrs):
+        remark(sentence)
     if path is None and sys.stdout.isatty():
         show_text(formats.aligned(frame))
     elif path is None:

@@ -73,7 +73,7 @@ def cross_validate(
     def score(fold: int, stage: Budget) -> dict[int, tuple[FoldMetrics, FoldMetrics]]:
         if stage.interrupt.is_set():
             return {}
-        split = hide(database, fold, folds, seed, only=only)
+        split = hide(database, fold, folds, seed, only=only, by_relation=False)
         model = learn(split.training, request, stage, outer=split)
         results = {at: (FoldMetrics(), FoldMetrics()) for at in chosen}
         for at, (own, plain) in results.items():

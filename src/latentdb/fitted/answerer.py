@@ -24,13 +24,12 @@ from latentdb.likelihoods import XI, Likelihood, sigmoid
 from latentdb.models import Scorer
 from latentdb.tables import Cells, Database, Floats, Ints, Table
 
-SHARPNESS = 6
-"""How late the probability of an unlisted fact bends away from proportion to its odds."""
 DOUBT = 0.1
-"""Keeps it about DOUBT/(1 + r) below 1, since held-out cells cannot vouch for more."""
+"""Keeps the probability of an unlisted fact about DOUBT/(1 + r) below 1, since held-out cells
+cannot vouch for more."""
 
 
-def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
+def unlisted_probability(log_odds: Floats, missing: float, sharpness: float) -> Floats:
     """The chance that an unlisted fact is true, from the log-odds of its being listed.
 
     It is r = μ/(1 − μ)·odds, whose sum is the expected number missing, bent to stay below 1.
@@ -38,8 +37,18 @@ def unlisted_probability(log_odds: Floats, missing: float) -> Floats:
     if missing == 0:
         return np.zeros_like(log_odds)
     log_r = log_odds + np.log(missing / (1 - missing))
-    bent = np.exp(-np.logaddexp(0, -SHARPNESS * log_r) / SHARPNESS)
-    return bent - DOUBT * bent ** (2 * SHARPNESS) * sigmoid(-log_r)
+    bent = np.exp(-np.logaddexp(0, -sharpness * log_r) / sharpness)
+    return bent - DOUBT * bent ** (2 * sharpness) * sigmoid(-log_r)
+
+
+def through(knots: Floats, position: Floats) -> Floats:
+    """The straight lines that join the knots, and continue past their ends."""
+    x, y = knots
+    if len(x) == 1:
+        return np.full(position.shape, y[0])
+    slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
+    segment = np.searchsorted(x[1:-1], position)
+    return y[segment] + slopes[segment] * (position - x[segment])
 
 
 class Answerer:
@@ -59,7 +68,9 @@ class Answerer:
     ) -> None:
         self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
         self.terms = weighed_terms(scorers, values, calibrator.weights)
-        self.scoring = Scoring(table, self.terms, calibrator.scales, likelihood.logarithmic, device)
+        self.scoring = Scoring(
+            table, self.terms, calibrator.scales, likelihood.logarithmic, device, calibrator.lines
+        )
         self.listing, self.support = Listing(table), Support(table, self.scoring, likelihood)
 
     @property
@@ -78,6 +89,10 @@ class Answerer:
     def searched(self) -> "Answerer":
         """The answerer of the cells that are neither listed nor blank."""
         return self
+
+    def share(self, missing: float | None) -> float:
+        """The share of true facts that are unlisted: the one given, or else the table's own."""
+        return self.calibrator.missing if missing is None else missing
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, as float64."""
@@ -98,14 +113,14 @@ class Answerer:
 
         return over_ranges(chances, cells.shape[1], self.tuples_at_once)
 
-    def answers(self, cells: Cells, missing: float, columns: Columns = None) -> Floats:
+    def answers(self, cells: Cells, missing: float | None, columns: Columns = None) -> Floats:
         """The answer given what the table lists and what its types allow."""
         return self.given_listing(cells, self.merit(cells, columns), missing)[0]
 
     def ranks(self, cells: Cells, key: int, known_cells: Cells, columns: Columns = None) -> Floats:
         """Each cell's rank by z among the labels that the types allow in `key`, from 1.
 
-        Rivals among `known_cells` do not count, and ties share their mean rank. A cell that the
+        Labels among `known_cells` do not count, and ties share their mean rank. A cell that the
         types rule out is never an answer, so its rank is infinite.
         """
         ranks = filtered_ranks(self.scoring.sides(key), cells, known_cells, columns)
@@ -125,8 +140,10 @@ class Answerer:
         parts = ranges(contexts.shape[1], self.tuples_at_once)
         return np.concatenate([self.class_logs(contexts[:, part])[:, labels] for part in parts])
 
-    def given_listing(self, cells: Cells, merit: Floats, missing: float) -> tuple[Floats, Floats]:
-        """The cells' answers, given their `evidence`, and their listed values."""
+    def given_listing(
+        self, cells: Cells, merit: Floats, missing: float | None
+    ) -> tuple[Floats, Floats]:
+        """The cells' answers, given their `merit`, and their listed values."""
 
         def both(part: slice) -> Floats:
             some = cells[:, part]
@@ -136,7 +153,9 @@ class Answerer:
         answers, known = over_ranges(both, len(merit), CHUNK_CELLS).reshape(-1, 2).T
         return answers, known
 
-    def _given_listing(self, cells: Cells, merit: Floats, known: Floats, missing: float) -> Floats:
+    def _given_listing(
+        self, cells: Cells, merit: Floats, known: Floats, missing: float | None
+    ) -> Floats:
         answers = self.unlisted(merit, missing)
         if self.uses_missing:
             blank = self.listing.is_blank(cells)
@@ -147,10 +166,12 @@ class Answerer:
             return np.where(exists, answers, absent)
         return np.where(np.isnan(known), answers * exists, known)
 
-    def unlisted(self, merit: Floats, missing: float) -> Floats:
+    def unlisted(self, merit: Floats, missing: float | None) -> Floats:
         """The answer for cells that the table does not mention."""
         if self.uses_missing:
-            return unlisted_probability(self.log_odds(merit), missing)
+            return unlisted_probability(
+                self.log_odds(merit), self.share(missing), self.calibrator.sharpness
+            )
         return np.exp(merit) if self.table.kind == "classes" else self.meaning(merit)
 
     def meaning(self, z: Floats) -> Floats:
@@ -165,13 +186,7 @@ class Answerer:
     def log_odds(self, z: Floats) -> Floats:
         """The calibrated log-odds that an unseen fact is true."""
         assert self.calibrator.knots is not None
-        x, y = self.calibrator.knots
-        position = self.linear(z)
-        if len(x) == 1:
-            return np.full(z.shape, y[0])
-        slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
-        segment = np.searchsorted(x[1:-1], position)
-        return y[segment] + slopes[segment] * (position - x[segment])
+        return through(self.calibrator.knots, self.linear(z))
 
     def distribution(self, z: Floats, cells: Cells) -> Any:
         """That of these cells' values, given their z; or None if the likelihood implies none.

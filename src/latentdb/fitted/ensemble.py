@@ -33,12 +33,13 @@ class Ensemble:
         calibrators: Sequence[Calibrator],
         summary: dict[str, Any],
         history: list[tuple[int, float, float]],
-        missing: float,
+        missing: float | None,
         predictors: Mapping[str, Predictor] | None = None,
     ) -> None:
         """`predictors` answer for some tables, by name. The members then need not model those."""
         self.database, self.members, self.calibrators = database, tuple(members), tuple(calibrators)
-        self.summary, self.history, self.missing = summary, history, check_missing(missing)
+        self.summary, self.history = summary, history
+        self.missing = missing if missing is None else check_missing(missing)
         self.predictors = dict(predictors or {})
         factors = {one.table: one for one in answerers(*self._factored(database))}
         self.answerers = tuple(

@@ -130,3 +130,11 @@ class Calibrator:
     """For classes: the factor on z (on log z, under a non-negative likelihood) before softmax."""
     errors: Errors | None = None
     """For counts and measurements: their bounds, and their distribution about the mean."""
+    lines: Floats | None = None
+    """A row of positive slopes and a row of intercepts, which each relation applies to its z."""
+    missing: float = 0.1
+    """The share of true facts that are unlisted, where the user gives none."""
+    estimated: bool = False
+    """Whether the data showed that share. Otherwise it is assumed."""
+    sharpness: float = 6.0
+    """How late the probability of an unlisted fact bends away from proportion to its odds."""

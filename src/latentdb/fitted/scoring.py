@@ -128,7 +128,7 @@ def weighed_terms(
 
 
 class Scoring:
-    """z for one table: the sum of the terms, with its relation's scale applied."""
+    """z for one table: the sum of the terms, with its relation's scale or line applied."""
 
     def __init__(
         self,
@@ -137,11 +137,12 @@ class Scoring:
         scales: Floats | None,
         logarithmic: bool,
         device: Device | None = None,
+        lines: Floats | None = None,
     ) -> None:
-        self.table, self.terms, self._logarithmic = table, terms, logarithmic
-        self._scales = scales
-        if scales is not None and logarithmic:
-            self._scales = np.log(np.maximum(scales, 1e-300))
+        self.table, self.terms, self.lines = table, terms, lines
+        if scales is not None:
+            ones, logs = np.ones(len(scales)), np.log(np.maximum(scales, 1e-300))
+            self.lines = np.stack([ones, logs] if logarithmic else [scales, 0 * ones])
         self.dtype = np.result_type(*(term.dtype for term in terms))
         self.device = Device(device.torch if device else None, self.dtype.name)
         floats = max(term.scorer.cell_floats for term in terms)
@@ -154,10 +155,10 @@ class Scoring:
         return np.zeros(cells.shape[1], np.int32) if relation is None else cells[relation]
 
     def scaled(self, sums: Floats, relations: Ints) -> Floats:
-        if self._scales is None:
+        if self.lines is None:
             return sums
-        scales = self._scales[relations]
-        return sums + scales if self._logarithmic else sums * scales
+        slopes, intercepts = self.lines[:, relations].astype(sums.dtype)
+        return sums * slopes + intercepts
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, on the calling thread."""
@@ -223,7 +224,7 @@ class Sides:
     @property
     def is_product(self) -> bool:
         """Whether z is U·Vᵀ and nothing more."""
-        return not self.rest and self.scoring._scales is None
+        return not self.rest and self.scoring.lines is None
 
     def tile(
         self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None

@@ -79,7 +79,7 @@ def _validate(
     fits = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    return validate(fits, search.seed, search.work)
+    return validate(fits, search.seed, search.work, by_relation=True)
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from latentdb.fitted import Calibrator, Ensemble, Member, answerers
+from latentdb.fitted import Ensemble, answerers
+from latentdb.fitted.missing import shares_used
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
 from latentdb.selection.columns import Checked, Division
@@ -31,16 +32,15 @@ from latentdb.selection.readable import Reading
 from latentdb.selection.refitting import refit
 from latentdb.selection.request import Request
 from latentdb.selection.search import Search
+from latentdb.selection.shipping import shipped_calibrators
 from latentdb.selection.stacking import refresh
 from latentdb.selection.summary import summarize
 from latentdb.selection.tuner import Candidate, tune_all
 from latentdb.solvers import Budget
 from latentdb.tables import Database
-from latentdb.training.job import Job, Trained
+from latentdb.training.job import Job
 from latentdb.training.trainer import train
-from latentdb.validation.calibration import FEWEST_CASES, calibrated, prior_shifted
-from latentdb.validation.intervals import learn_errors, with_errors
-from latentdb.validation.samples import ValidationSample
+from latentdb.validation.calibration import FEWEST_CASES
 from latentdb.validation.splits import Holdout, given_holdout, hide
 
 log = logging.getLogger("latentdb")
@@ -133,10 +133,7 @@ def factorize(
     if len(members) == 1:
         fits = [reading.mend(fits[0], budget)]
         members = [fits[0].member]
-    calibrators = _calibrators(database, members, fits[0], choice, search)
-    if choice and choice.stacked and not (valid or outer):
-        own = answerers(database, members, calibrators)
-        calibrators = [prior_shifted(one, request.missing, search.seed, search.work) for one in own]
+    calibrators = shipped_calibrators(database, members, fits[0], choice, search)
     summary = summarize(database, fits, choice, search, budget.clock() - began)
     summary["cut_short"] = budget.cut_short
     if outliers:
@@ -147,6 +144,7 @@ def factorize(
     summary |= reading.summary(members[0].recipe)
     model = Ensemble(database, members, calibrators, summary, fits[0].history, request.missing)
     model.components = components
+    summary |= shares_used(model.answerers, request.missing)
     if not choice:
         return model, {}
     before = answerers(holdouts[0].training, choice.members[0], choice.validation.calibrators)
@@ -190,32 +188,3 @@ def _has_calibration(database: Database, candidate: Candidate) -> bool:
         table.kind in ("facts", "classes") or loss.has_spread or loss.conformal
         for table, loss in pairs
     )
-
-
-def _calibrators(
-    database: Database,
-    members: Sequence[Member],
-    final: Trained,
-    choice: Choice | None,
-    search: Search,
-) -> list[Calibrator]:
-    """Without held-out cells, the spread of an interval comes from the fit's own errors."""
-    found, calibrate = [], search.request.calibrate
-    if choice and calibrate:
-        checked = with_errors(database, search.holdouts, choice.members, choice.validation)
-    for at, (table, own) in enumerate(zip(database.tables, final.calibrators, strict=True)):
-        own = replace(own, weights=choice.validation.calibrators[at].weights) if choice else own
-        numbers = table.kind in ("counts", "measurements")
-        if choice and calibrate and choice.validation.metrics[at]:
-            own = replace(checked[at], scales=own.scales)
-        elif numbers and final.member.recipe.likelihoods[at].has_spread:
-            some = ValidationSample.of(
-                table.take(np.arange(0, len(table), math.ceil(len(table) / 2003)))
-            )
-            answerer = answerers(database, members, [own] * len(database.tables))[at]
-            own = calibrated([(answerer, some)])
-            if calibrate and table.unlisted == "unknown":
-                means = answerer.unseen(some.cells, some.columns)
-                own = replace(own, errors=learn_errors(table, [(answerer, some, means)]))
-        found.append(own)
-    return found

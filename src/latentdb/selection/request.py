@@ -29,7 +29,7 @@ class Request:
     target: tuple[str, ...] = ()
     max_seconds: float | None = None
     calibrate: bool = True
-    missing: float = 0.1
+    missing: float | None = None
     settings: Settings = field(default_factory=Settings)
 
     def but(self, **settings: Any) -> "Request":

@@ -45,6 +45,10 @@ class Solver(Named):
     learns_penalty: ClassVar[bool] = False
     """Whether it learns a prior for each component, under which needless ones vanish."""
 
+    def recover(self, state: State, best: Array) -> bool:
+        """After a step that diverged: set out again from the best so far, if that can help."""
+        return False
+
     def warm(self) -> "Solver":
         """The settings for going on from an earlier fit."""
         return self

@@ -65,6 +65,9 @@ def advance(
         solver.step(objective, state)
         xp = namespace(state.vector)
         if not (math.isfinite(state.loss) and xp.isfinite(xp.sum(state.vector))):
+            if not budget.spent() and solver.recover(state, run.best):
+                state.iteration -= 1
+                continue
             if run.best_iteration:
                 reason = "diverged"
                 break

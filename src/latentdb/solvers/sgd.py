@@ -41,6 +41,15 @@ class SGD(Solver):
         self.require(self.rate is None or self.rate > 0, "the rate must be above 0")
         self.require(self.batch is None or self.batch >= 1, "the batch must be at least 1")
 
+    def recover(self, state: State, best: Array) -> bool:
+        """With shorter steps, unless the user has set their length."""
+        if self.rate is not None or state.rate < 1e-4:
+            return False
+        state.point[...], state.vector[...], state.rate = best, best, state.rate / 4
+        state.squares[...], state.means[...], state.glimpses, state.clock = 0, 0, 0, 0
+        state.moved[...] = 0
+        return True
+
     def warm(self) -> "SGD":
         """AdaGrad's first steps are its longest, so they are made shorter."""
         return replace(self, rate=(self.rate or 0.1) / 4) if self.method == "adagrad" else self

@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from latentdb.fitted.answerer import Answerer, unlisted_probability
+from latentdb.fitted.answerer import Answerer, through
 from latentdb.fitted.member import Calibrator
-from latentdb.tables import Floats
+from latentdb.likelihoods import sigmoid
+from latentdb.tables import Floats, Ints
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import ValidationSample, validation_sample
-from latentdb.validation.splits import HeldOut
+from latentdb.validation.samples import ValidationSample
 
 FEWEST_CASES = 10
 """Probabilities need this many held-out cells that are true, and as many that are false."""
 CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
-MOST_PRIOR_SHIFT = 2.5
+SHARPNESS = 24.0
+"""Where a model is sure, it is right nearly always, so its probabilities bend late."""
+LINE_ROUNDS, LINE_PRECISIONS = 3, (4, 25)
+"""A relation's line is expected to move its log-odds by about 1/2, and its slope by about 1/5."""
+RANKS, FEWEST_ABOVE = 24, 10
+"""A refit's scores are matched at so many ranks, of which the first has so many cells above it."""
 BINS = 2048
 """Many cases are merged into about this many of neighbouring scores, twice over."""
 
@@ -66,6 +72,62 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
     return np.stack([places, theta[0] + np.cumsum(rises)])
 
 
+def relation_lines(
+    z: Floats, relations: Ints, count: int, truth: Floats, weights: Floats, curve: Floats
+) -> tuple[Floats, Floats]:
+    """`Calibrator.lines`, and the knots that all relations then share, by Fisher scoring."""
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(relations, weights * values, count).astype(float)
+
+    facts = weights * truth
+    centres = (total(truth * z) + np.average(z, weights=facts)) / (total(truth) + 1)
+    off = z - centres[relations]
+    reach = np.sqrt(np.average(off**2, weights=facts)) / 3 + 1e-9
+    ends = np.quantile(z[facts > 0], [0.1, 0.9]) + np.array([-reach, reach])
+    usual_slope = np.diff(through(curve, ends))[0] / np.diff(ends)[0]
+    prior = np.diag([LINE_PRECISIONS[0] * usual_slope**2 + 1e-9, LINE_PRECISIONS[1]])
+    moves, moved = np.zeros((count, 2)), z
+    for _ in range(LINE_ROUNDS):
+        p = sigmoid(through(curve, moved))
+        slope = (through(curve, moved + reach) - through(curve, moved - reach)) / (2 * reach)
+        parts = slope, slope * off
+        gradient = np.stack([total((truth - p) * part) for part in parts], axis=1) - moves @ prior
+        fisher = np.array([[total(p * (1 - p) * a * b) for a in parts] for b in parts]).T + prior
+        moves += 0.8 * np.linalg.solve(fisher, gradient[..., None])[..., 0]
+        moves[:, 1] = moves[:, 1].clip(-0.7, 1)
+        moved = z + moves[relations, 0] + moves[relations, 1] * off
+        curve = cast(Floats, knots(moved, truth, weights))
+    return np.stack([1 + moves[:, 1], moves[:, 0] - moves[:, 1] * centres]), curve
+
+
+def carried_over(tried: Answerer, shipped: Answerer, unseen: ValidationSample) -> Calibrator:
+    """The calibration of a trial, for its refit: a cell of the same rank gets the same answer.
+
+    The ranks are among cells that neither fit saw listed. A refit's scores can drift, as when its
+    parts trade a constant or it takes more steps than the trial had time for.
+    """
+    own, relations = shipped.calibrator, shipped.scoring.relations(unseen.cells)
+    assert own.knots is not None
+    before, after = (one.linear(one.scores(unseen.cells)) for one in (tried, shipped))
+    if own.lines is not None:  # Each slope would stretch a common drift differently.
+        drift = np.median((after - before) / own.lines[0, relations])
+        after = after - drift * own.lines[0, relations]
+        own = replace(own, lines=own.lines - np.outer([0, drift], own.lines[0]))
+    orders = [np.argsort(-z) for z in (before, after)]
+    above = [unseen.weights[order].cumsum() for order in orders]
+    ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
+    old, new = (
+        np.interp(ranks, counts, z[order])[::-1]
+        for z, order, counts in zip((before, after), orders, above, strict=True)
+    )
+    curve = cast(Floats, own.knots)
+    x = np.union1d(curve[0], old)
+    # Wherever many cells tie, the scores must still rise.
+    moved = np.maximum.accumulate(x + np.interp(x, old, new - old) - 1e-3 * x) + 1e-3 * x
+    return replace(own, knots=np.stack([moved, np.maximum.accumulate(through(curve, x))]))
+
+
 def _temperature(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> float:
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
@@ -86,8 +148,10 @@ def _temperature(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01}).x))
 
 
-def calibrated(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> Calibrator:
-    """One table's link, from uncalibrated fits and the cells that each of them did not see."""
+def calibrated(
+    pairs: Sequence[tuple[Answerer, ValidationSample]], by_relation: bool = False
+) -> Calibrator:
+    """One table's, from uncalibrated fits and the cells that each of them did not see."""
     answerer = pairs[0][0]
     calibrator, samples = answerer.calibrator, [cases for _, cases in pairs]
     values, weights = (
@@ -99,24 +163,10 @@ def calibrated(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> Calibrator
         return replace(calibrator, temperature=_temperature(pairs))
     z = np.concatenate([one.scores(cases.cells, cases.columns) for one, cases in pairs])
     if answerer.table.kind == "facts":
-        return replace(calibrator, knots=knots(answerer.linear(z), values, weights))
+        found, table = knots(answerer.linear(z), values, weights), answerer.table
+        if found is not None and by_relation and table.relations > 1:
+            relations = np.concatenate([answerer.scoring.relations(p.cells) for p in samples])
+            lines, found = relation_lines(z, relations, table.relations, values, weights, found)
+            calibrator = replace(calibrator, lines=lines)
+        return replace(calibrator, knots=found, sharpness=SHARPNESS)
     return replace(calibrator, spread=answerer.likelihood.spread(values, z, weights))
-
-
-def prior_shifted(answerer: Answerer, missing: float, seed: int, work: float) -> Calibrator:
-    """The link, moved so that the unlisted cells add up to the number of facts that are missing.
-
-    Hiding cells left more gaps than the data have, so each real gap is likelier than it was
-    taught to be. The odds rise by a bounded factor: data without gaps must not be given any.
-    """
-    table, calibrator = answerer.table, answerer.calibrator
-    if calibrator.knots is None or not (answerer.uses_missing and missing) or table.blanks.size:
-        return calibrator
-    zeros = validation_sample(
-        HeldOut(table.take(np.arange(0)), table, 1, True), answerer, seed, work=work
-    )
-    log_odds = answerer.log_odds(answerer.scores(zeros.cells))
-    shifts = np.linspace(-6, 1, 36) * np.log(MOST_PRIOR_SHIFT)
-    totals = [zeros.weights @ unlisted_probability(log_odds + s, missing) for s in shifts]
-    shift = np.interp(table.values.sum() * missing / (1 - missing), totals, shifts)
-    return replace(calibrator, knots=calibrator.knots + np.array([[0], [shift]]))

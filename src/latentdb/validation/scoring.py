@@ -1,7 +1,6 @@
 """How well a fit does on the cells that were held out from it."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +52,7 @@ def metrics_of(
         found |= {
             "log_loss": metrics.log_loss(*cases),
             "calibration_error": metrics.calibration_error(*cases),
+            **metrics.claimed_and_found(*cases),
         }
     return found
 
@@ -113,7 +113,9 @@ def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
 Fit = tuple[Holdout, Sequence[Member], Sequence[Calibrator]]
 
 
-def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Validation:
+def validate(
+    fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK, by_relation: bool = False
+) -> Validation:
     """Calibrate and score fits of one recipe, pooled over their holdouts."""
     raw = [
         answerers(holdout.training, members, calibrators) for holdout, members, calibrators in fits
@@ -124,15 +126,27 @@ def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Val
         for fit, own in zip(fits, raw, strict=True)
     ]
     calibrators = tuple(
-        calibrated([(own[at], cells[at]) for own, cells in zip(raw, samples, strict=True)])
+        calibrated(
+            [(own[at], cells[at]) for own, cells in zip(raw, samples, strict=True)], by_relation
+        )
         for at in tables
     )
+    raw = [
+        answerers(
+            holdout.training,
+            members,
+            [
+                replace(pooled, scales=mine.scales)
+                for pooled, mine in zip(calibrators, own, strict=True)
+            ],
+        )
+        for holdout, members, own in fits
+    ]
     results, curves, losses, validated = [], [], [], []
     for at in tables:
         parts = []
         for fit, own, cells in zip(fits, raw, samples, strict=True):
-            answerer, some = copy(own[at]), cells[at]
-            answerer.calibrator = replace(calibrators[at], scales=answerer.calibrator.scales)
+            answerer, some = own[at], cells[at]
             answers = answers_for(answerer, fit[0].held_out[at], some)
             parts.append((some.cells, some.values, some.weights, answers))
         pooled, values, weights, answers = map(np.hstack, zip(*parts, strict=True))

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentdb.tables import Cells, Database, Ints, Table, distinct
 from latentdb.validation.gaps import gap_key
+from latentdb.validation.mirrors import Mirrors
 
 Selection = Callable[[Cells], Any]
 """Tells of each cell whether it is among some."""
@@ -101,11 +102,13 @@ def hide(
     outer: Holdout | None = None,
     only: Table | None = None,
     least: int = 0,
+    by_relation: bool = True,
 ) -> Holdout:
     """Hide one fold of all cells, of all tables or of `only` one.
 
     `outer` is the split that gave this database, if one did. A table that would hide fewer than
-    `least` cases has fewer and larger folds, down to three.
+    `least` cases has fewer and larger folds, down to three. A fact's mirror image is held out with
+    it; without `by_relation`, only where the whole table is mirrored.
     """
 
     def parts(table: Table) -> int:
@@ -124,20 +127,26 @@ def hide(
         salt = 1000 * database.tables.index(table) if keys == 1 else 0
         if only is None and (key := gap_key(table)) is not None:
             return lambda cells: fold_of(_in_runs(cells, key), parts(table), seed) == own
-        return lambda cells: fold_of(cells[:keys], parts(table), seed + salt) == own
+        mirrors, count = Mirrors.of(table), parts(table)
+        if mirrors and (by_relation or mirrors.whole):
+            return lambda cells: fold_of(mirrors.as_one(cells), count, seed) == own
+        return lambda cells: fold_of(cells[:keys], count, seed + salt) == own
 
-    rows = [selection(table)(table.cells) for table in database.tables]
+    selections = list(map(selection, database.tables))
+    rows = [among(table.cells) for among, table in zip(selections, database.tables, strict=True)]
     rows = [own & ~own.all() for own in rows]  # No table is left empty.
+    # The share of facts that was drawn tells what they stand for better than the one aimed at.
+    shares = [
+        own.mean() if table.kind == "facts" and own.any() else (fold < parts(table)) / parts(table)
+        for table, own in zip(database.tables, rows, strict=True)
+    ]
     _keep_labels(database, rows)
     apart = (
         [one.among if one.zeroed else None for one in outer.held_out]
         if outer
         else [None] * len(rows)
     )
-    held_out = tuple(
-        _split(table, own, (fold < parts(table)) / parts(table), selection(table), others)
-        for table, own, others in zip(database.tables, rows, apart, strict=True)
-    )
+    held_out = tuple(map(_split, database.tables, rows, shares, selections, apart))
     return Holdout(replace(database, tables=tuple(one.training for one in held_out)), held_out)
 
 

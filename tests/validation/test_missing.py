@@ -1,0 +1,97 @@
+"""The share of missing facts, and probabilities that hold for the model that is shipped."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import latentdb as ldb
+from fitted.handmade import every_cell, fitted, triples
+from latentdb.fitted.answerer import through
+from latentdb.likelihoods import sigmoid
+from latentdb.solvers import sgd
+from latentdb.validation.calibration import carried_over, knots, relation_lines
+from latentdb.validation.samples import ValidationSample
+
+
+def edges(linked):
+    return "n" + pd.DataFrame(np.argwhere(linked), columns=["subject", "object"]).astype(str)
+
+
+def fit(data, **options):
+    return ldb.fit(data, model="rescal(12)+bias", iterations=60, threads=1, **options)
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.4])
+def test_the_share_is_estimated_where_the_model_is_sure(share, tmp_path):
+    group = np.arange(180) % 6
+    whole = edges((group[:, None] + 1) % 6 == group)
+    removed = np.random.default_rng(0).random(len(whole)) < share
+    fit(whole[~removed]).save(tmp_path / "model.ldb")
+    model = ldb.load(tmp_path / "model.ldb")
+    assert model.summary["missing"] == pytest.approx(share, abs=0.03)
+    assert model.summary["missing"] > 0
+    assert "It is estimated that" in str(model)
+    best = model.suggest(top=300)
+    assert best.attrs == {"missing": model.summary["missing"], "missing_is": "estimated"}
+    found = len(best[list(whole)].merge(whole[removed]))
+    assert best.probability.sum() == pytest.approx(found, rel=0.15, abs=5)
+    assert model.suggest(missing=0.2).attrs == {"missing": 0.2, "missing_is": "assumed"}
+
+
+@pytest.mark.parametrize("density", [0.03, 0.6])
+def test_a_random_graph_shows_no_share(density):
+    summary = fit(edges(np.random.default_rng(0).random((120, 120)) < density)).summary
+    assert (summary["missing"], summary["missing_is"]) == (0.1, "assumed")
+
+
+def test_a_random_undirected_graph_scores_at_chance():
+    linked = np.triu(np.random.default_rng(0).random((150, 150)) < 0.06, 1)
+    model = ldb.fit(edges(linked | linked.T), model="patterns+bias", threads=1)
+    assert model.summary["hidden"]["data"]["auprc"] < 0.1
+
+
+def test_a_refit_whose_scores_drift_keeps_the_answers_of_its_trial():
+    trial = fitted(triples(600))
+    (member,), cells = trial.members, every_cell(trial)
+    drifted = replace(member, values={name: 1.5 * v for name, v in member.values.items()})
+
+    def answerer(calibrator):
+        return type(trial)(trial.database, [drifted], [calibrator], {}, [], 0.1).answerer()
+
+    unseen = ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
+    shipped, wanted = answerer(trial.calibrators[0]), trial.answerer().unseen(cells)
+    inside = (wanted > np.median(wanted)) & (wanted < np.sort(wanted)[-12])
+    assert not np.allclose(shipped.unseen(cells)[inside], wanted[inside], rtol=0.02)
+    mended = answerer(carried_over(trial.answerer(), shipped, unseen))
+    assert_allclose(mended.unseen(cells)[inside], wanted[inside], rtol=0.02)
+
+
+def test_each_relation_gets_its_own_line():
+    rng = np.random.default_rng(0)
+    z, relations = rng.normal(size=(2, 30_000)) * 2, rng.integers(2, size=(2, 30_000))
+    true = 1.0 * (rng.random(z.shape) < sigmoid(np.where(relations, z - 1, z / 2 - 3)))
+    cases = true[0], np.ones(30_000)
+    lines, curve = relation_lines(z[0], relations[0], 2, *cases, knots(z[0], *cases))
+    slopes, intercepts = lines[:, relations[1]]
+    claimed = sigmoid(through(curve, slopes * z[1] + intercepts))
+    for relation in range(2):
+        top = (relations[1] == relation) & (z[1] > 2)
+        assert claimed[top].sum() == pytest.approx(true[1, top].sum(), rel=0.15)
+
+
+def test_a_table_with_few_false_rows_gets_its_base_rate():
+    values = np.ones((20, 10))
+    values[0, :3], values[1:, 9] = 0, np.nan
+    answers = ldb.fit(values, kind="facts", unlisted="unknown", threads=1).predict()
+    assert answers.probability.mean() == pytest.approx(np.nanmean(values), abs=0.01)
+
+
+def test_sgd_recovers_from_a_default_rate_that_diverges(monkeypatch):
+    monkeypatch.setitem(sgd.METHODS, "adam", (20.0, 0.9, 0.999))
+    counts = np.random.default_rng(0).poisson(np.outer(np.arange(1, 31), np.arange(1, 21)) / 9)
+    options = {"model": "cp(2)+bias", "likelihood": "poisson-log", "kind": "counts"}
+    found, best = (ldb.fit(counts, solver=s, **options).summary["loss"] for s in ("sgd", "lbfgs"))
+    assert found == pytest.approx(best, rel=0.05)
