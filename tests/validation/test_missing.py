@@ -92,6 +92,11 @@ def test_a_table_with_few_false_rows_gets_its_base_rate():
 def test_sgd_recovers_from_a_default_rate_that_diverges(monkeypatch):
     monkeypatch.setitem(sgd.METHODS, "adam", (20.0, 0.9, 0.999))
     counts = np.random.default_rng(0).poisson(np.outer(np.arange(1, 31), np.arange(1, 21)) / 9)
-    options = {"model": "cp(2)+bias", "likelihood": "poisson-log", "kind": "counts"}
+    options = {
+        "model": "cp(2)+bias",
+        "likelihood": "poisson-log",
+        "kind": "counts",
+        "calibrate": False,
+    }
     found, best = (ldb.fit(counts, solver=s, **options).summary["loss"] for s in ("sgd", "lbfgs"))
     assert found == pytest.approx(best, rel=0.05)

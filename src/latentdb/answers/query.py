@@ -68,7 +68,7 @@ class _Source:
     def _given_listing(self, cells: Cells, merit: Floats) -> Floats:
         if self.answerer.column == "score":
             way = ", or give --missing 0 to take its listed rows as all" * (
-                self.missing > 0 and self.table.unlisted == "zero"
+                self.missing != 0 and self.table.unlisted == "zero"
             )
             raise Error(
                 f"A query needs probabilities, but {self.table.name} is not calibrated: it has "

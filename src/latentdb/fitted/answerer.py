@@ -38,7 +38,7 @@ def unlisted_probability(log_odds: Floats, missing: float, sharpness: float) -> 
         return np.zeros_like(log_odds)
     log_r = log_odds + np.log(missing / (1 - missing))
     bent = np.exp(-np.logaddexp(0, -sharpness * log_r) / sharpness)
-    return bent - DOUBT * bent ** (2 * sharpness) * sigmoid(-log_r)
+    return bent - DOUBT * bent**12 * sigmoid(-log_r)  # A power above 20 would make it dip.
 
 
 def through(knots: Floats, position: Floats) -> Floats:

@@ -30,7 +30,7 @@ def shipped_calibrators(
     found, calibrate = list(final.calibrators), search.request.calibrate
     checked = [False] * len(found)
     if choice:
-        tried = choice.validation.calibrators
+        tried = list(choice.validation.calibrators)
         if calibrate:
             checked = list(map(bool, choice.validation.metrics))
             tried = with_errors(database, search.holdouts, choice.members, choice.validation)

@@ -60,14 +60,18 @@ def advance(
         return monitor(state.vector) if monitor else state.loss
 
     run.records = run.records or [math.inf if monitor else state.loss]
+    first = run.history[0][2]
     while not (reason := _reason(solver, run, limit, budget, monitored=bool(monitor))):
         state.iteration += 1
         solver.step(objective, state)
         xp = namespace(state.vector)
-        if not (math.isfinite(state.loss) and xp.isfinite(xp.sum(state.vector))):
-            if not budget.spent() and solver.recover(state, run.best):
-                state.iteration -= 1
-                continue
+        finite = math.isfinite(state.loss) and xp.isfinite(xp.sum(state.vector))
+        # A loss can diverge and stay finite, and would then pass for one that has converged.
+        exploded = not finite or state.loss - first > abs(first)
+        if exploded and not budget.spent() and solver.recover(state, run.best):
+            state.iteration -= 1
+            continue
+        if not finite:
             if run.best_iteration:
                 reason = "diverged"
                 break
