@@ -85,7 +85,7 @@ def _refits(monkeypatch):
     def refits(model, data):
         return [(np.arange(fold, len(data), 2), model.answerer(data.name)) for fold in (0, 1)]
 
-    monkeypatch.setattr("latentdb.api.surprises.refits", refits)
+    monkeypatch.setattr("latentdb.cleaning.cells.refits", refits)
 
 
 @pytest.mark.usefixtures("_refits")
@@ -103,7 +103,15 @@ def test_surprises_compare_across_tables():
     assert_allclose(zeros.tail_probability, np.minimum(2 * np.exp(-zeros.expected), 1))
     least = np.sort(model.answerer("data").unseen(facts.cells))[:5]
     found = model.surprises(5, table="data")
-    assert list(found) == [*KEYS, "observed", "probability", "tail_probability", "support"]
+    assert list(found) == [
+        *KEYS,
+        "observed",
+        "probability",
+        "tail_probability",
+        "support",
+        "likely",
+        "error_probability",
+    ]
     assert_allclose(found.tail_probability, least)
 
 

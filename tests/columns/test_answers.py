@@ -153,9 +153,9 @@ def test_second_opinions_are_not_bent_by_wild_values():
     frame.loc[20, "kind"] = "smal"
     view = View(ldb.read(frame, keys=["row_number"], attributes=list(frame)))
     (table,) = view.records
-    rows, answers = out_of_fold(target := Target(view, table, "y"))
+    rows, answers, _ = out_of_fold(target := Target(view, table, "y"))
     assert rows.tolist() == list(range(500))
     assert np.sqrt(np.mean((answers.expected - y) ** 2)) < 0.45
     assert set(np.argsort(answers.sf(target.numbers))[:10]) == set(range(10))
-    rows, answers = out_of_fold(target := Target(view, table, "kind"))
+    rows, answers, _ = out_of_fold(target := Target(view, table, "kind"))
     assert answers.chance(target.labels).argmin() == 20

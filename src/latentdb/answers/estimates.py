@@ -1,6 +1,8 @@
 """What the model expects in one column of some of the user's rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,8 @@ import pyarrow as pa
 
 from latentdb.answers import frames
 from latentdb.answers.values import class_values, numbers_of, truths
+from latentdb.columns import Numbers, Target, with_rows
+from latentdb.features.view import View
 from latentdb.fitted import Answerer, Ensemble
 from latentdb.fitted.scoring import Columns, columns_at, over_ranges
 from latentdb.tables import Cells, Floats, Ints, Records
@@ -37,8 +41,44 @@ def fitted_records(model: Ensemble, name: str) -> Records:
     return next(records for records in stored or database.records if records.name == name)
 
 
-def estimate(model: Ensemble, records: Records, column: str, rows: Ints) -> Estimates:
-    """By the latent factors, which know only the labels that they were fitted to."""
+class Estimator:
+    """Answers about some given tables, whose rows may be new; by default about the model's own."""
+
+    def __init__(self, model: Ensemble, given: Sequence[Records] | None = None) -> None:
+        self.model, self.given = model, given
+
+    @cached_property
+    def _merged(self) -> tuple[View, dict[str, Ints]]:
+        return with_rows(self.model.view, self.given or ())
+
+    def rows_in_view(self, records: Records, rows: Ints) -> tuple[View, Ints]:
+        if self.given is None:
+            return self.model.view, rows
+        view, places = self._merged
+        return view, places[records.name][rows]
+
+    def distribution(self, records: Records, column: str, rows: Ints) -> Any:
+        """For a column that has a predictor: `Numbers` or `Classes`."""
+        answerer: Any = self.model.answerer(records.tables[column])
+        view, places = self.rows_in_view(records, rows)
+        return answerer.for_rows(places, view)
+
+    def __call__(self, records: Records, column: str, rows: Ints) -> Estimates:
+        if records.tables[column] not in self.model.predictors:
+            return _by_factors(self.model, records, column, rows)
+        found = self.distribution(records, column, rows)
+        if isinstance(found, Numbers):
+            lower, upper = found.interval()
+            return Estimates(rows, pa.array(found.expected), None, (lower, upper), True)
+        labels, chances = found.best()
+        fitted = Target(self.model.view, records.name, column)
+        values = class_values(fitted.records.rows[column], fitted.labels, labels)
+        held = np.array(values.is_valid())
+        return Estimates(rows[held], values.filter(held), chances[held])
+
+
+def _by_factors(model: Ensemble, records: Records, column: str, rows: Ints) -> Estimates:
+    """Latent factors know only the labels that they were fitted to."""
     answerer, known = model.answerer(records.tables[column]), fitted_records(model, records.name)
     table, cells = answerer.table, model.database.cells_of(records, column)[:, rows]
     features = {name for term in answerer.terms for name in term.scorer.features}
@@ -56,7 +96,9 @@ def estimate(model: Ensemble, records: Records, column: str, rows: Ints) -> Esti
         held = np.isin(np.arange(table.shape[-1]), known.codes[column])
         cells[-1] = _likeliest(answerer, cells, given, held)
         return Estimates(
-            rows, class_values(known, column, cells[-1]), answerer.unseen(cells, given)
+            rows,
+            class_values(known.rows[column], known.codes[column], cells[-1]),
+            answerer.unseen(cells, given),
         )
     z = answerer.scores(cells, given)
     found = frames.answer_columns(answerer, answerer.meaning(z), z, cells)

@@ -62,7 +62,7 @@ def predict(
     if explain:
         reasons = [*frames.because(answerer, cells, names), ""]
         added["because"] = frames.texts(reasons, spread(np.arange(len(rows)), -1))
-    frame = frames.with_names(_arranged(table, given, added), table.domain_of, names)
+    frame = frames.with_names(arranged(table, given, added), table.domain_of, names)
     return frames.stating(frame, missing, answerer)
 
 
@@ -106,7 +106,7 @@ def _notes(faults: Mapping[str, Any]) -> Any:
     return frames.texts(notes, codes)
 
 
-def _arranged(table: Table, given: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
+def arranged(table: Table, given: pd.DataFrame, added: Mapping[str, Any]) -> pd.DataFrame:
     """The keys, the answers, then the other given columns, renamed if an answer has their name."""
     keys = {key.casefold(): at for at, key in enumerate(table.keys)}
     ranks = [keys.get(str(name).strip().casefold(), len(keys)) for name in given.columns]

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentdb.features.view import DAY, as_numbers, is_date
 from latentdb.readers.text.numbers import parse_numbers, parse_truths
 from latentdb.tables import Floats, Ints, Records
 from latentdb.tables.mixed import single
@@ -15,31 +16,37 @@ EXAMPLES = 20_000
 """So many of a column's values show how many decimals it has."""
 
 
-def decimals(numbers: Floats) -> int | None:
-    """The fewest that write all the numbers, or None if they are not rounded."""
-    numbers = numbers[np.isfinite(numbers)]
-    some = numbers[:: len(numbers) // EXAMPLES + 1]
-    exact = (n for n in range(MOST_DECIMALS + 1) if (np.round(some, n) == some).all())
-    return next(exact, None)
-
-
 def numbers_of(column: Any) -> Floats:
-    """float64, with NaN for blanks. A database may hold its numbers or truths as text."""
+    """float64, with NaN for blanks and days for dates. Numbers or truths may be held as text."""
     if pa.types.is_string(column.type):
         text = pc.utf8_trim_whitespace(single(column)).dictionary_encode()
         numbers = parse_truths(text.dictionary)
         numbers = parse_numbers(text.dictionary) if numbers is None else numbers
         return np.append(numbers, np.nan)[text.indices.fill_null(-1).to_numpy()]
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return as_numbers(column)
 
 
 def like_column(numbers: Floats, column: Any, rounding: Any = np.round) -> pa.Array:
     """The nearest numbers that the column might have."""
-    known = numbers_of(column)
-    if (places := decimals(known)) is not None:
-        numbers = rounding(numbers * 10.0**places) / 10.0**places + 0.0  # + 0.0 unsigns a zero
+    known, kind = numbers_of(column), column.type
+    timed = is_date(kind) or pa.types.is_duration(kind)
+    if pa.types.is_float32(kind):  # whose decimals are those that it prints
+        known = numbers_of(column.cast(pa.string()).cast(pa.float64()))
+    for unit in (1, 24, 1440, 86_400) if timed else 10.0 ** np.arange(MOST_DECIMALS + 1):
+        if _are_whole(known[:: len(known) // EXAMPLES + 1] * unit, 1e-5 if timed else 0):
+            numbers = rounding(numbers * unit) / unit + 0.0  # + 0.0 takes the sign off a zero
+            break
     numbers = np.clip(numbers, np.nanmin(known), np.nanmax(known))
-    return pa.array(numbers, from_pandas=True).cast(column.type, safe=False)
+    if not timed:
+        return pa.array(numbers, from_pandas=True).cast(kind, safe=False)
+    ticks = pa.array(np.round(numbers * DAY / 1000), from_pandas=True).cast(pa.int64())
+    return ticks.cast(pa.timestamp("ms") if is_date(kind) else pa.duration("ms")).cast(
+        kind, safe=False
+    )
+
+
+def _are_whole(numbers: Floats, slack: float) -> bool:
+    return not (np.abs(numbers - np.round(numbers)) > slack + 1e-15 * np.abs(numbers)).any()
 
 
 def truths(records: Records, column: str, true: Any) -> pa.Array | None:
@@ -49,7 +56,9 @@ def truths(records: Records, column: str, true: Any) -> pa.Array | None:
     return None if held.null_count else own.take(held)
 
 
-def class_values(records: Records, column: str, classes: Ints) -> pa.Array:
-    """Each class as some row holds it; or null for -1, and for a class that no row has."""
-    held = pc.index_in(pa.array(classes, mask=classes < 0), pa.array(records.codes[column]))
-    return single(records.rows[column]).take(held)
+def class_values(column: Any, labels: Ints, classes: Ints) -> pa.Array:
+    """Each class as some row holds it, given the rows' `labels`; null for -1, or if none does."""
+    held = pc.index_in(
+        pa.array(classes, pa.int64(), mask=classes < 0), pa.array(labels, pa.int64())
+    )
+    return single(column).take(held)

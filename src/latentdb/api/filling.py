@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,9 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb import writers
-from latentdb.answers.estimates import Estimates, blank_rows, estimate, fitted_records
+from latentdb.answers.estimates import Estimates, Estimator, blank_rows, fitted_records
 from latentdb.answers.values import like_column, numbers_of, truths
+from latentdb.errors import Error
 from latentdb.fitted import Ensemble
+from latentdb.kernels import threads
 from latentdb.readers import read_originals
 from latentdb.readers.sheet import count
 from latentdb.readers.sources import is_path
@@ -48,15 +51,36 @@ def _files(source: Any) -> Iterator[Path]:
 
 
 def filled(
-    model: Ensemble, data: Any, *, table: str | None = None, details: bool = False
+    model: Ensemble,
+    data: Any,
+    *,
+    table: str | None = None,
+    details: bool = False,
+    repair: float | None = None,
 ) -> list[Original]:
+    if repair is not None and (
+        type(repair) is bool or not isinstance(repair, Real) or not 0 < repair <= 1
+    ):
+        raise Error(f"repair is a probability above 0, such as 0.9; not {repair!r}.")
     wanted = {own.name for own in model.database.tables_of(table)}
-    originals, report = read_originals(data, model.database), []
-    asked = [own.records for own in originals]
+    originals = read_originals(data, model.database)
+    with threads.limit():
+        if repair:
+            from latentdb.api.repairing import repaired
+
+            originals = repaired(model, originals, wanted, repair, details)
+        return _filled(model, originals, wanted, details)
+
+
+def _filled(
+    model: Ensemble, originals: list[Original], wanted: set[str], details: bool
+) -> list[Original]:
+    asked, report = [own.records for own in originals], []
+    estimate = Estimator(model, [records for records in asked if records.name])
     for at, records in enumerate(asked):
         for column in records.fields:
             if records.tables.get(column) in wanted and len(rows := blank_rows(records, column)):
-                found = estimate(model, records, column, rows)
+                found = estimate(records, column, rows)
                 originals[at] = _with(model, originals[at], column, found, details)
                 report.append((f"{originals[at].name}.{column}", len(found.rows), len(rows)))
     done = [f"{name} ({n:,})" for name, n, _ in report if n]

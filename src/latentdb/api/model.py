@@ -68,15 +68,17 @@ class FittedModel(Ensemble):
         output: FilePath | None = None,
         table: str | None = None,
         details: bool = False,
+        repair: float | None = None,
     ) -> Any:
         """The data with its blanks filled: a frame, or a dict of them by table name.
 
         With `output`, a file or a folder, it is written there instead. `details` adds columns that
-        say which values were filled, and how surely.
+        say which values were filled, and how surely. `repair` also replaces each value whose
+        `error_probability` is at least that with its `likely` one.
         """
         from latentdb.api.filling import fill
 
-        return fill(self, data, output, table=table, details=details)
+        return fill(self, data, output, table=table, details=details, repair=repair)
 
     def suggest(
         self,

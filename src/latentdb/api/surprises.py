@@ -1,87 +1,125 @@
-"""Likely errors: listed cells that a fit which did not see them finds improbable."""
+"""`surprises`: the listed values that are likeliest to be errors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from latentdb.answers import frames
+from latentdb.answers.listed import Part, listed_values, together
+from latentdb.cleaning import Checked, check, check_cells
+from latentdb.columns import Classes, predictable
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
-from latentdb.fitted.answerer import Answerer
-from latentdb.fitted.scoring import Columns, columns_at, over_ranges
-from latentdb.likelihoods import sigmoid
-from latentdb.selection.refits import refits
-from latentdb.tables import Cells, Database, Floats, Table
+from latentdb.kernels import threads
+from latentdb.tables import Database, Table
+
+ANSWERS = ("observed", "likely", "error_probability", "tail_probability")
+LAST = ("tail_probability", "support", "likely", "error_probability")
 
 
 def surprises(model: Ensemble, name: str | None, top: int, named: Database) -> pd.DataFrame:
-    answerers = [model.answerer(table.name) for table in model.database.tables_of(name)]
-    top = frames.check_top(top)
-    found = [part for answerer in answerers for part in _folds(model, answerer.table, top)]
+    database, top = model.database, frames.check_top(top)
+    tables, columns = database.tables_of(name), predictable(database)
+    with threads.limit():
+        checked = list(_checked(model, tables))
+    if not checked:
+        return _by_tail(
+            [(table, _cells(model, table, top, "tail")) for table in tables], top, named
+        )
+    if len(tables) == 1:
+        return _by_tail([(tables[0], _one_column(model, checked[0], top))], top, named)
+    # Links have no values. They are judged when their table alone is asked for.
+    others = [table for table in tables if table.name not in columns and database.owner(table)[1]]
+    parts = [_values(own, top, named) for own in checked]
+    parts += [_cell_values(table, _cells(model, table, top, "error"), named) for table in others]
+    frame = together(parts, ANSWERS)
+    errors, tails = frame.iloc[:, -2], frame.iloc[:, -1]
+    return frame.iloc[np.lexsort((tails, -errors))[:top]].reset_index(drop=True)
+
+
+def _checked(model: Ensemble, tables: Sequence[Table]) -> Iterator[Checked]:
+    """A value is judged beside the others of its row, whether or not those were asked about."""
+    columns = predictable(model.database)
+    for records in dict.fromkeys(columns[t.name][0] for t in tables if t.name in columns):
+        own = [column for owner, column in columns.values() if owner is records]
+        yield from (
+            one for one in check(model.view, records.name, own) if one.target.cells in tables
+        )
+
+
+def _values(own: Checked, top: int, named: Database) -> Part:
+    tails, target = own.tails(), own.target
+    at = np.lexsort((tails, -own.verdicts.odds))[:top]
+    values = (pd.Series(v, dtype=object) for v in (own.observed(at), own.shown(own.likely(at))))
+    answers = zip(ANSWERS, (*values, own.verdicts.probability[at], tails[at]), strict=True)
+    return listed_values(
+        named, target.records, target.column, own.rows[at], pd.DataFrame(dict(answers))
+    )
+
+
+def _one_column(model: Ensemble, own: Checked, top: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The keys and the other columns, as for any table of cells."""
+    tails, target, table = own.tails(), own.target, own.target.cells
+    cells = model.database.cells_of(target.records, target.column)[:, own.rows]
+    at = np.lexsort((-own.verdicts.odds, tails))
+    at = at[(cells[: len(target.records.keys), at] >= 0).all(axis=0)][:top]
+    fit, cells, likely = own.fit.take(at), cells[:, at], own.likely(at)
+    keys, found = frames.labelled(table, cells), dict[str, Any]()
+    if isinstance(fit, Classes):
+        labels = own.column.codes[at]
+        classes = table.kind == "classes"
+        found["observed"] = np.ones(len(at)) if classes else labels.astype(float)
+        found["probability"] = fit.chance(labels if classes else np.ones_like(labels))
+        found["likely"] = own.shown(likely) if classes else 1 - found["observed"]
+    elif table.kind == "classes":  # binned
+        found = {"observed": own.observed(at), "likely": own.shown(likely)}
+    else:
+        observed = pd.Series(own.observed(at), dtype=object).infer_objects()
+        found["observed"] = observed if observed.dtype == object else observed.astype(float)
+        found["expected"], (found["lower"], found["upper"]) = fit.expected, fit.interval()
+        found["likely"] = likely.to_pylist()
+    found |= {"tail_probability": tails[at], "misfit": own.verdicts.odds[at]}
+    found["support"] = frames.support(table, cells, model.label_counts)
+    return keys, pd.DataFrame(found).assign(error_probability=own.verdicts.probability[at])
+
+
+def _cells(model: Ensemble, table: Table, top: int, by: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    found = check_cells(model, table)
+    if len(found):
+        orders = [-found["misfit"], found["tail_probability"], -found["error_probability"]]
+        found = found.iloc[np.lexsort(orders[:2] if by == "tail" else orders)[:top]]
+    cells = table.cells[:, found.index.to_numpy(int)]
+    found = found.reset_index(drop=True)
+    if table.kind == "classes" and len(found):
+        labels = np.array([*table.domains[-1].labels, None], object)
+        found["likely"] = labels[found["likely"]]
+    support = frames.support(table, cells, model.label_counts)
+    return frames.labelled(table, cells), found.assign(support=support)
+
+
+def _cell_values(table: Table, cells: tuple[pd.DataFrame, pd.DataFrame], named: Database) -> Part:
+    (keys, found), (owner, column) = cells, named.owner(table)
+    if table.kind == "classes":
+        found = found.assign(observed=keys.pop(table.keys[-1]))
+    found = found.reindex(columns=ANSWERS).astype({"observed": object, "likely": object})
+    keys = frames.with_names(keys, table.domain_of, named.names)
+    return Part(owner, column or "", keys, None, found)
+
+
+def _by_tail(
+    parts: Sequence[tuple[Table, tuple[pd.DataFrame, pd.DataFrame]]], top: int, named: Database
+) -> pd.DataFrame:
+    found = [(table, keys, own) for table, (keys, own) in parts if len(keys)]
     if not found:
         raise Error("There are too few cells to hide any from a fit, so none can surprise it.")
-    keys = pd.concat([keys for _, keys, _ in found], ignore_index=True)
+    keys = [frames.with_names(own, table.domain_of, named.names) for table, own, _ in found]
     columns = pd.concat([columns for _, _, columns in found], ignore_index=True)
     order = np.lexsort((-columns.pop("misfit"), columns["tail_probability"]))
-    columns = columns[sorted(columns, key=("tail_probability", "support").__contains__)]
-    frame = frames.beside(keys, dict(columns.items()))
-    if len(answerers) > 1:
+    columns = columns[[*(name for name in columns if name not in LAST), *LAST]]
+    frame = frames.beside(pd.concat(keys, ignore_index=True), dict(columns.items()))
+    if len(parts) > 1:
         names = [table.name for table, own, _ in found for _ in range(len(own))]
         frame.insert(0, frames.free_name("table", frame), names)
     return frame.iloc[order[:top]].reset_index(drop=True)
-
-
-def _folds(
-    model: Ensemble, table: Table, top: int
-) -> Iterator[tuple[Table, pd.DataFrame, pd.DataFrame]]:
-    """For each refit, the keys and the other columns of its most surprising cells."""
-    for rows, answerer in refits(model, table):
-        rows = rows if table.weights is None else rows[table.weights[rows] > 0]
-        cells, values = table.cells.take(rows, axis=1), table.values[rows].astype(np.float64)
-        columns = columns_at(table.columns, rows)
-        z = answerer.scores(cells, columns)
-        unseen = answerer.unseen(cells, columns)
-        misfits = _misfits(answerer, unseen, values, columns)
-        tails = _tails(answerer, cells, columns, z, values)
-        if tails is None:
-            tails = 1 - np.searchsorted(np.sort(misfits), misfits) / max(len(rows), 1)
-        best = np.lexsort((-misfits, tails))[:top]
-        cells = cells.take(best, axis=1)
-        shown: dict[str, Any] = {"observed": values[best], "misfit": misfits[best]}
-        shown |= frames.answer_columns(answerer, unseen[best], z[best], cells)
-        shown["tail_probability"] = tails[best]
-        shown["support"] = frames.support(table, cells, model.label_counts)
-        yield table, frames.labelled(table, cells), pd.DataFrame(shown)
-
-
-def _tails(
-    answerer: Answerer, cells: Cells, columns: Columns, z: Floats, x: Floats
-) -> Floats | None:
-    """The chance of a value as extreme as x in each cell, if the likelihood gives one."""
-    if answerer.table.kind == "classes":
-
-        def no_likelier(part: slice) -> Floats:
-            logs = answerer.class_logs(cells[:, part], columns_at(columns, part))
-            own = np.take_along_axis(logs, cells[-1, part, None], axis=1)
-            return np.sum(np.exp(logs), axis=1, where=logs <= own).clip(max=1)
-
-        return over_ranges(no_likelier, len(x), answerer.tuples_at_once)
-    if answerer.column == "probability":
-        log_odds = answerer.log_odds(z)
-        return x * sigmoid(log_odds) + (1 - x) * sigmoid(-log_odds)
-    if (distribution := answerer.distribution(z, cells)) is None:
-        return None
-    # Just below x, so that a count's upper tail includes the count itself.
-    tail = np.minimum(distribution.cdf(x), distribution.sf(x - np.abs(x) * 1e-12 - 1e-300))
-    return tail if answerer.column == "score" else np.minimum(2 * tail, 1)
-
-
-def _misfits(answerer: Answerer, unseen: Floats, x: Floats, columns: Columns) -> Floats:
-    """How far each value is from its answer. It orders equal tails, or gives absent ones."""
-    if answerer.column == "score":
-        return np.where(x > 0, -unseen, unseen)
-    named = {name.lower(): column for name, column in (columns or {}).items()}
-    trials = np.prod([named[name.lower()] for name in answerer.likelihood.columns], axis=0)
-    return np.abs(x - trials * unseen) / np.sqrt(np.maximum(trials, 1))

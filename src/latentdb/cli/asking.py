@@ -61,12 +61,16 @@ def fill(
     details: Annotated[
         bool, Option("--details", help="Add columns that say what was filled, and how surely.")
     ] = False,
+    repair: Annotated[
+        float | None,
+        Option(metavar="X", help="Also replace values whose error probability is at least this."),
+    ] = None,
     **options: Any,
 ) -> None:
     """Write the data with its blanks filled, and all else as it was."""
     if output and output.is_file():
         check_output(output, [model])
-    fitted, chosen = latentdb.load(model), given(details=details, **options)
+    fitted, chosen = latentdb.load(model), given(details=details, repair=repair, **options)
     if output:
         fitted.fill(data, output=output, **chosen)
         remark(f"Wrote {output}.")
@@ -95,7 +99,7 @@ def suggest(
 @app.command()
 @takes("top", "table", "names")
 def surprises(model: ModelFile, output: Output = None, **options: Any) -> None:
-    """List the listed cells that are likeliest to be errors."""
+    """List the values that are likeliest to be errors, and what they may have been."""
     show_table(opened(model, output, options["names"]).surprises(**given(**options)), output)
 
 

@@ -17,7 +17,7 @@ Without a view, the rows are those of the model's own records. A row's own value
 A second opinion on each known value, from quick fits that saw neither it nor wild numbers. It needs
 no fitted predictor, takes one thread, and `seconds` says how hard it tries:
 
-    rows, answers = checking.out_of_fold(Target(model.view, records.name, column), seconds)
+    rows, answers, _ = checking.out_of_fold(Target(model.view, records.name, column), seconds)
     answers.cdf(target.numbers[rows]), answers.sf(target.numbers[rows])     # Numbers
     answers.chance(target.labels[rows]), answers.best()                     # Classes
 """

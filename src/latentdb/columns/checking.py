@@ -8,6 +8,7 @@ import numpy as np
 from latentdb.columns.distributions import Numbers
 from latentdb.columns.fitting import ROWS_A_SECOND, baseline, learnt, screened
 from latentdb.columns.folds import folds_for
+from latentdb.columns.predictor import Predictor
 from latentdb.columns.target import Target
 from latentdb.features.votes import Mask
 from latentdb.solvers import Budget
@@ -23,18 +24,18 @@ No more than the share of them is left out."""
 
 def out_of_fold(
     target: Target, seconds: float = 2.0, budget: Budget | None = None, seed: int = 0
-) -> tuple[Ints, Any]:
-    """The rows with a known value, in order, and a distribution for each."""
+) -> tuple[Ints, Any, Predictor]:
+    """The rows with a known value, in order; a distribution for each; and the folds' predictor."""
     budget, rows = budget or Budget(), np.flatnonzero(target.known)
     if len(rows) < FOLDS:
-        return rows, baseline(target).distribution(target.view, rows)
+        return rows, (plain := baseline(target)).distribution(target.view, rows), plain
     trusted = target.known
     if target.is_numeric:
-        pilot = _round(target, rows, trusted, seconds / 3, budget.share(0.4), seed, pilot=True)
+        pilot, _ = _round(target, rows, trusted, seconds / 3, budget.share(0.4), seed, pilot=True)
         if not (wild := _wild(pilot, target.numbers[rows])).all():
             trusted = trusted.copy()
             trusted[rows[wild]] = False
-    return rows, _round(target, rows, trusted, seconds * 2 / 3, budget, seed, pilot=False)
+    return rows, *_round(target, rows, trusted, seconds * 2 / 3, budget, seed, pilot=False)
 
 
 def _wild(answers: Numbers, values: Any) -> Mask:
@@ -52,7 +53,7 @@ def _round(
     budget: Budget,
     seed: int,
     pilot: bool,
-) -> Any:
+) -> tuple[Any, Predictor]:
     """Only trusted rows vote or are learnt from. A pilot also pulls the outer values in."""
     predictor: Any = baseline(target, trusted)
     if pilot:
@@ -67,5 +68,5 @@ def _round(
     splits = [(training[trusted[training]][:most], held_out) for training, held_out in parts]
     # Each row hears all but its own fold of voters, which a near-dependency among few rows needs.
     folds = list(folds_for(predictor, target, trusted, splits, seed, checking=True))
-    answers = learnt(predictor, target, folds, EFFORT, budget, trusted=trusted)[1]
-    return answers.take(np.argsort(np.concatenate([held_out for _, held_out in splits])))
+    predictor, answers = learnt(predictor, target, folds, EFFORT, budget, trusted=trusted)
+    return answers.take(np.argsort(np.concatenate([held_out for _, held_out in splits]))), predictor

@@ -25,6 +25,7 @@ def refits(model: Ensemble, table: Table) -> Iterator[tuple[Ints, Answerer]]:
     """For each fold: its observations, and the model's members fitted, combined and calibrated
     without them. The only observation of some label cannot be held out, and is in no fold.
     """
+    model = model.factored() if model.predictors else model
     database, summary, at = model.database, model.summary, model.database.tables.index(table)
     recipes = [one.recipe for one in model.members if not isinstance(one.recipe.model, Offsets)]
     # A fit that was cut short is refitted no further than it went.

@@ -45,6 +45,33 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.table(list(map(concatenated, columns)), tables[0].column_names)
 
 
+def put(column: Any, rows: Any, values: Any) -> pa.Array:
+    """The column with new values in some rows. Every other value keeps its type."""
+    if pa.types.is_dictionary(kind := column.type):
+        old = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        new = put(single(column), rows, values)
+        if new.type != kind.value_type:
+            return new
+        categories = pa.concat_arrays([old.dictionary, new.take(rows)]).unique().drop_null()
+        codes = pc.index_in(new, categories)
+        with suppress(pa.ArrowInvalid):
+            codes = codes.cast(kind.index_type)
+        return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
+    order = np.arange(len(column))
+    order[rows] = len(column) + np.arange(len(rows))
+    if pa.types.is_string_view(kind):
+        column = column.cast(kind := pa.large_string())
+    if is_text(kind) == is_text(values.type):
+        with suppress(pa.ArrowException):
+            values = values.cast(kind)
+    return concatenated([column, values]).take(order)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def plain(column: Any) -> Any:
     """A column of one type: numbers where all its values are, and otherwise text."""
     if not pa.types.is_union(column.type):

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.storage.archive import replacing
+from latentdb.tables.mixed import put
 from latentdb.tables.originals import FORMULA, Original
 from latentdb.writers.delimited import blocks
 from latentdb.writers.files import FORMATS, SEPARATORS, SQLITE, write_tables
 from latentdb.writers.frames import to_frame, to_series
-from latentdb.writers.patching import put
 from latentdb.writers.sqlite import update_copy
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,38 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentdb.tables import Ints
-from latentdb.tables.mixed import as_strings, concatenated, single
+from latentdb.tables.mixed import as_strings, is_text, put, single
 from latentdb.tables.originals import Original
 
 EXAMPLES = 200
 """How many of a column's values show how it is spelt."""
-
-
-def put(column: Any, rows: Ints, values: Any) -> pa.Array:
-    """The column with new values in some rows. Every other value keeps its type."""
-    if pa.types.is_dictionary(kind := column.type):
-        old = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-        new = put(single(column), rows, values)
-        if new.type != kind.value_type:
-            return new
-        categories = pa.concat_arrays([old.dictionary, new.take(rows)]).unique().drop_null()
-        codes = pc.index_in(new, categories)
-        with suppress(pa.ArrowInvalid):
-            codes = codes.cast(kind.index_type)
-        return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
-    order = np.arange(len(column))
-    order[rows] = len(column) + np.arange(len(rows))
-    if pa.types.is_string_view(kind):
-        column = column.cast(kind := pa.large_string())
-    if _is_text(kind) == _is_text(values.type):
-        with suppress(pa.ArrowException):
-            values = values.cast(kind)
-    return concatenated([column, values]).take(order)
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def patched(original: Original, name: str, rows: Ints, values: pa.Array) -> Original:
@@ -52,7 +24,7 @@ def patched(original: Original, name: str, rows: Ints, values: pa.Array) -> Orig
     parsed, column = records.rows[name], original.rows.column(at)
     title, places = original.rows.column_names[at], original.places[rows]
     written = values
-    if _is_text(column.type) and not _is_text(values.type):
+    if is_text(column.type) and not is_text(values.type):
         written = _spelled(values, single(parsed), single(column).take(original.places))
     elif pa.types.is_union(column.type) or column.type != values.type:
         written = _as_elsewhere(values, single(parsed), single(column).take(original.places))
@@ -65,6 +37,7 @@ def patched(original: Original, name: str, rows: Ints, values: pa.Array) -> Orig
         suspects={**records.suspects, name: strays},
     )
     table = original.rows.set_column(at, title, put(column, places, written))
+    places = np.append(original.changed.get(title, places[:0]), places)
     return replace(
         original, rows=table, records=records, changed={**original.changed, title: places}
     )

@@ -1,0 +1,194 @@
+"""All the values of one of the user's tables, judged together."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from latentdb.answers.values import class_values, like_column
+from latentdb.cleaning.channel import Column, Verdicts, judge
+from latentdb.cleaning.dependencies import deciding
+from latentdb.columns import Classes, Numbers, Predictor, Target
+from latentdb.columns.checking import out_of_fold
+from latentdb.features.view import View, is_date
+from latentdb.kernels import threads
+from latentdb.likelihoods import sigmoid
+from latentdb.tables import Floats, Ints, Records
+from latentdb.tables.mixed import as_strings, put, single
+
+SECONDS = 1.0
+"""How hard the fits of one column try."""
+SUSPECT = 0.25
+"""The odds of being wrong from which a value may be blamed for the rest of its row."""
+SWAPPED = 0.5
+"""A column is taken to have at least this many swapped classes for each error of a typical one."""
+UNJUDGED = Verdicts(np.zeros(0), np.zeros(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """One column's values, stray words included, with what is believed of each."""
+
+    target: Target
+    rows: Ints
+    column: Column
+    predictor: Predictor
+    fit: Classes | Numbers
+    verdicts: Verdicts = UNJUDGED
+
+    def spread(self, values: Any, blank: Any) -> Any:
+        """For all rows of the table."""
+        whole = np.full(len(self.target.records), blank, np.asarray(values).dtype)
+        whole[self.rows] = values
+        return whole
+
+    def observed(self, at: Ints) -> list[Any]:
+        """Some of the values. Classes are text, as labels are everywhere."""
+        records, rows = self.target.records, self.rows[at]
+        strays = records.suspects.get(self.target.column, {})
+        values = self.shown(records.rows[self.target.column].take(rows))
+        return [strays.get(*pair) for pair in zip(rows.tolist(), values, strict=True)]
+
+    def shown(self, values: Any) -> list[Any]:
+        return (as_strings(values) if self.target.cells.kind == "classes" else values).to_pylist()
+
+    def tails(self) -> Floats:
+        """The chance of a value as extreme as each, or of a class that is no likelier."""
+        fit, codes = self.fit, self.column.codes
+        if isinstance(fit, Classes):
+            own, named = fit.chance(codes), fit.chances[:, :-1]
+            return (named.sum(axis=1, where=named <= own[:, None]) + fit.chances[:, -1]).clip(0, 1)
+        x = self.target.numbers[self.rows]
+        half = 0.5 if fit.whole else 0.0
+        return np.nan_to_num(2 * np.minimum(fit.cdf(x + half), fit.sf(x - half))).clip(0, 1)
+
+    def likely(self, at: Ints) -> pa.Array:
+        """For some of the values, in the column's type."""
+        target, found = self.target, self.verdicts.likely[at]
+        own = single(target.records.rows[target.column])
+        if target.is_numeric:
+            return like_column(found, own)
+        return class_values(own, target.labels, found)
+
+
+def _checked(target: Target, seed: int) -> Checked:
+    rows, fit, predictor = out_of_fold(target, SECONDS, seed=seed)
+    strays, own = target.records.suspects.get(target.column, {}), target.records.rows[target.column]
+    if not target.is_numeric:
+        labels = target.cells.domains[-1].labels if target.cells.kind == "classes" else ()
+        return Checked(target, rows, Column(target.labels[rows], labels), predictor, fit)
+    numbers, first, codes = np.unique(target.numbers[rows], return_index=True, return_inverse=True)
+    texts: list[str] = []
+    if strays:
+        words, places = np.unique(list(strays.values()), return_inverse=True)
+        texts = [*as_strings(own.take(rows[first])).to_pylist(), *words.tolist()]
+        codes, more = np.append(codes, len(numbers) + places), np.array(list(strays))
+        rows = np.append(rows, more)
+        fit = Numbers.joined([fit, predictor.distribution(target.view, more)])
+    return Checked(
+        target, rows, Column(codes, texts, numbers, not is_date(own.type)), predictor, fit
+    )
+
+
+def _judged(own: Checked, groups: Mapping[str, Ints], least: float = 0.0) -> Checked:
+    others = [one[own.rows] for name, one in groups.items() if name != own.target.column]
+    chosen = deciding(groups[own.target.column][own.rows], others)
+    return replace(own, verdicts=judge(own.column, own.fit, [others[at] for at in chosen], least))
+
+
+def _misspelt(own: Checked) -> Any:
+    column = own.column
+    return ((column.spelling.real < 0.5) | column.strays)[column.codes]
+
+
+def _groups(view: View, records: Records, columns: Sequence[Checked]) -> dict[str, Ints]:
+    """The columns that rows may agree in. A misspelt value agrees with none."""
+    keys = (name for key in records.references for name in key.columns)
+    groups = {name: view.groups(records.name, name) for name in (*records.keys, *keys)}
+    for own in columns:
+        groups[own.target.column] = own.spread(np.where(_misspelt(own), -1, own.column.codes), -1)
+    return groups
+
+
+def _repaired(view: View, name: str, mended: Sequence[tuple[Checked, Ints]]) -> View:
+    records = view.records[name]
+    rows, codes = records.rows, dict(records.codes)
+    for own, at in mended:
+        column = own.target.column
+        values = put(rows[column], own.rows[at], own.likely(at))
+        rows = rows.set_column(rows.column_names.index(column), column, values)
+        if column in codes and not own.target.is_numeric:
+            codes[column] = codes[column].copy()
+            codes[column][own.rows[at]] = own.verdicts.likely[at]
+    tables = view.records | {name: replace(records, rows=rows, codes=codes)}
+    return View(view.database, list(tables.values()))
+
+
+def _asked_again(own: Checked, view: View, changed: Any) -> Checked:
+    """With the fit's opinion of the rows whose other values have changed."""
+    at, order = np.flatnonzero(changed[own.rows]), np.arange(len(own.rows))
+    order[at] = len(order) + np.arange(len(at))
+    parts: Any = [own.fit, own.predictor.distribution(view, own.rows[at])]
+    return replace(own, fit=type(own.fit).joined(parts).take(order))
+
+
+def _supposing(
+    view: View, found: Sequence[Checked], mended: Any, names: Iterable[str]
+) -> list[Checked]:
+    """The verdicts once some values, of shape (columns, rows), have given way to likely ones."""
+    table = found[0].target.table
+    places = [np.flatnonzero(own[one.rows]) for own, one in zip(mended, found, strict=True)]
+    view = _repaired(view, table, list(zip(found, places, strict=True)))
+    groups, changes = {name: view.groups(table, name) for name in names}, mended.sum(axis=0)
+    least = SWAPPED * float(np.median([own.verdicts.probability.mean() for own in found]))
+
+    def again(at: int) -> Checked:
+        return _judged(_asked_again(found[at], view, changes > mended[at]), groups, least)
+
+    return threads.each(again, range(len(found)))
+
+
+def _evidence(found: Sequence[Checked], blamed: Any) -> Floats:
+    """For each row, the log-pseudolikelihood of its values if the blamed one is wrong."""
+    total = np.zeros(blamed.shape[1])
+    for own, wrong in zip(found, blamed, strict=True):
+        chances = own.verdicts.chance * np.where(wrong[own.rows], own.verdicts.probability, 1)
+        total[own.rows] += np.log(chances.clip(1e-300)) * ~own.column.strays[own.column.codes]
+    return total
+
+
+def _either(first: Checked, second: Checked, weights: Floats) -> Checked:
+    """`weights` are the chances, by row, of what the second supposes."""
+    a, b, weights = first.verdicts, second.verdicts, weights[first.rows]
+    wrong = (1 - weights) * a.probability, weights * b.probability
+    right = (1 - weights) / (1 + a.odds) + weights / (1 + b.odds)
+    likely = np.where(wrong[1] > wrong[0], b.likely, a.likely)
+    return replace(first, verdicts=Verdicts((wrong[0] + wrong[1]) / right, likely))
+
+
+def check(view: View, name: str, columns: Sequence[str], seed: int = 0) -> list[Checked]:
+    """Each value's verdict.
+
+    One wrong value makes the others in its row look wrong. So each of a row's two chief suspects
+    is mended in turn, beside its misspellings, and the others are judged again. The suspects then
+    share the blame by how well the row hangs together without each.
+    """
+    found = threads.each(lambda column: _checked(Target(view, name, column), seed), columns)
+    groups = _groups(view, view.records[name], found)
+    found = threads.each(lambda own: _judged(own, groups), found)
+    odds = np.stack([own.spread(own.verdicts.odds, 0) for own in found])
+    if len(found) == 1 or not (odds > SUSPECT).any():
+        return found
+    misspelt = np.stack([own.spread(_misspelt(own), False) for own in found]) & (odds > 1)
+    odds[misspelt] = 0
+    ranks = np.argsort(np.argsort(-odds, axis=0), axis=0)
+    chief = (ranks == 0) & (odds > SUSPECT)
+    other = (ranks == 1) & (odds > SUSPECT / 10) & chief.any(axis=0)
+    first = _supposing(view, found, misspelt | chief, groups)
+    if not other.any():
+        return first
+    second = _supposing(view, found, misspelt | other, groups)
+    weights = other.any(axis=0) * sigmoid(_evidence(second, other) - _evidence(first, chief))
+    return [_either(*pair, weights) for pair in zip(first, second, strict=True)]

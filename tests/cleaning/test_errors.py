@@ -1,0 +1,116 @@
+"""Wrong values are found and mended without labels, and right ones are left alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentdb as ldb
+from latentdb.cleaning.spelling import spellings
+
+TOWNS = np.array(["ashford", "bexley", "corby", "dover", "epsom", "frome"])
+PLANTED = {
+    (12, "town"): "ashfrod",
+    (43, "town"): "Bexley",
+    (74, "town"): "frome",
+    (20, "county"): "north",
+    (30, "rent"): "ten times",
+    (33, "rent"): "in pounds",  # a large flat, so that no other size explains its rent
+    (32, "rent"): 99999.0,
+}
+
+
+def clean():
+    rng, area = np.random.default_rng(0), np.arange(360) % 12
+    size = rng.integers(30, 120, len(area))
+    return pd.DataFrame(
+        {
+            "id": np.arange(len(area)),
+            "area": [f"A{n}" for n in area],
+            "town": TOWNS[area % 6],
+            "county": np.array(["north", "middle", "south"])[area % 6 // 2],
+            "size": size,
+            "rent": np.round(10.0 * size + rng.normal(0, 8, len(area)), 1),
+        }
+    )
+
+
+def dirty():
+    frame = clean()
+    for place, value in PLANTED.items():
+        factor = {"ten times": 10, "in pounds": 2.20462}.get(value)
+        frame.loc[place] = round(frame.loc[place] * factor, 1) if factor else value
+    return frame
+
+
+@pytest.fixture(scope="module")
+def model():
+    return ldb.fit({"flats": dirty()}, threads=1)
+
+
+def test_errors_come_first_with_their_likely_values(model):
+    found = model.surprises(10_000)
+    assert list(found) == [
+        *("table", "id", "column", "observed", "likely", "error_probability", "tail_probability")
+    ]
+    assert len(found) == 5 * 360 and found["error_probability"].is_monotonic_decreasing
+    sure = found[found["error_probability"] >= 0.5]
+    likely = {(int(row.id), row.column): row.likely for row in sure.itertuples()}
+    assert likely.keys() == PLANTED.keys()
+    for (row, column), value in likely.items():
+        assert value == (
+            pytest.approx(clean()["rent"][row], 0.05) if column == "rent" else clean()[column][row]
+        )
+    assert likely[30, "rent"] == clean()["rent"][30]
+    assert found["error_probability"].sum() == pytest.approx(len(PLANTED), rel=0.25)
+
+
+def test_one_column_keeps_the_shape_of_cells(model):
+    found = model.surprises(3, table="flats.town")
+    old = ["id", "town", "observed", "probability", "tail_probability", "support"]
+    assert list(found) == [*old, "likely", "error_probability"]
+    assert dict(zip(found["town"], found["likely"], strict=True)) == {
+        "ashfrod": "ashford",
+        "Bexley": "bexley",
+        "frome": "corby",
+    }
+
+
+def test_repair_mends_new_rows_too_and_touches_nothing_else(model):
+    new = clean()[:12].assign(id=range(1000, 1012))
+    new.loc[3, ["town", "county"]] = "dovre", None
+    given = pd.concat([dirty(), new], ignore_index=True)
+    mended = model.fill(given, repair=0.5, details=True)
+    changed = (mended[list(given)] != given).stack()
+    assert set(changed[changed].index) == {*PLANTED, (363, "town"), (363, "county")}
+    assert mended.loc[363, ["town", "county", "town_observed"]].tolist() == [
+        "dover",
+        "middle",
+        "dovre",
+    ]
+    assert mended["town_error_probability"].count() == 4
+    with pytest.raises(ldb.Error, match="repair is a probability"):
+        model.fill(given, repair=90)
+
+
+def test_codes_that_resemble_each_other_are_no_misspellings():
+    rng = np.random.default_rng(0)
+    codes = [f"N{n}UA" for n in rng.choice(np.arange(100, 999), 300, replace=False)]
+    counts = np.r_[rng.geometric(0.3, 300), 200, 1]
+    every = np.ones(302, bool)
+    real = spellings([*codes, "unregistered", "unregistred"], counts, every, every).real
+    assert real[:-1].min() > 0.5 and real[-1] < 0.01
+
+
+def test_a_table_of_measurements_gains_the_two_columns_and_is_repaired():
+    rng = np.random.default_rng(0)
+    values = np.round(
+        np.outer(rng.uniform(2, 4, 20), rng.uniform(2, 4, 15)) + rng.normal(0, 0.05, (20, 15)), 2
+    )
+    cells = [(f"r{i}", f"c{j}", value) for (i, j), value in np.ndenumerate(values)]
+    frame = pd.DataFrame(cells, columns=["row", "col", "value"])
+    frame.loc[7, "value"] = round(frame["value"][7] / 10, 3)
+    model = ldb.fit(frame, model="cp", rank=1, penalty=1e-3, threads=1)
+    first = model.surprises(1).iloc[0]
+    assert list(first.index[-4:]) == ["tail_probability", "support", "likely", "error_probability"]
+    assert first["col"] == "c7" and first["error_probability"] > 0.9
+    np.testing.assert_allclose(model.fill(frame, repair=0.9)["value"], values.ravel(), atol=0.01)
