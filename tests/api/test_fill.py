@@ -186,3 +186,31 @@ def test_predict_gives_the_blanks_of_every_column(model):
 def test_each_column_is_scored_beside_its_baseline(model):
     assert re.search(r"people\.team accuracy [\d.]+ \(the commonest: 0\.\d+\);", str(model))
     assert re.search(r"people\.age RMSE [\d.]+ \(the mean: [\d.]+\);", str(model))
+
+
+def newcomers():
+    return people().assign(id=np.arange(ROWS))
+
+
+def test_rows_that_the_fit_did_not_see_are_filled_and_predicted(model):
+    filled = model.fill(newcomers())
+    assert (filled["team"] == model.fill(people())["team"]).all() and filled.notna().all(axis=None)
+    teams = model.predict(newcomers().drop(columns="team"), table="people.team")
+    assert list(teams)[:3] == ["id", "team", "probability"]
+    assert (teams["team"] == filled["team"]).all() and not teams["note"].any()
+    assert len(model.predict(newcomers(), table="people")) == people().isna().sum().sum()
+    assert model.predict(pd.DataFrame({"id": [1]}), table="people.age")["note"][0] == "unseen id"
+
+
+def test_a_saved_model_is_scored_on_new_rows(model, tmp_path):
+    model.save(path := tmp_path / "people.ldb")
+    found = ldb.evaluate(path, test=newcomers(), table="people.age")
+    given = newcomers().dropna(subset="age")
+    errors = model.predict(given.drop(columns="age"), table="people.age")["expected"] - given["age"]
+    assert found["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), 0.02)
+    assert found["baseline_rmse"] == pytest.approx(given["age"].std(ddof=0), 0.01)
+    assert (found["test_cells"], found["also_in_training"]) == (len(given), 0)
+    assert len(ldb.evaluate(model, test=newcomers())["tables"]) == 5
+    for options, words in [({}, "Give --test"), ({"test": given, "rank": 2}, "rank has no use")]:
+        with pytest.raises(ldb.Error, match=words):
+            ldb.evaluate(model, **options)

@@ -1,14 +1,27 @@
 """`evaluate`: score the fit on folds, or on a given split."""
 
 import logging
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from latentdb.answers.suggest import label_limits
+from latentdb.api.model import load
 from latentdb.api.options import number, parse_options, read_for, running
 from latentdb.errors import Error
 from latentdb.evaluation.folds import cross_validate
-from latentdb.evaluation.splits import score_split
+from latentdb.evaluation.rows import tested
+from latentdb.evaluation.scoring import Limits
+from latentdb.evaluation.splits import read_valid, score_split
+from latentdb.fitted import Ensemble
+from latentdb.readers import read_records
+from latentdb.readers.sources import is_path
+from latentdb.selection.path import learn
 from latentdb.spelling import plain
+from latentdb.storage.archive import is_model_file
+from latentdb.tables import Table
+
+ABOUT = ("model", "likelihood", "penalty", "seconds", "cut_short")
 
 
 def evaluate(
@@ -24,6 +37,8 @@ def evaluate(
     **options: Any,
 ) -> dict[str, Any]:
     """Cross-validate over cells, or score a `test` file. It takes every option of `fit`.
+
+    In place of the data, a fitted model or its file is scored on `test` as it is.
 
     `valid` is used to choose, stop and calibrate, and is not trained on. `negatives` and
     `valid_negatives` hold facts known to be false. `where` and `table` score only a part.
@@ -41,14 +56,40 @@ def evaluate(
     folds = number("folds", folds, 2, 1000, whole=True)
     if settings.checkpoint is not None or settings.resume:
         raise Error("Only fit keeps checkpoints. Leave checkpoint and resume out.")
+    if isinstance(data, Ensemble) or _model_file(data):
+        if test is None:
+            raise Error("A model is scored on a file that it has not seen. Give --test FILE.")
+        for name in options.keys() - {"threads", "seed"}:
+            raise Error(f"The model has been fitted already, so {name} has no use. Leave it out.")
+        data = data if isinstance(data, Ensemble) else load(_model_file(data))
     with running(settings) as (request, budget, _):
-        database = read_for(data, settings)
-        only = database.table(table) if table or where else None
-        limits = label_limits(only, where) if only is not None and where else {}
-        if files:
-            found = score_split(database, files, only, limits, request, budget)
+        database = data.database if isinstance(data, Ensemble) else read_for(data, settings)
+        tables = [database.table(table)] if where else database.tables_of(table)
+        limits = label_limits(tables[0], where) if where else {}
+        if not files:
+            found = cross_validate(database, folds, tables, limits, request, budget)
+            found["cut_short"] = budget.cut_short
         else:
-            found = cross_validate(database, folds, only, limits, request, budget)
-    if budget.cut_short:
+            if not isinstance(model := data, Ensemble):
+                held = None if valid is None else read_valid(valid, database)
+                model = learn(database, request, budget, held)
+            found = {name: model.summary.get(name) for name in ABOUT}
+            found |= _tested(model, files, tables, limits, request.settings.seed)
+    if found["cut_short"]:
         logging.getLogger("latentdb").info("The fit was cut short, so more time may score better.")
-    return plain(found | {"cut_short": budget.cut_short})
+    return plain(found)
+
+
+def _model_file(data: Any) -> Any:
+    (path, *others) = data if isinstance(data, list) and data else [data]
+    return not others and is_path(path) and is_model_file(Path(path).expanduser()) and path
+
+
+def _tested(
+    model: Ensemble, files: Mapping[str, Any], tables: list[Table], limits: Limits, seed: int
+) -> dict[str, Any]:
+    if not limits and any(table.name in model.predictors for table in tables):
+        scored = tested(model, read_records(files["test"], model.database), tables)
+        if scored:
+            return scored.popitem()[1] if len(scored) == 1 else {"tables": scored}
+    return score_split(model, files, tables[0] if len(tables) == 1 else None, limits, seed)

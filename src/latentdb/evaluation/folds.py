@@ -59,13 +59,14 @@ class FoldMetrics:
 def cross_validate(
     database: Database,
     folds: int,
-    only: Table | None,
+    scored_tables: Sequence[Table],
     limits: Limits,
     request: Request,
     budget: Budget,
 ) -> dict[str, Any]:
     """Everything is chosen and calibrated afresh in each fold, without its cells."""
-    chosen = [at for at, table in enumerate(database.tables) if only in (None, table)]
+    chosen = [at for at, table in enumerate(database.tables) if table in scored_tables]
+    only = scored_tables[0] if len(scored_tables) == 1 else None
     seed = request.settings.seed
     if request.max_seconds is not None:
         request = replace(request, max_seconds=request.max_seconds / folds)

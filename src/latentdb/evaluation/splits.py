@@ -11,11 +11,8 @@ from latentdb import metrics
 from latentdb.answers.suggest import within
 from latentdb.errors import Error
 from latentdb.evaluation.scoring import Limits, baseline, cell_metrics, rank_metrics
-from latentdb.fitted.answerer import Answerer
+from latentdb.fitted import Answerer, Ensemble
 from latentdb.readers import read_more
-from latentdb.selection.path import learn
-from latentdb.selection.request import Request
-from latentdb.solvers import Budget
 from latentdb.tables import CellIndex, Cells, Database, Floats, Table
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.splits import HeldOut, Holdout
@@ -49,14 +46,10 @@ def _read(source: Any, database: Database, table: Table | None) -> Table:
 
 
 def score_split(
-    database: Database,
-    files: Mapping[str, Any],
-    only: Table | None,
-    limits: Limits,
-    request: Request,
-    budget: Budget,
+    model: Ensemble, files: Mapping[str, Any], only: Table | None, limits: Limits, seed: int
 ) -> dict[str, Any]:
     """`files` has test, and may have valid, negatives and valid_negatives."""
+    database = model.database
     test = _read(files["test"], database, only)
     table = database.table(test.name)
     parts = {
@@ -66,21 +59,19 @@ def score_split(
     if not _seen(test, table).any():
         raise Error("No test cell is left whose labels all occur in the training data.")
     valid = _over(parts["valid"], table) if "valid" in parts else None
-    model = learn(database, request, budget, None if valid is None else Database((valid,)))
     answerer = model.answerer(table.name)
     held_out = HeldOut(_over(test, table), table, 0.0, zeroed=False)
     ranked = table.kind == "facts" and test.values.all()
-    plain = baseline(
-        Holdout(Database((table,)), (held_out,)), request.settings.seed, calibrate=not ranked
-    )
+    plain = baseline(Holdout(Database((table,)), (held_out,)), seed, calibrate=not ranked)
     unseen, repeated = (
         len(test) - len(held_out.listed),
         int((table.index.find(held_out.listed.cells) >= 0).sum()),
     )
     found: dict[str, Any] = {
-        name: model.summary[name] for name in ("model", "likelihood", "penalty", "seconds")
+        "test_cells": len(test),
+        "unseen": unseen,
+        "also_in_training": repeated,
     }
-    found |= {"test_cells": len(test), "unseen": unseen, "also_in_training": repeated}
     if unseen:
         fate = "count as misses" if ranked or table.kind == "classes" else "are left out"
         log.info(
