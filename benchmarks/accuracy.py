@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 import latentdb
+from papers_protocol import Graph
 
 Row = tuple[str, float]
 """What was measured, and the figure."""
@@ -43,15 +44,28 @@ class Accuracy:
         latentdb.fit(self.path(name), threads=self.threads)
         yield "seconds for a default fit", time.perf_counter() - began
 
-    def missing(self, name: str) -> Iterator[Row]:
-        facts = self.frame(name)
-        for share in (0.1, 0.3):
-            kept = facts[np.random.default_rng(0).random(len(facts)) >= share]
-            model = latentdb.fit(kept, missing=share, threads=self.threads)
-            suggested = model.suggest(top=model.database.table().size)
-            ratio = suggested["probability"].sum() / (len(facts) - len(kept))
-            what = f"Σ probabilities ÷ facts removed, at {share:.0%}"
-            yield what, ratio
+    def named(self, what: str, **options: Any) -> Iterator[Row]:
+        """One fold of UMLS under the paper's protocol, with whatever is not named left open."""
+        graph = Graph("UMLS", self.folder, self.threads)
+        model = graph.fit(graph.truth * ~graph.folds[0], options)
+        yield f"AUPRC of {what}", graph.auprc(graph.means(model), graph.folds[0])
+
+    def named_models(self) -> Iterator[Row]:
+        for loss in ("poisson", "multinomial", "bpr"):
+            yield from self.named(f"rescal, {loss}", model="rescal", likelihood=loss, max_seconds=6)
+        yield from self.named("suns-s(32)", model="suns-s(32)", likelihood="bernoulli-logit")
+
+    def noisy_ratings(self) -> Iterator[Row]:
+        """Ratings that are biases and noise, so that any component is one too many."""
+        ratios = []
+        for seed in range(5):
+            rng = np.random.default_rng(seed)
+            user, film = np.divmod(rng.choice(500 * 300, 10_000, replace=False), 300)
+            biases = rng.normal(0, 0.5, 500)[user] + rng.normal(0, 0.5, 300)[film]
+            rows = pd.DataFrame({"user": user, "film": film, "rating": rng.normal(3 + biases)})
+            run = partial(latentdb.evaluate, rows, keys="user,film", folds=3, threads=self.threads)
+            ratios.append(run(model="cp+bias")["rmse"] / run(model="bias")["rmse"])
+        yield "RMSE of cp+bias ÷ that of bias, the worst of five tables", max(ratios)
 
     def split(self, name: str, seconds: float, **more: Any) -> dict[str, Any]:
         train, valid, test = (self.path(f"{name}/{part}") for part in ("train", "valid", "test"))
@@ -84,8 +98,8 @@ class Accuracy:
         """The grid's best is picked on the test folds themselves, which favours it."""
         database = latentdb.read(self.path(name), **reading)
         run = partial(latentdb.evaluate, database, folds=3, threads=self.threads)
-        best = min(run(**named)[figure] for named in grid)
         yield f"3-fold {figure}", run(max_seconds=self.seconds)[figure]
+        best = min(run(**named)[figure] for named in grid)
         yield f"3-fold {figure} of the best of {len(grid)} named models", best
 
 
@@ -108,8 +122,8 @@ def works(a: Accuracy) -> dict[str, Callable[[], Iterator[Row]]]:
         "kinship-folds": partial(a.folds, ["kinship/triples"]),
         "umls-folds": partial(a.folds, ["umls/triples"]),
         "nations-folds": partial(a.folds, nations, "relations"),
-        "kinship-missing": partial(a.missing, "kinship/triples"),
-        "umls-missing": partial(a.missing, "umls/triples"),
+        "umls-named": a.named_models,
+        "noisy-ratings": a.noisy_ratings,
         "kinship-fit": partial(a.one_fit, "kinship/triples"),
         "umls-fit": partial(a.one_fit, "umls/triples"),
         "kinship": partial(a.links, "kinship", 60),
