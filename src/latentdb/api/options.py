@@ -96,7 +96,7 @@ def _model(given: Any, features: str | Sequence[str] | None) -> Model | None:
     parts = (given or FM()).parts
     if not any(isinstance(part, FM) for part in parts):
         raise Error(f"{given} has no use for features. Use --model fm.")
-    names = features if isinstance(features, str) else ",".join(map(str, np.atleast_1d(features)))
+    names = ",".join(map(str, np.array(features, object, ndmin=1)))
     parts = tuple(dataclasses.replace(p, features=names) if isinstance(p, FM) else p for p in parts)  # type: ignore[arg-type]
     return parts[0] if len(parts) == 1 else Sum(parts)
 

@@ -59,6 +59,8 @@ def parse_likelihood(given: str | Likelihood | Callable[[Any, Any], Any]) -> Lik
 
 
 def parse_prior(given: str | Prior) -> Prior:
+    if not isinstance(given, str | Prior):
+        raise Error(f"A prior is a name, such as beta(2, 5), or a Prior, not {given!r}.")
     return naming.parse(given, PRIORS, "prior") if isinstance(given, str) else given
 
 
