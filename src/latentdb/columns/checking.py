@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from latentdb.columns.distributions import Numbers
+from latentdb.columns.blending import blend_classes
+from latentdb.columns.experts import look_ups
 from latentdb.columns.fitting import ROWS_A_SECOND, baseline, learnt, screened
-from latentdb.columns.folds import folds_for
-from latentdb.columns.predictor import Predictor
+from latentdb.columns.folds import MOST_FOLDS, Fold
+from latentdb.columns.predictor import ClassPredictor, Predictor
 from latentdb.columns.target import Target
 from latentdb.features.votes import Mask
 from latentdb.solvers import Budget
 from latentdb.tables import Ints
 
-FOLDS, SMALL = 5, 5000
+FOLDS, SMALL = 3, 5000
 """More rows than the second number are split in two."""
 EFFORT = 0.25
+DECIDED = 0.1
+"""Look-ups suffice if they make only this share of the mistakes that the commonest class makes."""
 WILD, MOST_WILD = 5, 0.05
 """A number is wild if its error is this many times the width of the middle half of the errors.
 No more than the share of them is left out."""
@@ -27,7 +31,7 @@ def out_of_fold(
 ) -> tuple[Ints, Any, Predictor]:
     """The rows with a known value, in order; a distribution for each; and the folds' predictor."""
     budget, rows = budget or Budget(), np.flatnonzero(target.known)
-    if len(rows) < FOLDS:
+    if len(rows) < MOST_FOLDS:
         return rows, (plain := baseline(target)).distribution(target.view, rows), plain
     trusted = target.known
     if target.is_numeric:
@@ -62,11 +66,37 @@ def _round(
             predictor = replace(predictor, fences=(1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low))
     predictor = screened(predictor, target, trusted)
     count = FOLDS if len(rows) <= SMALL and not pilot else 2
-    shuffled = np.random.default_rng(seed).permutation(rows)
+    shuffled = np.random.default_rng(seed).permutation(len(rows))
     most = max(SMALL, int(seconds * ROWS_A_SECOND / EFFORT / count))
     parts = [(np.delete(shuffled, np.s_[at::count]), shuffled[at::count]) for at in range(count)]
-    splits = [(training[trusted[training]][:most], held_out) for training, held_out in parts]
     # Each row hears all but its own fold of voters, which a near-dependency among few rows needs.
-    folds = list(folds_for(predictor, target, trusted, splits, seed, checking=True))
-    predictor, answers = learnt(predictor, target, folds, EFFORT, budget, trusted=trusted)
-    return answers.take(np.argsort(np.concatenate([held_out for _, held_out in splits]))), predictor
+    inputs, outcomes = predictor.inputs(target, rows, trusted), predictor.outcomes(target)
+    folds = [
+        Fold(
+            predictor,
+            inputs.take(training[trusted[rows[training]]][:most]),
+            inputs.take(held_out),
+            np.ones(len(held_out), bool),
+            inputs.take(held_out[:0]),
+            outcomes,
+            seed + at,
+        )
+        for at, (training, held_out) in enumerate(parts)
+    ]
+    predictor, answers = _looked_up(predictor, target, folds) or learnt(
+        predictor, target, folds, EFFORT, budget, trusted=trusted
+    )
+    return answers.take(np.argsort(np.concatenate([held_out for _, held_out in parts]))), predictor
+
+
+def _looked_up(predictor: Predictor, target: Target, folds: list[Fold]) -> Any:
+    """Classes that the votes of like rows all but decide need nothing slower."""
+    if not isinstance(predictor, ClassPredictor) or not predictor.votes:
+        return None
+    plain = replace(predictor, experts=tuple(look_ups(folds[0].training)))
+    plain, answers = blend_classes(plain, folds, target, None)
+    labels = target.labels[np.concatenate([fold.held_out.rows for fold in folds])]
+    counts = np.bincount(labels)
+    seen = counts[labels] > 1  # Nothing predicts a class that occurs once.
+    misses = (answers.best()[0] != labels)[seen].sum()
+    return (plain, answers) if misses <= DECIDED * (seen.sum() - counts.max()) else None

@@ -116,25 +116,21 @@ def folds_for(
     voters: Mask,
     splits: Sequence[Split],
     seed: int,
-    checking: bool = False,
 ) -> Iterator[Fold]:
-    """Half of the rows get the gaps of the blank ones, and a few come again with further gaps.
-
-    When `checking` the known values there are no such gaps, and held-out rows vote too.
-    """
+    """Half of the rows get the gaps of the blank ones, and a few come again with further gaps."""
     outcomes, rng, usual = predictor.outcomes(target), np.random.default_rng(seed), None
     for at, split in enumerate(splits):
         shown = voters.copy()
-        shown[split[1]] &= checking
+        shown[split[1]] = False
         counts = [
             min(share * len(rows), MOST_DEPRIVED / n)
             for share, rows, n in zip(DEPRIVED, split, (1, len(splits)), strict=True)
         ]
-        again = [rows[: 0 if checking else int(n)] for rows, n in zip(split, counts, strict=True)]
+        again = [rows[: int(n)] for rows, n in zip(split, counts, strict=True)]
         parts = again[0], *split, again[1]
         first, training, held_out, _ = np.cumsum([len(rows) for rows in parts])
         inputs = predictor.inputs(target, np.concatenate(parts), shown)
-        usual = _usual_gaps(predictor, target, inputs) if not (checking or at) else usual
+        usual = _usual_gaps(predictor, target, inputs) if not at else usual
         gaps = np.zeros((len(inputs), len(predictor.features) + len(predictor.votes)), bool)
         typical = np.ones(len(inputs), bool) if usual is None else rng.random(len(inputs)) < 0.5
         if usual is not None:
