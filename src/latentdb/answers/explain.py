@@ -8,6 +8,7 @@ import numpy as np
 
 from latentdb.features.graph import best
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import ScoreTerm, ranges
 from latentdb.kernels import kernels
 from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
@@ -25,7 +26,12 @@ NOTHING = "no pattern or similar listed cell stands out"
 
 
 def explain(answerer: Answerer, cells: Cells, names: Names | None = None) -> list[str]:
-    """For each cell, its strongest patterns and then the listed cells that are most like it."""
+    """For each cell, its strongest patterns and then the listed cells that are most like it.
+
+    For a column with a predictor, it is the columns and related rows that moved the answer.
+    """
+    if isinstance(answerer, ColumnAnswerer):
+        return _of_column(answerer, cells, names or {})
     table, terms = answerer.table, answerer.terms
     table = replace(table, domains=tuple(shown(domain, names or {}) for domain in table.domains))
     analogies, texts = _analogies(table, terms, cells), []
@@ -35,6 +41,27 @@ def explain(answerer: Answerer, cells: Cells, names: Names | None = None) -> lis
             further = [f"{listed}, where {why}" for listed, why in alike if listed not in patterns]
             texts.append("; ".join(patterns + further) or NOTHING)
     return texts
+
+
+def _of_column(answerer: ColumnAnswerer, cells: Cells, names: Names) -> list[str]:
+    """Where the factor model has a good part in an answer, its reasons follow."""
+    from latentdb.answers.wording import row_reasons
+
+    rows, predictor = answerer.rows(cells), answerer.predictor
+    labels = cells[-1] if answerer.table.kind == "classes" else np.ones_like(rows)
+    own = np.flatnonzero(~answerer.left_to_factors(rows))
+    texts = [list[str]() for _ in rows]
+    for at, text in zip(
+        own, row_reasons(predictor, answerer.target, rows[own], labels[own], names), strict=True
+    ):
+        texts[at].append(text)
+    theirs = np.flatnonzero(answerer.left_to_factors(rows) | (predictor.factor_weight >= 0.3))
+    if answerer.factors and len(theirs):
+        for at, text in zip(
+            theirs, explain(answerer.factors, cells.take(theirs, axis=1), names), strict=True
+        ):
+            texts[at] += [text] if text != NOTHING or not texts[at] else []
+    return ["; ".join(parts) for parts in texts]
 
 
 def _label(table: Table, key: int, number: int) -> str:

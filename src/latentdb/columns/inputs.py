@@ -38,6 +38,10 @@ def tallies(
     return tuple(stack(sums)[places] for sums in zip(*parts, strict=True))
 
 
+def _compressed(tally: Any) -> Any:
+    return tally.tocsr() if sparse.issparse(tally) else tally
+
+
 def weight_of(tally: Any) -> Floats:
     return tally[:, [0]].toarray()[:, 0] if sparse.issparse(tally) else tally[:, 0]
 
@@ -73,19 +77,16 @@ class Inputs:
         width = self.features.shape[1]
         if not absent.any():
             return self
-        kept = (sparse.diags_array(np.float32(~lacks)) for lacks in absent[:, width:].T)
+        pairs = zip(self.tallies, ~absent[:, width:].T[..., None], strict=True)
         return replace(
             self,
             features=np.where(absent[:, :width], np.nan, self.features),
-            tallies=tuple(own @ tally for own, tally in zip(kept, self.tallies, strict=True)),
+            tallies=tuple(_compressed(tally * kept) for tally, kept in pairs),
         )
 
-    def swapped(self, parts: Sequence[int], other: "Inputs") -> "Inputs":
-        """With some features and votes, numbered as in `absent`, taken from other rows."""
-        width, features = self.features.shape[1], self.features.copy()
-        chosen = [part for part in parts if part < width]
-        features[:, chosen] = other.features[:, chosen]
-        own = (
-            (other if width + at in parts else self).tallies[at] for at in range(len(self.tallies))
-        )
-        return replace(self, features=features, tallies=tuple(own))
+    def mixed(self, chosen: Mask, other: "Inputs") -> "Inputs":
+        """With the chosen features and votes, shaped as `absent`, taken from other rows."""
+        first, second = self.without(chosen), other.without(~chosen)
+        features = np.where(chosen[:, : self.features.shape[1]], other.features, self.features)
+        sums = tuple(a + b for a, b in zip(first.tallies, second.tallies, strict=True))
+        return replace(self, features=features, tallies=sums)

@@ -64,13 +64,7 @@ class Target:
         """Each row's label number, or -1."""
         if self.cells.kind == "classes":
             return self.records.codes[self.column]
-        if is_number(self.records.rows[self.column].type):
-            return np.where(np.isnan(self.numbers), -1, self.numbers > 0).astype(np.int32)
-        from latentdb.readers.text.numbers import parse_truths
-
-        words = self.records.rows[self.column].combine_chunks().dictionary_encode()
-        truths = np.append(parse_truths(words.dictionary) == 1, -1).astype(np.int32)
-        return truths[words.indices.fill_null(-1).to_numpy()]
+        return np.where(np.isnan(self.numbers), -1, self.numbers > 0).astype(np.int32)
 
     @cached_property
     def known(self) -> np.ndarray:

@@ -43,6 +43,8 @@ def _columns(records: Records) -> list[str]:
 def _is_quantity(view: View, records: Records, column: str) -> bool:
     """Whether its values are amounts or times, and not names that happen to be numbers."""
     kind = records.rows[column].type
+    if view.holds_truths(records.name, column):
+        return True
     if not is_number(kind) or any(column in key.columns for key in records.references):
         return False
     if is_date(kind) or column not in records.codes or column in records.keys:

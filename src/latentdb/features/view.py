@@ -95,8 +95,28 @@ class View:
         return len(self.records[table])
 
     def numbers(self, table: str, column: str) -> Floats:
-        rows = self.records[table].rows
-        return self.shared(("numbers", table, column), lambda: as_numbers(rows[column]))
+        """See `as_numbers`. Truths are 0 and 1, even where they are written as words."""
+        values = self.records[table].rows[column]
+        if not is_number(values.type) and self.holds_truths(table, column):
+            return self.shared(("numbers", table, column), lambda: self._truths(table, column))
+        return self.shared(("numbers", table, column), lambda: as_numbers(values))
+
+    def holds_truths(self, table: str, column: str) -> bool:
+        name = self.records[table].tables.get(column)
+        return name is not None and self.database.table(name).kind == "facts"
+
+    def _truths(self, table: str, column: str) -> Floats:
+        """Each word means what it did in the fitted rows."""
+        fitted = next(own for own in self.database.records if own.name == table)
+        cells, listed = (
+            self.database.cells_of(fitted, column),
+            self.database.table(fitted.tables[column]),
+        )
+        meanings = take(listed.values.astype(float), listed.index.find(cells.clip(0)))
+        known = ~np.isnan(meanings) & (cells >= 0).all(axis=0)
+        words = fitted.rows[column].filter(known).combine_chunks()
+        found = pc.index_in(self.records[table].rows[column], words, skip_nulls=True)
+        return take(meanings[known], found.fill_null(-1).to_numpy())
 
     def groups(self, table: str, column: str) -> Ints:
         """A number for each distinct value, or -1. Unlike a label's, it holds in this view only."""

@@ -139,6 +139,9 @@ class ColumnAnswerer(Answerer):
         whole = type(parts[0]).joined(parts) if parts else self._block(0).take(places)
         return whole.take(np.argsort(np.argsort(blocks, kind="stable")))
 
+    def left_to_factors(self, rows: Ints) -> Any:
+        return (rows < 0) & (self._unlisted is not None)
+
     def opinion(self, target: Target) -> Factors | None:
         return factors_of(self.factors, target) if self.factors else None
 

@@ -7,13 +7,16 @@ import pandas as pd
 
 from latentdb.answers.suggest import suggest
 from latentdb.answers.summary import METRICS, beside_baseline
+from latentdb.answers.wording import main_reasons
 from latentdb.api.model import PREVIEW_WORK, FittedModel
 from latentdb.errors import Error
+from latentdb.fitted.column import ColumnAnswerer
 from latentdb.reporting.canvas import short
 from latentdb.reporting.loadings import largest
 from latentdb.tables import Domain, Table, distinct
 
 MOST_RELATIONS, TOP_CELLS, NARROWED = 300, 10, 20
+MOST_EXPLAINED = 60
 WORDS = METRICS | {"log_loss": "log loss", "mae": "MAE"}
 
 
@@ -60,6 +63,20 @@ def on_held_out_cells(model: FittedModel) -> pd.DataFrame:
 
     hidden = model.summary.get("hidden", {})
     return worded(pd.DataFrame(row(t) for t in model.database.tables if t.name in hidden))
+
+
+def reasons(model: FittedModel) -> pd.DataFrame:
+    """What the answers of the first columns mostly rest on."""
+
+    def row(answerer: ColumnAnswerer) -> dict[str, str]:
+        shares = main_reasons(answerer.predictor, answerer.target, model.database.names)
+        listed = "; ".join(f"{title} ({share:.0%})" for title, share in shares.items())
+        return {"column": model.database.title(answerer.table), "rests on": listed}
+
+    own = [
+        one for one in model.answerers if isinstance(one, ColumnAnswerer) and one.predictor.experts
+    ]
+    return pd.DataFrame(map(row, own[:MOST_EXPLAINED]))
 
 
 def relations(model: FittedModel, table: Table) -> pd.DataFrame:

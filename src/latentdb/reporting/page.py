@@ -59,6 +59,7 @@ def report(
             read=listings.what_was_read(model),
             labels=listings.first_labels(model),
             hidden=listings.on_held_out_cells(model),
+            reasons=listings.reasons(model),
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),
             relations=[(t, listings.relations(model, t)) for t in tables if t.relation is not None],
