@@ -88,7 +88,8 @@ class Problem:
         if self.path:
             with closing(sqlite3.connect(self.path)) as db, db:
                 db.execute("PRAGMA writable_schema = ON")
-                db.execute("UPDATE sqlite_master SET sql = replace(sql, 'NOT NULL', '')")
+                loosened = "replace(sql, 'NOT NULL', '')"
+                db.execute(f"UPDATE sqlite_master SET sql = {loosened} WHERE type = 'table'")
             with closing(sqlite3.connect(self.path)) as db, db:
                 update = f'UPDATE "{table}" SET "{column}" = NULL WHERE rowid = ?'
                 db.executemany(update, [(row,) for row in frame.index[hidden].tolist()])
@@ -291,7 +292,8 @@ def large(title: str, source: Path) -> Iterator[Row]:
         for own in latentdb.load(output).summary["hidden"].values()
         for name in own.keys() & {"rmse", "log_loss"}
     ]
-    used = f"{seconds:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB; a file of {output.stat().st_size / 1e6:.0f} MB"
+    used = f"{seconds:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB"
+    used += f"; a file of {output.stat().st_size / 1e6:.0f} MB"
     summed = f"median {np.median(ratios):.2f}, worst {max(ratios):.2f} of {len(ratios)} columns"
     yield f"{title}: held-out loss over the baseline's", used, "", summed
 

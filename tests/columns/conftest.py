@@ -66,4 +66,4 @@ def shop(truth, tmp_path_factory):
 @pytest.fixture(scope="session")
 def model(shop):
     columns = ["amount", "till", "gift", "shipped", "luck"]
-    return ldb.fit(shop, target=[f"sale.{name}" for name in columns], threads=1)
+    return ldb.fit(shop, target=[f"sale.{name}" for name in columns], threads=1, max_seconds=600)

@@ -127,7 +127,8 @@ def test_a_column_that_is_blank_along_with_the_target_is_not_relied_on():
     value = hint + 0.5 * rng.normal(size=600)
     frame = pd.DataFrame({"hint": hint, "copy": 2 * value, "value": value})
     frame.loc[:199, ["copy", "value"]] = np.nan
-    model = ldb.fit(frame, keys=["row_number"], attributes=list(frame), target="value", threads=1)
+    wide = {"keys": ["row_number"], "attributes": list(frame)}
+    model = ldb.fit(frame, **wide, target="value", threads=1, max_seconds=600)
     found = model.predict(table="value")
     assert np.sqrt(np.mean((found["expected"] - value[:200]) ** 2)) < 0.6
     assert np.mean((found["lower"] <= value[:200]) & (value[:200] <= found["upper"])) > 0.8
@@ -139,7 +140,9 @@ def test_nobody_is_their_own_manager(write_database, tmp_path):
     staff["manager"] = [None if n < 3 or n % 10 == 0 else n % 3 for n in range(60)]
     schema = "CREATE TABLE staff (id INTEGER PRIMARY KEY, team TEXT, manager INT REFERENCES staff)"
     path = write_database(tmp_path / "staff.sqlite", {"staff": staff}, schema)
-    found = ldb.fit(path, target="manager", threads=1).predict(table="staff.manager")
+    found = ldb.fit(path, target="manager", threads=1, max_seconds=600).predict(
+        table="staff.manager"
+    )
     assert (found["id"] != found["manager"]).all()
     assert found["manager"].tolist()[3:] == ["1", "2", "0", "1", "2"]
 

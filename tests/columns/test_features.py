@@ -70,7 +70,7 @@ def test_no_feature_reads_the_target(view):
         target = Target(view, table, column)
         chosen = choose_features(target, target.known)
         assert chosen and not any((table, column) in one.reads(view) for one in chosen)
-    assert Aggregate(SALES, "sum", AMOUNT) in chosen
+    assert Aggregate(SALES, "mean", AMOUNT) in chosen
 
 
 def test_a_table_of_noise_adds_hardly_a_feature(write_database, tmp_path):
@@ -102,7 +102,10 @@ def test_labels_spread_over_links_and_through_shared_words(write_database, tmp_p
         CREATE TABLE cites (a INT REFERENCES paper, b INT REFERENCES paper, PRIMARY KEY (a, b));
         CREATE TABLE uses (paper INT REFERENCES paper, word TEXT, PRIMARY KEY (paper, word))"""
     model = ldb.fit(
-        write_database(tmp_path / "p.sqlite", tables, schema), target="topic", threads=1
+        write_database(tmp_path / "p.sqlite", tables, schema),
+        target="topic",
+        threads=1,
+        max_seconds=600,
     )
     found = model.predict(table="topic", explain=True)
     assert np.mean(found["topic"] == [f"t{int(n) % 3}" for n in found["id"]]) > 0.8

@@ -40,5 +40,5 @@ def test_a_column_at_its_baseline_says_so(model):
 def test_the_report_shows_each_columns_main_reasons(model, tmp_path):
     ldb.report(model, tmp_path / "shop.html", surprises=False)
     assert re.search(
-        r"sale\.shipped</t[dh]>\s*<td[^>]*>sold \(\d+%\)", (tmp_path / "shop.html").read_text()
+        r"sale\.shipped</bdi></td><td><bdi>sold \(\d+%\)", (tmp_path / "shop.html").read_text()
     )

@@ -6,6 +6,7 @@ best of so many would by chance. So a table of noise adds next to nothing.
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -56,18 +57,29 @@ def _binned(x: Floats) -> np.ndarray:
     return bins
 
 
-def _sample(target: Target, voters: Mask, offered: Sequence[Feature]) -> tuple[Ints, np.ndarray]:
-    """Voters, and their bins. A table's columns share one sample, unless it has too few voters."""
+def _standardized(x: Floats) -> Floats:
+    """Shape (features, rows): of length 1 or 0, with blanks at the mean and the far ends cut."""
+    known = ~np.isnan(x)
+    x = np.where(known, x, np.nansum(x, axis=0, dtype=float) / known.sum(axis=0).clip(1))
+    x = x.clip(*np.quantile(x, [0.002, 0.998], axis=0, method="nearest"))
+    x -= x.mean(axis=0)
+    return (x / np.linalg.norm(x, axis=0).clip(1e-9)).T.astype(np.float32, order="C")
+
+
+def _sample(target: Target, voters: Mask, offered: Sequence[Feature]) -> tuple[Any, ...]:
+    """Voters, and their features as bins and standardized. A table's columns share one sample,
+    unless it has too few voters."""
     view, rng = target.view, np.random.default_rng(0)
 
-    def drawn(rows: Ints) -> tuple[Ints, np.ndarray]:
+    def drawn(rows: Ints) -> tuple[Any, ...]:
         rows = np.sort(rng.choice(rows, min(SAMPLE, len(rows)), replace=False))
-        return rows, _binned(matrix(list(offered), view, rows))
+        x = matrix(list(offered), view, rows)
+        return rows, _binned(x), _standardized(x)
 
     if voters.mean() < 0.5:
         return drawn(np.flatnonzero(voters))
-    rows, bins = view.shared(("sample", target.table), lambda: drawn(np.arange(len(voters))))
-    return rows[voters[rows]], bins[:, voters[rows]]
+    whole = view.shared(("sample", target.table), lambda: drawn(np.arange(len(voters))))
+    return tuple(part[..., voters[whole[0]]] for part in whole)
 
 
 def _significance(bins: np.ndarray, left: Floats) -> tuple[Floats, Floats]:
@@ -94,6 +106,22 @@ def _by_chance(tests: int) -> float:
     return float(np.sqrt(2 * np.log(tests + 2)))
 
 
+def _stepwise(z: Floats, left: Floats, bar: float) -> Iterator[int]:
+    """Forward selection for a linear model. Bins are too coarse to tell an exact relation, such as
+    a total of other columns, from a close one."""
+    z, left = z - z.mean(axis=1, keepdims=True), left.astype(np.float32)
+    for _ in range(min(EACH_ROUND, len(left) // 20)):
+        lengths = np.einsum("ij,ij->i", z, z) + 1e-5
+        at = int((((z @ left) ** 2).sum(axis=1) / lengths).argmax())
+        own = z[at] / np.sqrt(lengths[at])
+        products = own * (left @ (own @ left))
+        if products.sum() <= bar * np.linalg.norm(products):
+            return
+        yield at
+        left = left - np.outer(own, own @ left)
+        z -= np.outer(z @ own, own)
+
+
 def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
     """The most telling first."""
     view, table = target.view, target.table
@@ -103,7 +131,7 @@ def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
     usable = np.flatnonzero([(table, target.column) not in places for places in reads])
     if not len(usable):
         return ()
-    rows, bins = _sample(target, voters, offered)
+    rows, bins, z = _sample(target, voters, offered)
     left, chosen, bar = outcomes_of(target, rows), dict[int, None](), _by_chance(len(usable))
     mine = usable[usable < len(own)]
     for turn, among in enumerate([mine, *[usable] * ROUNDS] if len(mine) else [usable] * ROUNDS):
@@ -122,7 +150,8 @@ def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
         mine = mine[
             np.argsort(-_significance(bins[mine], outcomes_of(target, rows))[0])[: OWN // 3]
         ]
-    return tuple(offered[at] for at in dict.fromkeys([*chosen, *mine]))
+    straight = usable[list(_stepwise(z[usable], outcomes_of(target, rows), bar))]
+    return tuple(offered[at] for at in dict.fromkeys([*chosen, *straight, *mine]))
 
 
 def _peers_say(groups: Ints, outcomes: Floats) -> Floats:

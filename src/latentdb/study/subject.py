@@ -17,9 +17,11 @@ from latentdb.training.standardizing import as_fitted
 
 def obstacle(database: Database, recipe: Recipe) -> str | None:
     """What keeps a recipe from being one plain CP, with a loss for each cell, of one table."""
-    (table, *others), model, likelihood = database.tables, recipe.model, recipe.likelihoods[0]
-    if others:
+    if len(database.tables) > 1:
         return "this model has several tables"
+    if not recipe.likelihoods:
+        return "this model has no factors"
+    (table,), model, likelihood = database.tables, recipe.model, recipe.likelihoods[0]
     if not isinstance(model, CP) or model.tied or model.constant:
         return f"this model is {model}"
     if isinstance(likelihood, Ranking) or likelihood.normalized or table.kind == "classes":
