@@ -102,7 +102,7 @@ def test_a_model_answers_alone_once_its_data_is_gone(tmp_path):
 @pytest.mark.parametrize(
     ("data", "options", "limit"),
     [
-        ({f"key{n}": ["a", "b"] * 20 for n in range(17)}, {}, "the limit is 16"),
+        ({f"key{n}": ["a", "b"] * 20 for n in range(17)}, {"kind": "facts"}, "the limit is 16"),
         ({"subject": ["a" * 10_001], "object": ["b"]}, {}, "limit of 10,000 characters"),
         ({"subject": ["a"], "object": ["b"]}, {"model": "cp", "rank": 10_001}, "1 to 10,000"),
     ],

@@ -245,7 +245,7 @@ def test_an_edited_schema(shop, write):
     for old, new, message in [
         ("kind", "knid", "unknown option 'knid'"),
         ("entry", "entries", "has a table 'entries'"),
-        ("= 2", "= -2", "importance = -2"),
+        ("= 2", "= -2", "entry: importance must be a positive number"),
         ("= 2", "= ", "line 3"),
     ]:
         with pytest.raises(Error, match=message):

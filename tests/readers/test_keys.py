@@ -67,6 +67,33 @@ def test_a_folder_gives_its_keys(folder):
     assert len({named(database, name).domains.get("id") for name in ("staff", "returns")}) == 2
 
 
+@pytest.mark.parametrize("key", ["id", "code"])
+def test_lists_with_one_header_stay_apart(key, folder, write):
+    n = np.arange(60)
+    path = folder(
+        brands={key: ["a", "b"], "name": ["Acme", "Bolt"]},
+        colours={key: ["a", "c", "d"], "name": ["amber", "cyan", "dun"]},
+        items_1={"id": n[:30], "brand": ["a", "b"] * 15, "colour": ["a", "c", "d"] * 10},
+        items_2={"id": n[30:], "brand": ["a", "b"] * 15, "colour": ["a", "c", "d"] * 10},
+    )
+    write('About these files,\nwhich are not a table, at all, "', "tables/README-2024.txt")
+    assert structure(read(path)) == {
+        "brands": ((key,), set()),
+        "colours": ((key,), set()),
+        "items_1": (("id",), {(("brand",), "brands"), (("colour",), "colours")}),
+    }
+
+
+def test_labels_shared_by_chance_make_no_reference(folder, kinds):
+    n, codes = np.arange(40), [f"p{i}" for i in range(40)]
+    path = folder(
+        planes={"plane": codes, "alias": codes, "year": [*(2000 + n[1:] % 20), "NA"]},
+        repairs={"plane": codes * 2, "part": list("ab") * 40},
+        flights={"year": 2013, "plane": codes * 2, "delay": np.arange(80) / 7},
+    )
+    assert kinds(read(path), "planes") == {"year": "measurements"}
+
+
 def test_a_sparse_tensor_beside_its_entities_keeps_its_keys(folder):
     n = np.arange(40)
     path = folder(

@@ -121,6 +121,11 @@ def test_double_colons_separate_fields(write, listed):
     assert listed(read(write("Gene::1,binds,Gene::2\n" * 2)))[0][0] == "Gene::1"
 
 
+def test_spaces_separate_numbers_in_any_file(write, listed):
+    assert listed(read(write("i j value\n1 2 0.5\n3 4 -1\n"))) == [("1", "2", 0.5), ("3", "4", -1)]
+    assert labels(read(write("full name\nAnn Lee\nBo Chan\n"))) == ["Ann Lee", "Bo Chan"]
+
+
 def test_matrix_market_and_toolbox_files(write, listed):
     market = "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 1\n2 1 4.5\n"
     assert listed(read(write(market, "a.mtx"))) == [("1", "2", 4.5), ("2", "1", 4.5)]

@@ -66,6 +66,28 @@ def test_without_a_key_the_rows_are_numbered(saved, kinds):
         assert kinds(database) == {"mass": "measurements", "town": "classes"}
 
 
+def test_measures_or_many_columns_are_wide_though_every_column_repeats(saved, kinds):
+    rng = np.random.default_rng(0)
+    flowers = pd.DataFrame({"petal": rng.integers(10, 40, 300) / 10, "kind": list("abc") * 100})
+    assert kinds(read(saved(flowers))) == {"petal": "measurements", "kind": "classes"}
+    survey = pd.DataFrame(rng.choice(list("abc"), (300, 6)), columns=list("uvwxyz"))
+    assert kinds(read(saved(survey))) == dict.fromkeys("uvwxyz", "classes")
+    assert read(survey, keys=list(survey)).table().kind == "facts"
+    doses = flowers.assign(petal=[0.5, 1.5] * 150)
+    assert read(doses).table().keys == ("petal", "kind")
+
+
+def test_a_doubt_always_offers_a_way_to_learn():
+    frame = pd.DataFrame({"cases": np.arange(N) % 7, "people": np.arange(N) * 13 % 61})
+    with pytest.raises(Error, match=r"one thing:\n.*keys=\['row_number'\]"):
+        read(frame)
+
+
+def test_a_surname_may_be_spelt_backwards():
+    frame = people(nameFirst="Ann", nameLast=[f"Lee {n}" for n in range(N)])
+    assert read(frame).records[0].name_column == "nameLast"
+
+
 def test_a_first_column_of_amounts_is_no_key(saved):
     prices = np.random.default_rng(0).permutation(1000)[:N]
     frame = people().assign(id=prices).rename(columns={"id": "price"})

@@ -1,17 +1,77 @@
 """The options of one table, from Python values or the command line's spellings."""
 
+import math
+import os
+import reprlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
+from numbers import Integral
 from typing import Any, get_args
+
+import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, find
+from latentdb.readers.sources.frames import is_frame, is_scalar
 from latentdb.readers.text.bins import check_bin
 from latentdb.tables import Kind, Unlisted
 
 FACTS = "facts"
 """In a setting given for each column, the name of the table that has no value column."""
 MAX_ARITY = 16
+
+
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str | Integral) and not isinstance(given, bool)
+
+
+def _each_is(right: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    def test(given: Any) -> bool:
+        single = is_scalar(given) or isinstance(given, Mapping) or not np.iterable(given)
+        return right(given) if single else all(map(right, given))
+
+    return test
+
+
+def _is_source(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike) or is_frame(given) or not is_scalar(given)
+
+
+_are_names = _each_is(_is_name)
+_FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(
+        ("keys", "value", "attributes", "columns"),
+        (_are_names, "the name of a column, or a list of such"),
+    ),
+    **dict.fromkeys(("weight", "relation", "name"), (_is_name, "the name of one column")),
+    **dict.fromkeys(
+        ("header", "facts"),
+        (lambda v: isinstance(v, Integral | np.bool_) and v in (0, 1), "true or false"),
+    ),
+    **dict.fromkeys(
+        ("kind", "unlisted", "likelihood"),
+        (lambda v: all(map(_is_name, each(v))), "a word, or a dict with one for each column"),
+    ),
+    "importance": (
+        lambda v: all(isinstance(x, int | float) and 0 < x < math.inf for x in each(v)),
+        "a positive number, or a dict with one for each column",
+    ),
+    "decimal": (lambda v: _is_name(v) and v in (".", ","), "a point or a comma"),
+    "bin": (lambda v: isinstance(v, Mapping) or _are_names(v), "COLUMN=SIZE, or a dict of sizes"),
+    "tables": (_are_names, "the name of a table, or a list of such"),
+    "same": (_each_is(_are_names), "a list of keys, or a list of such lists"),
+    "schema": (lambda v: isinstance(v, str | os.PathLike | Mapping), "a TOML file or a dict"),
+    "types": (_is_source, "a file or frame of entity and type, observed or none"),
+    "names": (lambda v: v is False or _is_source(v), "a file or frame of id and name, or none"),
+}
+"""For each option, a test of its form and that form in words."""
+
+
+def check_forms(given: Mapping[str, Any], origin: str = "") -> None:
+    for name, setting in given.items():
+        right, form = _FORMS[name]
+        if setting is not None and not right(setting):
+            raise Error(f"{origin}{name} must be {form}; got {reprlib.repr(setting)}.")
 
 
 @dataclass(frozen=True)
@@ -51,10 +111,6 @@ class ReadOptions:
             for setting in each(given.get(name)):
                 if setting not in choices:
                     raise Error(f"{name} cannot be {setting!r}; use one of {', '.join(choices)}.")
-        if given.get("decimal") not in (None, ".", ","):
-            raise Error(f"decimal cannot be {given['decimal']!r}; use a point or a comma.")
-        if given.get("header") not in (None, True, False):
-            raise Error(f"header cannot be {given['header']!r}; use true or false.")
         return cls(**given)
 
     def given(self) -> dict[str, Any]:
@@ -109,7 +165,7 @@ def column_of(name: str, sheet: Sheet) -> str | None:
 
 def names(given: Any, known: Collection[str] = ()) -> list[str]:
     """From "a,b", or a list of such."""
-    items = [given] if isinstance(given, str | int) else given
+    items = [given] if _is_name(given) else () if given is None else given
     found = []
     for item in map(str, items):
         pieces = item.split(",")
@@ -145,7 +201,7 @@ def _bins(given: Any) -> dict[str, str]:
 
 def groups(same: Any, known: Collection[str]) -> list[list[str]]:
     """From "a,b", ["a", "b"], or a list of either. "none" stands as a group of its own."""
-    parts = [names(item, known) for item in ([same] if isinstance(same, str) else same or ())]
+    parts = [names(item, known) for item in ([same] if same is None or _is_name(same) else same)]
     none = [part for part in parts if [name.lower() for name in part] == ["none"]]
     loose = [part[0] for part in parts if len(part) == 1 and part not in none]
     return (

@@ -13,7 +13,7 @@ from latentdb.readers.entity_types import with_types
 from latentdb.readers.inference import roles
 from latentdb.readers.inference.keys import with_keys
 from latentdb.readers.names import with_names
-from latentdb.readers.options import ReadOptions, column_of, groups
+from latentdb.readers.options import ReadOptions, check_forms, column_of, groups
 from latentdb.readers.options import names as listed
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.schema import Schema, read_schema
@@ -68,23 +68,23 @@ def read(
         "columns": columns,
         "decimal": decimal,
     }
+    whole = {"same": same, "schema": schema, "tables": tables}
+    check_forms(given | whole | {"types": types, "names": names})
     options = ReadOptions.parse(given)
     if isinstance(source, Database):
-        for name, setting in (
-            options.given() | {"same": same, "schema": schema, "tables": tables}
-        ).items():
+        for name, setting in (options.given() | whole).items():
             if setting and name not in ("kind", "unlisted"):
                 raise Error(f"The data has been read already; give {name} to latentdb.read.")
         database = convert(source, kind, unlisted, prefer)
         return with_names(with_types(database, types, []), names)
     plan = Schema({}) if schema is None else read_schema(schema)
-    sheets = load(source, _header(options, plan), plan.tables, listed(tables or ()))
+    sheets = load(source, _header(options, plan), plan.tables, listed(tables))
     known = qualified_columns(sheets)
     options = ReadOptions.parse(given, known)
     if weights is not None:
         sheets = [_with_weights(sheets, weights, options)]
     parts, remarks = _parts(sheets, options, plan, prefer)
-    database = assemble(parts, groups(same or plan.same, known), remarks)
+    database = assemble(parts, groups(same, known) or groups(plan.same, known), remarks)
     database = with_types(database, plan.types if types is None else types, sheets)
     return with_names(database, names)
 
@@ -103,7 +103,9 @@ def _with_weights(sheets: list[Sheet], weights: Any, options: ReadOptions) -> Sh
     try:
         weights = np.asarray(weights, float)
     except (ValueError, TypeError):
-        raise Error("weight must be the name of a column, or an array of numbers.") from None
+        weights = np.array(np.nan)
+    if not weights.ndim:
+        raise Error("weight must be the name of a column, or an array of numbers.")
     axes = list(sheet.columns)[:-1] if sheet.tensor else []
     shape = tuple(len(sheet.text(axis).labels) for axis in axes) or (len(sheet),)
     if sheet.tensor == "sparse" or len(sheets) > 1:

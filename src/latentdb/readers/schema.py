@@ -9,15 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from latentdb.errors import Error
-from latentdb.readers.options import FACTS, ReadOptions, each
+from latentdb.readers.options import FACTS, ReadOptions, check_forms
 from latentdb.tables import Database
-
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("header", "facts"), bool),
-    **dict.fromkeys(("keys", "value", "attributes", "columns"), str | list),
-    **dict.fromkeys(("weight", "relation", "name", "decimal"), str),
-    "bin": str | list | dict,
-}
 
 
 @dataclass(frozen=True)
@@ -49,8 +42,10 @@ def read_schema(source: Any) -> Schema:
         or not all(isinstance(t, Mapping) for t in tables.values())
     ):
         raise Error(f"{origin} needs a [tables.NAME] for each table; inspect --schema writes them.")
+    check_forms({name: content.get(name) for name in ("same", "types")}, f"{origin}: ")
     for name, table in tables.items():
-        _check_table(table, f"{origin}, table {name},")
+        _check_names(table, tuple(f.name for f in fields(ReadOptions)), f"{origin}, table {name},")
+        check_forms(table, f"{origin}, table {name}: ")
     return Schema(dict(tables), content.get("same"), content.get("types"))
 
 
@@ -58,21 +53,6 @@ def _check_names(content: Mapping[str, Any], allowed: tuple[str, ...], origin: s
     for name in content:
         if name not in allowed:
             raise Error(f"{origin} has an unknown option {name!r}; use {', '.join(allowed)}.")
-
-
-def _check_table(table: Mapping[str, Any], origin: str) -> None:
-    _check_names(table, tuple(option.name for option in fields(ReadOptions)), origin)
-    for name, setting in table.items():
-        if name == "importance":
-            right = all(isinstance(x, int | float) and 0 < x < float("inf") for x in each(setting))
-        elif name in _TYPES:
-            right = isinstance(setting, _TYPES[name])
-        else:
-            right = all(isinstance(word, str) for word in each(setting))
-        if not right:
-            raise Error(
-                f"{origin} cannot have {name} = {setting!r}; see docs/input.md for its form."
-            )
 
 
 def _key(name: str) -> str:

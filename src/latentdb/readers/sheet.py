@@ -144,6 +144,13 @@ class Sheet:
         numbers = labels.filter(number_like(labels))
         return 2 * len(numbers) > len(labels) and bool(matches(numbers, r"[.,]\d*[1-9]").any())
 
+    def never_repeats(self, name: str, gaps: bool = False) -> bool:
+        """Whether the column could name the rows. `gaps` overlooks the rows that leave it empty."""
+        if self.has_fractions(name):
+            return False
+        text = self.text(name)
+        return len(text.filled) == len(self) - gaps * text.holds("").sum()
+
     def distinct(self, names: Sequence[str]) -> int:
         """The number of different rows in these columns."""
         texts = [self.text(name) for name in names]

@@ -94,10 +94,20 @@ def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
     return sum(2 * number_like(sample).sum() > len(sample) for sample in samples) > 2
 
 
+def _are_no_facts(sheet: Sheet, options: ReadOptions) -> bool:
+    """Whether named columns, none of them a value, are too many or too finely measured for keys."""
+    keys = options.keys or []
+    if options.value or not sheet.named or called(keys, GRAPH):
+        return False
+    plain = [key for key in keys if not is_identifier(key)]
+    measured = (len(sheet.text(key).labels) for key in plain if sheet.has_fractions(key))
+    return len(plain) > _MANY or (len(keys) > 1 and sum(measured) >= SHORT)
+
+
 def is_in_doubt(sheet: Sheet, keys: list[str]) -> bool:
     """Whether some of these columns look more like values than keys."""
     options = ReadOptions(keys=keys, value=called(sheet.columns, VALUES))
-    return _is_wide(sheet, keys) or any(_ambiguous(sheet, options))
+    return _is_wide(sheet, keys) or _are_no_facts(sheet, options) or any(_ambiguous(sheet, options))
 
 
 def _is_plainly_wide(sheet: Sheet, options: ReadOptions) -> bool:
@@ -158,7 +168,7 @@ def is_wide(
         return True
     unique, gappy, value = _ambiguous(sheet, options)
     if not (unique or gappy or value):
-        return False
+        return free and not (given.mentioned() or given.unlisted) and _are_no_facts(sheet, options)
     kept = [key for key in keys if key not in (*unique, *gappy, value)]
     causes = []
     ways: dict[str, dict[str, Any]] = {}
@@ -196,6 +206,8 @@ def is_wide(
             ways[f"To group {key} by {size}"] = {"keys": own, "bin": {**given.bin, key: size}}
         if key == keys[0] and kept and not wide:
             ways[f"If each row describes one {key}"] = _as_entities(sheet, given, key)
+    if not ways:
+        ways["If each row describes one thing"] = _as_entities(sheet, given, ROW_NUMBER)
     ways["To keep every column as a key"] = {"keys": keys}
     message = f"{sheet.origin}: {'; and '.join(causes)}."
     message += sheet.header_hint if given.header is None else ""

@@ -35,7 +35,8 @@ def _is_reference(sheet: Sheet, name: str, sheets: Sequence[Sheet]) -> bool:
         return False
     for other in sheets:
         first, theirs = next(iter(other.columns.items()))
-        if other.name == sheet.name or other.primary or not isinstance(theirs, Text):
+        settled = other.name == sheet.name or other.primary or first in other.references
+        if settled or not isinstance(theirs, Text) or len(theirs.filled) < 2:
             continue
         alike = not text.numeric or first.casefold() == name.casefold()
         if alike and mostly_shared(text, theirs):

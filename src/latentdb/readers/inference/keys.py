@@ -1,6 +1,5 @@
 """Primary and foreign keys that the source does not declare, found from names and values."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,10 +11,11 @@ from latentdb.readers.inference.attributes import is_informative
 from latentdb.readers.inference.names import (
     ENDS,
     GRAPH,
+    OF_A_KEY,
     VALUES,
     called,
     is_identifier,
-    singular,
+    noun_of,
     words,
 )
 from latentdb.readers.options import ReadOptions, column_of
@@ -28,28 +28,13 @@ _WIDEST = 4
 """The most columns that a primary key is looked for in."""
 _INCLUDED = 0.9
 """The share of a column's labels that a key must hold, where the names do not tie the two."""
-_OF_A_KEY = {"id", "key", "no", "nr", "num", "number", "code", "ref", "pk", "fk", "index", "uuid"}
 _UPWARD = {"parent", "manager", "boss", "supervisor", "mentor", "mother", "father", "to", "by"}
-
-
-def _never_repeats(sheet: Sheet, name: str, gaps: bool = False) -> bool:
-    if sheet.has_fractions(name):
-        return False
-    text = sheet.text(name)
-    return len(text.filled) == len(sheet) - gaps * text.holds("").sum()
-
-
-def _noun(name: str) -> str:
-    """What a table or column is about: `users`, `user_id`, `u_userkey` and `user2` are user."""
-    own = words(re.sub(r"\d+", "", name))
-    own = [word for word in own if word not in _OF_A_KEY and (len(word) > 1 or len(own) == 1)]
-    return singular(re.sub("(?<=...)(id|key)$", "", "".join(own)))
 
 
 def _is_own_id(sheet: Sheet, name: str) -> bool:
     """Whether the column is called after its table, or just `id`."""
-    table = _noun(sheet.name)
-    return name.casefold() == "id" or (bool(table) and _noun(name) == table)
+    table = noun_of(sheet.name)
+    return name.casefold() == "id" or (bool(table) and noun_of(name) == table)
 
 
 def row_key(sheet: Sheet, free: Sequence[str]) -> str | None:
@@ -59,9 +44,9 @@ def row_key(sheet: Sheet, free: Sequence[str]) -> str | None:
         steps = np.diff(plain_numbers(sheet.text(name).labels)[sheet.text(name).codes])
         return bool((steps > 0).all() or (steps < 0).all())
 
-    ids = [name for name in free if is_identifier(name) or not _noun(name)]
+    ids = [name for name in free if is_identifier(name) or not noun_of(name)]
     for name in dict.fromkeys([*filter(ids.__contains__, free[:1]), *ids, *free[:1]]):
-        if _never_repeats(sheet, name):
+        if sheet.never_repeats(name):
             text = sheet.text(name)
             if name in ids or (counts_up(name) if text.numeric else not text.is_prose):
                 return name
@@ -72,19 +57,19 @@ def _single_key(sheet: Sheet, options: ReadOptions) -> str | None:
     """That of a table beside others. In a short table, a column may lack repeats by chance."""
     if options.keys is not None:
         key = column_of(options.keys[0], sheet) if len(options.keys) == 1 else None
-        return key if key and _never_repeats(sheet, key) else None
+        return key if key and sheet.never_repeats(key) else None
     taken = {column_of(name, sheet) for name in options.mentioned()}
     free = [name for name in sheet.columns if name not in taken]
     if not free or options.value or options.relation:
         return None
     own = [n for n in free if _is_own_id(sheet, n) and (is_identifier(n) or n == free[0])]
     if len(called(free, GRAPH)) < 2 and (
-        key := next((n for n in own if _never_repeats(sheet, n)), None)
+        key := next((n for n in own if sheet.never_repeats(n)), None)
     ):
         return key
-    if len(free) < 2 or called(free, GRAPH) or not _never_repeats(sheet, free[0], gaps=True):
+    if len(free) < 2 or called(free, GRAPH) or not sheet.never_repeats(free[0], gaps=True):
         return None
-    if len(sheet) >= SHORT:
+    if len(sheet) >= SHORT or not {"name", "title"}.isdisjoint(words(free[1])):
         return free[0]
     describes = is_informative(sheet, free[1]) if len(free) == 2 else not called(free, VALUES)
     return free[0] if describes else None
@@ -101,12 +86,12 @@ def _included(text: Text, key: Text) -> float:
 
 def _naming(column: str, parent: Sheet, key: str) -> int:
     """2 if the column is called as the key or its table is, 1 if it ends so, as `home_team_id`."""
-    noun, things = _noun(column), {_noun(parent.name), _noun(key)} - {""}
+    noun, things = noun_of(column), {noun_of(parent.name), noun_of(key)} - {""}
     if noun in things:
         return 2
     own = words(column)
-    marked = bool(own) and (own[-1] in _OF_A_KEY or own[0] in (*ENDS, "home", "away"))
-    tails = {_noun(" ".join(own[at:])) for at in range(1, len(own))}
+    marked = bool(own) and (own[-1] in OF_A_KEY or own[0] in (*ENDS, "home", "away"))
+    tails = {noun_of(" ".join(own[at:])) for at in range(1, len(own))}
     return int(marked and not tails.isdisjoint(things))
 
 
@@ -154,9 +139,9 @@ def _keys(sheets: Sequence[Sheet]) -> Iterator[tuple[Sheet, str]]:
                 code = (
                     isinstance(text, Text)
                     and text.is_words
-                    and _noun(name) not in ("name", "title")
+                    and noun_of(name) not in ("name", "title")
                 )
-                if name in sheet.primary or (code and _never_repeats(sheet, name)):
+                if name in sheet.primary or (code and sheet.never_repeats(name)):
                     yield sheet, name
 
 
@@ -180,12 +165,12 @@ def _adopting(sheets: Sequence[Sheet], sheet: Sheet) -> Sheet:
 
 
 def _points(name: str) -> bool:
-    return (is_identifier(name) and bool(_noun(name))) or name.casefold() in ENDS
+    return (is_identifier(name) and bool(noun_of(name))) or name.casefold() in ENDS
 
 
 def _same_set(sheet: Sheet, name: str, parent: Sheet, stems: set[str]) -> bool:
     """Whether the column begins as the table does, and has a label for each of its rows."""
-    return _noun(parent.name)[:4] in stems and len(sheet.text(name).filled) == len(parent)
+    return noun_of(parent.name)[:4] in stems and len(sheet.text(name).filled) == len(parent)
 
 
 def with_own_references(sheet: Sheet, key: str) -> Sheet:
@@ -194,7 +179,7 @@ def with_own_references(sheet: Sheet, key: str) -> Sheet:
     for name, column in sheet.columns.items():
         if name == key or name in sheet.references:
             continue
-        upward = not _UPWARD.isdisjoint(words(name)) and (words(name)[-1] in (*_UPWARD, *_OF_A_KEY))
+        upward = not _UPWARD.isdisjoint(words(name)) and (words(name)[-1] in (*_UPWARD, *OF_A_KEY))
         spelled = isinstance(column, Text) and column.is_words and sheet.text(key).is_words
         alike = _naming(name, sheet, key) and is_identifier(name)
         if (upward or spelled or alike) and not sheet.has_fractions(name):

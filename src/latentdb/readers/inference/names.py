@@ -9,6 +9,7 @@ from latentdb.readers.text.column import Text
 VALUES = ("value", "count", "rating")
 GRAPH = ("subject", "relation", "predicate", "object")
 ENDS = ("source", "target", "src", "dst", "from", "to")
+OF_A_KEY = {"id", "key", "no", "nr", "num", "number", "code", "ref", "pk", "fk", "index", "uuid"}
 _LONGEST = 120
 """The mean length above which a column is prose, whatever it is called."""
 _LAST = 7
@@ -35,9 +36,17 @@ def singular(word: str) -> str:
     return re.sub(r"(?<=ss|us|ch|sh)es$|(?<=x)es$|(?<![su])s$", "", re.sub("ies$", "y", word))
 
 
+def noun_of(name: str) -> str:
+    """What a table or column is about: `users`, `user_id`, `u_userkey` and `user2` are user."""
+    own = words(re.sub(r"\d+", "", name))
+    own = [word for word in own if word not in OF_A_KEY and (len(word) > 1 or len(own) == 1)]
+    return singular(re.sub("(?<=...)(id|key)$", "", "".join(own)))
+
+
 def _rank(column: str, things: set[str]) -> int | None:
     """Lower is surer: the thing's own name, a surname, its title, and then any other name."""
-    joined = "".join(words(column))
+    own = words(column)
+    joined = "".join(own[::-1] if own[:1] == ["name"] else own)  # nameLast is a last name
     found = re.fullmatch(r"(.*?)(name|title|label|description)", joined)
     if not found:
         return 3 if joined in things else None

@@ -6,7 +6,7 @@ import re
 import shlex
 import sys
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
+from latentdb.readers.inference.names import noun_of
 from latentdb.readers.sheet import Sheet, find, fresh_name, join
 from latentdb.readers.sources import databases, frames, parquet, rdf, tensors
 from latentdb.readers.sources.delimited import read_delimited
@@ -22,6 +23,7 @@ from latentdb.readers.sources.duckdb_files import read_duckdb
 from latentdb.readers.sources.excel import read_workbook
 from latentdb.readers.sources.layout import Header, no_rows
 from latentdb.readers.sources.sql_tables import Wanted
+from latentdb.readers.text.column import unite
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SQLITE = (".sqlite", ".sqlite3", ".db")
@@ -199,7 +201,7 @@ def _is_partitioned(folder: Path) -> bool:
 
 
 def _data_files(folder: Path) -> list[Path]:
-    notes = re.compile("readme|licen[cs]e|notice|changelog", re.IGNORECASE)
+    notes = re.compile(".*readme.*|licen[cs]e|notice|changelog", re.IGNORECASE)
     known = (path for path in _entries(folder) if _parts(path)[1] in _KNOWN)
     files = [path for path in known if not notes.fullmatch(_parts(path)[0])]
     _refuse_splits(folder, files)
@@ -252,10 +254,34 @@ def _refuse_splits(folder: Path, files: list[Path]) -> None:
 
 def _joined(sheets: list[Sheet], apart: Collection[str]) -> list[Sheet]:
     """Sheets with the same header become one. Arrays and the tables of a database stay apart."""
+
+    def header(sheet: Sheet) -> object:
+        alone = sheet.tensor or sheet.primary or sheet.foreign
+        names = frozenset(name.casefold() for name in sheet.columns)
+        return sheet if alone else (names, find(sheet.name, apart))
+
+    found = []
+    for group in _grouped(sheets, header):
+        others = [sheet for sheet in sheets if sheet not in group]
+        things = _grouped(group, lambda sheet: noun_of(sheet.name))
+        found += things if len(things) > 1 and others and _differ(group, others) else [group]
+    return [join(group, group[0].name) for group in found]
+
+
+def _grouped(sheets: list[Sheet], key: Callable[[Sheet], object]) -> list[list[Sheet]]:
     groups: dict[object, list[Sheet]] = {}
     for sheet in sheets:
-        header = frozenset(name.casefold() for name in sheet.columns)
-        alone = sheet.tensor or sheet.primary or sheet.foreign
-        key = sheet if alone else (header, find(sheet.name, apart))
-        groups.setdefault(key, []).append(sheet)
-    return [join(group, group[0].name) for group in groups.values()]
+        groups.setdefault(key(sheet), []).append(sheet)
+    return list(groups.values())
+
+
+def _differ(group: list[Sheet], others: list[Sheet]) -> bool:
+    """Whether tables with one header, such as id and name, list different kinds of thing."""
+    key = next(iter(group[0].columns))
+    if not all(sheet.named and sheet.never_repeats(sheet.column(key)) for sheet in group):
+        return False
+    nouns = {noun_of(name) for sheet in others for name in sheet.columns}
+    if len({noun_of(sheet.name) for sheet in group} & nouns - {""}) > 1:
+        return True
+    ids, _ = unite([sheet.text(sheet.column(key)).labels for sheet in group])
+    return key.casefold() == "id" and len(ids) < sum(map(len, group))

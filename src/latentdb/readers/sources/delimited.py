@@ -172,7 +172,9 @@ def _dialect(data: bytes, origin: str, spaces: bool) -> _File:
         return replace(files[0], data=data.replace(b"::", b"\t"))
     if max(scores):
         return files[0 if scores[0] > 0.5 else scores.index(max(scores))]
-    if spaces and len({len(line.split()) for line in lines if line[:1] != b"#"} - {0}) == 1:
+    rows = [line.split() for line in lines if line.strip() and line[:1] != b"#"]
+    numbers = all(re.fullmatch(rb"[-+.\deE]+", field) for row in rows[1:] for field in row)
+    if (spaces or (numbers and len(rows) > 1)) and len(set(map(len, rows))) == 1:
         return replace(
             files[0], data=re.sub(rb" +", b"\t", re.sub(rb"(?m)^ +| +(?=\r?$)", b"", data))
         )
@@ -180,7 +182,7 @@ def _dialect(data: bytes, origin: str, spaces: bool) -> _File:
 
 
 def read_delimited(data: bytes, name: str, origin: str, header: Header, spaces: bool) -> Sheet:
-    """`spaces` lets runs of spaces separate the fields, where nothing else does."""
+    """Where nothing else does, runs of spaces separate numbers, and with `spaces` any fields."""
     data = data.removeprefix(b"\xef\xbb\xbf")
     file = _dialect(data, origin, spaces)
     if file.quoted and any(field.startswith(' "') for row in file.sample() for field in row):

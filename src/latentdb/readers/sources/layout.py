@@ -139,7 +139,7 @@ def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
     columns = list(body.columns.values())
     pairs = [(column, field) for column, field in zip(columns, fields, strict=True) if field]
     found = [c.holds(field) for c, field in pairs if isinstance(c, Text) and c.among([field]).any()]
-    familiar = certain or not _ROLES.isdisjoint(field.casefold() for field in fields)
+    familiar = certain or not {*_ROLES, "id", "name"}.isdisjoint(map(str.casefold, fields))
     # Files that were pasted together repeat their whole header, which is no sign of data.
     pasted = len(found) == len(pairs) > 1 and (familiar or len(body) >= _SHORT)
     pasted = pasted and not all(rows.all() for rows in found)
