@@ -184,7 +184,8 @@ def conjugate_gradients(
         if last is not None and xp.sum(size) < 0.003 * xp.sum(last):
             break
         direction = guess if last is None else guess + ratio(size, last) * direction
-        probe = xp.sqrt(ratio(reach, dot(direction, direction))) + 1e-20
+        # The ratio of the squares would overflow for a row that has no cells, and so fades to 0.
+        probe = ratio(xp.sqrt(reach), xp.sqrt(dot(direction, direction))) + 1e-20
         block[...] = start + probe * direction
         bent = (slope() - gradient) / probe
         length = ratio(size, abs(dot(direction, bent)))
