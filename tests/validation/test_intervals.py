@@ -42,7 +42,10 @@ def growing():
 
 
 def test_the_width_follows_noise_that_grows_with_the_signal(growing):
-    assert by_size(growing[1], 5).between(0.85, 0.95).all()
+    model, answers = growing
+    assert by_size(answers, 5).between(0.85, 0.95).all()
+    stated = model.summary["hidden"]["data"]["interval_coverage"]
+    assert stated == pytest.approx(answers.inside.mean(), abs=0.04)
 
 
 def test_draws_and_surprises_share_the_intervals(growing):
@@ -148,6 +151,53 @@ def test_a_label_without_values_gets_an_interval_that_holds(kind):
     assert answers.note.str.startswith("no known value for").all()
 
 
+@pytest.mark.parametrize("kind", ["measurements", "counts"])
+def test_blank_days_follow_their_neighbours_and_later_ones_are_less_sure(kind, tmp_path):
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=400)
+    level = np.exp(0.05 * rng.normal(size=(400, 3)).cumsum(axis=0))
+    true = rng.poisson(level @ rng.gamma(0.5, 200, (3, 12))).ravel()
+    rows = pd.MultiIndex.from_product([days, list("abcdefghijkl")], names=["day", "shop"])
+    rows = rows.to_frame(index=False)
+    late, lost = rows.day >= days[-20], rows.day.isin(days[3:-20:5])
+    data = rows.assign(sales=np.where(late | lost, np.nan, true))
+    model = ldb.fit(data, value="sales", kind=kind, model="cp(3)", penalty=0.01, threads=1)
+    model.save(tmp_path / "m.ldb")
+    answers = ldb.load(tmp_path / "m.ldb").predict(rows)
+    assert set(answers.note[late | lost]) == {"no known value for day"}
+    inside, width = (answers.lower <= true) & (true <= answers.upper), answers.upper - answers.lower
+    assert 0.85 < inside[lost].mean() < 0.95
+    assert inside[late].mean() > 0.8
+    assert abs(answers.expected - true)[lost].mean() < 0.1 * true.mean()
+    widths = (width / answers.expected).groupby(rows.day).mean()
+    assert widths.iloc[-1] > 1.3 * widths.iloc[-20]
+    unseen = model.predict([("2030-01-01", "a")]).iloc[0]
+    assert np.isnan(unseen.expected)
+    assert unseen.note == "unseen day"
+
+
+def test_a_label_without_values_is_like_the_others():
+    rng = np.random.default_rng(0)
+    rates = np.outer(rng.uniform(1, 2, 100), np.geomspace(10, 3000, 20))
+    blank = np.broadcast_to(rng.random((100, 1)) < 0.4, rates.shape)
+    answers = fit(rng.poisson(rates), blank, kind="counts", model="cp(1)")[1]
+    assert by_size(answers).between(0.83, 0.96).all()
+    assert answers.expected.sum() == pytest.approx(answers.true.sum(), rel=0.1)
+    assert (answers.upper < 4 * answers.lower).mean() > 0.9
+
+
+def test_the_coverage_of_sparse_counts_is_also_given_for_their_active_cells():
+    rng = np.random.default_rng(0)
+    rates = np.outer(rng.lognormal(-2, 2, 200), rng.lognormal(-2, 2, 150))
+    rows = pd.DataFrame(rng.poisson(rates)).stack().rename_axis(["a", "b"]).rename("count")
+    rows = rows[rows > 0].reset_index()
+    options = {"value": "count", "model": "cp(1)", "threads": 1}
+    for found in (
+        ldb.evaluate(rows, folds=2, **options),
+        ldb.fit(rows, **options).summary["hidden"]["data"],
+    ):
+        assert 0.85 < found["active_interval_coverage"] < found["interval_coverage"] - 0.02
+
+
 def test_blank_blocks_get_wider_intervals_than_scattered_blanks():
     rng = np.random.default_rng(0)
     sensor, day, hour = (rng.normal(size=(size, 2)) for size in (40, 40, 12))
@@ -159,14 +209,20 @@ def test_blank_blocks_get_wider_intervals_than_scattered_blanks():
     assert answers.inside.groupby(blocks[blank]).mean().between(0.84, 0.95).all()
 
 
-@pytest.mark.parametrize("mistake", [9999, 9])
-def test_gross_outliers_spoil_nothing_and_are_the_first_surprises(mistake, caplog):
+@pytest.fixture(scope="module")
+def unspoilt():
     truth, rng = signal(60, 50)
     values, blank = truth + 0.1 * rng.normal(size=truth.shape), rng.random(truth.shape) < 0.2
+    return values, blank, *fit(values, blank)
+
+
+@pytest.mark.parametrize("mistake", [9999, 9])
+def test_gross_outliers_spoil_nothing_and_are_the_first_surprises(unspoilt, mistake, caplog):
+    values, blank, clean, before = unspoilt
     wrong, spoilt = np.argwhere(~blank)[[5, 900, 1700]], values.copy()
     spoilt[tuple(wrong.T)] = mistake
     with caplog.at_level("INFO", "latentdb"):
-        (clean, before), (model, after) = fit(values, blank), fit(spoilt, blank)
+        model, after = fit(spoilt, blank)
     errors = [np.std(answers.expected - answers.true) for answers in (before, after)]
     assert errors[1] < 1.1 * errors[0]
     assert ("outliers" in clean.summary, model.summary["outliers"]) == (False, 3)

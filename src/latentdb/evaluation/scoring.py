@@ -14,6 +14,7 @@ from latentdb.selection.request import Request
 from latentdb.solvers import Budget
 from latentdb.tables import Floats, Ints
 from latentdb.validation.baseline import frequencies
+from latentdb.validation.intervals import coverage
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.scoring import accuracy, answers_for, metrics_of, validate
 from latentdb.validation.splits import HeldOut, Holdout
@@ -33,8 +34,7 @@ def cell_metrics(
     if found and answerer.column == "expected":
         ends = interval(answerer, answerer.scores(cells.cells, cells.columns), cells.cells)
         if ends is not None:
-            inside = (ends[0] <= cells.values) & (cells.values <= ends[1])
-            found["interval_coverage"] = float(np.average(inside, weights=cells.weights))
+            found |= coverage(ends, answers, cells, answerer.table)
     return found, answers
 
 

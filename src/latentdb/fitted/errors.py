@@ -1,11 +1,13 @@
 """How far a table's values lie from their means, and how that differs from cell to cell."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from latentdb.fitted.gaps import Gaps
 from latentdb.fitted.scoring import Scoring, columns_at, over_ranges
 from latentdb.likelihoods import Likelihood
 from latentdb.likelihoods.predictive import Dispersed, Predictive, Shifted
@@ -61,6 +63,14 @@ class Support:
             )
         return found
 
+    @cached_property
+    def remoteness(self) -> dict[int, Floats]:
+        """For each ordered key with unknown labels, how far each label is from known ones."""
+        pairs = enumerate(zip(self.table.domains, self.unknown, strict=True))
+        return {
+            key: Gaps.around(*own).remoteness for key, own in pairs if own[0].order and own[1].any()
+        }
+
     def in_gap(self, cells: Cells, key: int) -> Any:
         """Whether no listed cell differs from each cell in this key alone."""
         if key not in self._fibres:
@@ -92,7 +102,10 @@ class Errors:
     """The mean and the scale of the whole column."""
     untested: tuple[int, ...]
     """The keys in which held-out cells had no unknown labels. Such a label could have any of the
-    column's values, so its cells get the whole column's distribution."""
+    column's values, so unless it has a stand-in its cells get the whole column's distribution."""
+    stand_ins: Mapping[int, "Errors"] = field(default_factory=dict)
+    """For keys whose unknown labels have stand-ins, the errors of cells with one unknown label.
+    Their only slope is the key's last, which is for `Support.remoteness`."""
 
     def size(self, means: Floats) -> Floats:
         """Like a logarithm, since errors often grow in proportion, but for any sign."""
@@ -109,15 +122,24 @@ class Errors:
             if slopes[2]:
                 logs += slopes[2] * support.in_gap(cells, key)
         scales, rows = np.exp(logs), self.bands.searchsorted(means)
-        for key in self.untested:
-            if support.unknown[key].any():
-                unknown, (mean, scale) = support.unknown[key][cells[key]], self.column
-                means, scales = np.where(unknown, mean, means), np.where(unknown, scale, scales)
-                rows[unknown] = len(self.bands) + 1
-        return Predictive(self.family(means, scales), self.quantiles, rows, self.bounds, self.whole)
+        keys = [key for key in self.untested if support.unknown[key].any()]
+        unknown, quantiles = {key: support.unknown[key][cells[key]] for key in keys}, self.quantiles
+        lost = sum(unknown.values(), np.zeros(len(means), int))
+        for key in unknown.keys() & self.stand_ins.keys():
+            own, at = self.stand_ins[key], unknown[key] & (lost == 1)
+            scales[at] = np.exp(np.interp(own.size(means[at]), *own.curve))
+            if slope := own.slopes[key, 2]:
+                scales[at] *= np.exp(slope * support.remoteness[key][cells[key, at]])
+            rows[at], lost[at] = len(quantiles) + own.bands.searchsorted(means[at]), 0
+            quantiles = np.vstack([quantiles, own.quantiles])
+        if lost.any():
+            means, scales = np.where(lost, np.array(self.column)[:, None], [means, scales])
+            rows[lost > 0] = len(self.bands) + 1
+        return Predictive(self.family(means, scales), quantiles, rows, self.bounds, self.whole)
 
     def admitting(self, values: Floats) -> "Errors":
-        """With room for values that have come since the fit."""
+        """With room for values that have come since the fit. New labels have no stand-ins."""
         low, high = self.bounds
         bounds = float(np.min(values, initial=low)), float(np.max(values, initial=high))
-        return replace(self, bounds=bounds, whole=self.whole and not np.any(values % 1))
+        whole = self.whole and not np.any(values % 1)
+        return replace(self, bounds=bounds, whole=whole, stand_ins={})

@@ -42,6 +42,7 @@ from latentdb.training.job import Job
 from latentdb.training.trainer import train
 from latentdb.validation.calibration import FEWEST_CASES
 from latentdb.validation.splits import Holdout, given_holdout, hide
+from latentdb.validation.stand_ins import with_stand_ins
 
 log = logging.getLogger("latentdb")
 
@@ -134,6 +135,9 @@ def factorize(
         fits = [reading.mend(fits[0], budget)]
         members = [fits[0].member]
     calibrators = shipped_calibrators(database, members, fits[0], choice, search)
+    if choice:
+        tried = holdouts, choice.members, choice.validation
+        members, calibrators = with_stand_ins(database, members, calibrators, *tried)
     summary = summarize(database, fits, choice, search, budget.clock() - began)
     summary["cut_short"] = budget.cut_short
     if outliers:

@@ -10,6 +10,7 @@ from latentdb.spelling import plain
 from latentdb.tables import Database
 from latentdb.training.job import Trained
 from latentdb.validation.baseline import baseline_metrics
+from latentdb.validation.intervals import NUMBERS, held_out_coverage, tested_cases
 
 
 def summarize(
@@ -45,6 +46,9 @@ def summarize(
             metrics = found.metrics[at] and found.metrics[at] | baseline_metrics(
                 found, search.holdouts, at
             )
+            if metrics and table.kind in NUMBERS and search.request.calibrate:
+                tested = tested_cases(search.holdouts, choice.members, found, at)
+                metrics |= held_out_coverage(table, tested)
             parts = {
                 "hidden": metrics,
                 "curves": found.curves[at],

@@ -16,7 +16,10 @@ def errors_entry(errors: Errors | None) -> dict[str, Any] | None:
     """JSON has no infinity, so an open end is null."""
     if errors is None:
         return None
-    return vars(errors) | {"bounds": [end if math.isfinite(end) else None for end in errors.bounds]}
+    return vars(errors) | {
+        "bounds": [end if math.isfinite(end) else None for end in errors.bounds],
+        "stand_ins": [errors_entry(errors.stand_ins.get(key)) for key in errors.untested],
+    }
 
 
 def read_errors(archive: Archive, entry: Mapping[str, Any] | None, table: Table) -> Errors | None:
@@ -39,8 +42,12 @@ def read_errors(archive: Archive, entry: Mapping[str, Any] | None, table: Table)
         and len(slopes) in (0, len(keys))
         and set(untested) <= set(keys)
     )
+    inner = zip(untested, entry.get("stand_ins", ()), strict=False)
+    stand_ins = {key: own for key, one in inner if (own := read_errors(archive, one, table))}
+    for key, own in stand_ins.items():
+        ordered = table.domains[key].order if sound else None
+        sound = sound and len(own.slopes) == len(keys) and bool(ordered or not own.slopes.any())
     require(sound, f"the intervals of {table.name} are not sound")
     counts, whole = bool(entry["counts"]), bool(entry["whole"])
-    return Errors(
-        counts, whole, (low, high), unit, curve, slopes, bands, quantiles, (mean, scale), untested
-    )
+    shape = unit, curve, slopes, bands, quantiles
+    return Errors(counts, whole, (low, high), *shape, (mean, scale), untested, stand_ins)

@@ -7,14 +7,20 @@ import numpy as np
 
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.fitted.errors import Errors
+from latentdb.fitted.quantiles import INTERVAL
 from latentdb.likelihoods.predictive import FAR, LEVELS, LOG_ODDS, Dispersed, Shifted
-from latentdb.tables import Database, Floats, Table
+from latentdb.tables import Cells, Database, Floats, Table
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.scoring import Validation
 from latentdb.validation.splits import Holdout
 
 FEWEST_CASES, MOST_CASES = 10, 40_000
 """Fewer held-out cells show no distribution. More zeros, or more other values, add nothing."""
+FEWEST_CHECKED, MOST_CHECKED = 100, 10_000
+"""The same for a figure of coverage, whose standard error is 3% with the fewest."""
+ACTIVE = 0.1
+"""A count with a higher mean has a fair chance not to be zero."""
+NUMBERS = "counts", "measurements"
 KNOTS = 0, 0.05, 0.2, 0.5, 0.8, 0.95, 1
 """The quantiles of the means at which the curve of their scales may bend."""
 SLOPES, SLOPE_DOUBTS = (1.0, 0.3, 0.0), (1.0, 0.4, 1.0)
@@ -36,6 +42,8 @@ NEAR_AN_END = 3
 
 Tested = tuple[Answerer, ValidationSample, Floats]
 """A fit, cells that it did not see, and its means for them."""
+Features = Callable[[Answerer, Cells], Floats]
+"""Of shape (keys, 3, cells), as in `Errors.slopes`."""
 
 
 def with_errors(
@@ -45,21 +53,66 @@ def with_errors(
     validation: Validation,
 ) -> list[Calibrator]:
     """The validation's calibrators, completed for numbers. `members` has each holdout's."""
-    found, fits = list(validation.calibrators), zip(holdouts, members, strict=True)
-    own = [answerers(holdout.training, some, found) for holdout, some in fits]
+    found = list(validation.calibrators)
     for at, table in enumerate(database.tables):
-        cases, means = validation.cases[at], validation.answers[at]
-        folds = (np.flatnonzero(validation.folds[at] == fold) for fold in range(len(own)))
-        tested = [
-            (one[at], cases.take(rows), means[rows]) for one, rows in zip(own, folds, strict=True)
-        ]
-        found[at] = replace(found[at], errors=learn_errors(table, tested))
+        if table.kind in NUMBERS:
+            tested = tested_cases(holdouts, members, validation, at)
+            found[at] = replace(found[at], errors=learn_errors(table, tested))
     return found
 
 
-def learn_errors(table: Table, tested: Sequence[Tested]) -> Errors | None:
+def tested_cases(
+    holdouts: Sequence[Holdout],
+    members: Sequence[Sequence[Member]],
+    validation: Validation,
+    at: int,
+) -> list[Tested]:
+    """One table's, for each holdout."""
+    found = []
+    for fold, (holdout, own) in enumerate(zip(holdouts, members, strict=True)):
+        answerer = answerers(holdout.training, own, validation.calibrators)[at]
+        rows = np.flatnonzero(validation.folds[at] == fold)
+        found.append((answerer, validation.cases[at].take(rows), validation.answers[at][rows]))
+    return found
+
+
+def coverage(
+    ends: Sequence[Floats], means: Floats, cases: ValidationSample, table: Table
+) -> dict[str, float]:
+    """The share of values inside their intervals. Most of a sparse table's run from 0 to 0 and
+    cannot well miss, so its active cells are also counted on their own."""
+    inside, weights = (ends[0] <= cases.values) & (cases.values <= ends[1]), cases.weights
+    shares = {"interval_coverage": weights}
+    if table.kind == "counts" and weights @ (means > ACTIVE) < weights.sum() / 2:
+        shares["active_interval_coverage"] = weights * (means > ACTIVE)
+    return {name: float(inside @ own / own.sum()) for name, own in shares.items() if own.any()}
+
+
+def held_out_coverage(table: Table, tested: Sequence[Tested]) -> dict[str, float]:
+    """Intervals fit the cells that shaped them, so these are shaped by half and try the others."""
+    halves: list[list[Tested]] = [[], []]
+    for answerer, cases, means in (_thinned(*one, MOST_CHECKED) for one in tested):
+        for first, half in enumerate(halves):
+            rows = np.arange(first, len(means), 2)
+            half.append((answerer, cases.take(rows), means[rows]))
+    if sum(len(one[2]) for one in halves[1]) < FEWEST_CHECKED:
+        return {}
+    if not (errors := learn_errors(table, halves[0])):
+        return {}
+    ends = [
+        errors.distribution(means.clip(*errors.bounds), cases.cells, own.support).ends(*INTERVAL)
+        for own, cases, means in halves[1]
+    ]
+    parts = zip(*((m, one.cells, one.values, one.weights) for _, one, m in halves[1]), strict=True)
+    means, cells, values, weights = map(np.hstack, parts)
+    return coverage(list(np.hstack(ends)), means, ValidationSample(cells, values, weights), table)
+
+
+def learn_errors(
+    table: Table, tested: Sequence[Tested], features_of: Features | None = None
+) -> Errors | None:
     """None where the likelihood's own distribution must serve."""
-    if table.kind not in ("counts", "measurements") or not tested[0][0].likelihood.conformal:
+    if not tested[0][0].likelihood.conformal:
         return None
     tested = [_thinned(*one) for one in tested]
     x, weights, means = np.hstack([[cases.values, cases.weights, m] for _, cases, m in tested])
@@ -82,7 +135,8 @@ def learn_errors(table: Table, tested: Sequence[Tested]) -> Errors | None:
     unit = float(np.quantile(np.abs(means), 0.05) + np.abs(means).mean() / 1000 + floor)
     sizes = np.arcsinh(means / unit)
     knots = np.unique(np.quantile(sizes, KNOTS).round(6))
-    features, unknown = (np.hstack(part) for part in zip(*map(_features, tested), strict=True))
+    each = [(features_of or _features)(answerer, cases.cells) for answerer, cases, _ in tested]
+    features = np.dstack(each).reshape(-1, len(x))
     curve, slopes, logs = _regress(losses(means), sizes, knots, features)
     residuals = _residuals(family(means, start * np.exp(logs.clip(-20, 40))), x)
     bands, quantiles = _banded(means, residuals, weights, counts)
@@ -91,7 +145,6 @@ def learn_errors(table: Table, tested: Sequence[Tested]) -> Errors | None:
     centers = np.full(len(x), center)
     scale = start * np.exp(_regress(losses(centers), 0 * sizes, np.zeros(1), features[:0])[0][0])
     residuals = _residuals(family(centers, np.full(len(x), scale)), x)
-    untested = np.flatnonzero(unknown.sum(axis=1) < FEWEST_CASES)
     return Errors(
         counts,
         whole,
@@ -102,14 +155,16 @@ def learn_errors(table: Table, tested: Sequence[Tested]) -> Errors | None:
         bands,
         np.stack([*quantiles, _quantiles(residuals, weights, counts)]),
         (center, float(scale)),
-        tuple(untested.tolist()),
+        tuple(key for key in range(len(features) // 3) if _unknown(tested, key) < FEWEST_CASES),
     )
 
 
-def _thinned(answerer: Answerer, cases: ValidationSample, means: Floats) -> Tested:
+def _thinned(
+    answerer: Answerer, cases: ValidationSample, means: Floats, most: int = MOST_CASES
+) -> Tested:
     weights, rng = cases.weights.astype(float), np.random.default_rng(0)
     for kind in (cases.values == 0, cases.values != 0):
-        if (share := MOST_CASES / max(kind.sum(), 1)) < 1:
+        if (share := most / max(kind.sum(), 1)) < 1:
             weights[kind] *= (rng.random(kind.sum()) < share) / share
     rows = np.flatnonzero(weights)
     return answerer, replace(cases, weights=weights).take(rows), means[rows]
@@ -133,21 +188,21 @@ def _bounds(table: Table, near: float) -> tuple[float, float]:
     return least(values), 0.0 - least(-values[::-1])
 
 
-def _features(tested: Tested) -> tuple[Floats, Floats]:
-    """Three rows for each key, as in `Errors.slopes`, and one that marks its unknown labels.
+def _unknown(tested: Sequence[Tested], key: int) -> int:
+    """The number of cases whose label in this key had no known value."""
+    return sum(own.support.unknown[key][cases.cells[key]].sum() for own, cases, _ in tested)
 
-    With one key, a held-out label has no other value to be judged by.
-    """
-    answerer, cells = tested[0], tested[1].cells
+
+def _features(answerer: Answerer, cells: Cells) -> Floats:
+    """With one key, a held-out label has no other value to be judged by."""
     table, support = answerer.table, answerer.support
     keys, count = len(cells) * (len(cells) > 1), cells.shape[1]
-    features, unknown = np.zeros((keys, 3, count)), np.zeros((keys, count))
+    features = np.zeros((keys, 3, count))
     for key in range(keys):
         features[key, :2] = support.features[key][:, cells[key]]
-        unknown[key] = support.unknown[key][cells[key]]
         if keys > 2 and table.unlisted == "unknown" and not table.is_sample:
             features[key, 2] = support.in_gap(cells, key)
-    return features.reshape(3 * keys, count), unknown
+    return features
 
 
 def _regress(
