@@ -10,6 +10,8 @@ from scipy.special import xlogy
 import latentdb as ldb
 from latentdb.cli import main
 from latentdb.components import measures
+from latentdb.study.ranks import Finding
+from latentdb.study.tensors import Fit
 from study.planted import factors, frame, rebuilt, tensor
 
 SHAPE = (24, 12, 10)
@@ -80,6 +82,22 @@ def test_the_planted_rank_is_chosen_and_the_next_ones_gain_stated(chosen):
 def test_counts_get_their_planted_rank():
     x = np.random.default_rng(0).poisson(8 * tensor(factors(SHAPE, 2, positive=True)))
     assert ldb.fit(x, model="cp", likelihood="poisson").summary["rank"] == 2
+
+
+@pytest.mark.parametrize(
+    ("shared", "gain", "degeneracy", "objection"),
+    [
+        (True, 0.05, 0.1, None),
+        (False, 0.05, 0.1, "inconsistent"),
+        (True, 0.001, 0.1, "inconsistent"),
+        (True, 0.05, -0.6, "inconsistent"),
+    ],
+)
+def test_when_a_poor_core_is_waived(shared, gain, degeneracy, objection):
+    matrices = factors(SHAPE, 2)
+    matrices[2] += 10 * shared
+    found = Finding(Fit(0, matrices), 0, 0.9, -100, degeneracy, 1, 1, gain)
+    assert found.objection == objection
 
 
 def test_noise_has_no_rank_to_defend():

@@ -7,6 +7,8 @@ from latentdb.fitted import Ensemble
 
 DEGENERATE = -0.85
 """The congruence below which two components are commonly held to cancel each other."""
+OPPOSED = -0.5
+"""Below this they have begun to."""
 
 
 def _gain(higher: list[dict[str, Any]]) -> str:
@@ -26,6 +28,9 @@ def about_components(model: Ensemble) -> Iterator[str]:
         why = "the largest that is stable and replicates"
         why = "as no rank could be defended" if own["objection"] else why
         yield f"{rank}, {why}. It explains {own['explained_variance']:.2%}{_gain(higher)}."
+        opposed = any(row["degeneracy"] < OPPOSED for row in higher)
+        if opposed and model.database.tables[0].values.min(initial=0) >= 0:
+            yield "No value is negative, so --model cp --nonnegative may support more components."
         if not record["complete"]:
             more = "--model cp goes further" if model.components else "raise --max-seconds"
             yield f"The study of ranks was cut short at {rows[-1]['rank']}; {more}."

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.columns.distributions import Numbers
 from latentdb.columns.blending import blend_classes
+from latentdb.columns.distributions import Numbers
 from latentdb.columns.experts import look_ups
 from latentdb.columns.fitting import ROWS_A_SECOND, baseline, learnt, screened
 from latentdb.columns.folds import MOST_FOLDS, Fold

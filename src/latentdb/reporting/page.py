@@ -19,7 +19,8 @@ from latentdb.reporting.groups import Groups, groups_from
 from latentdb.reporting.ranks import draw_ranks
 from latentdb.spelling import printable
 from latentdb.storage.archive import FilePath, replacing
-from latentdb.study.diagnostics import FIGURES, at_a_glance
+from latentdb.study.diagnostics import at_a_glance
+from latentdb.study.ranks import FIGURES
 from latentdb.tables import Table
 
 MOST_TABLES, MOST_MAPS, COMPONENTS, FEWEST_MAPPED = 3, 4, 8, 5

@@ -81,6 +81,8 @@ class Reading:
             recipe.solver and recipe.solver.learns_penalty
         ):
             return replace(candidate, recipe=recipe)
+        # A candidate's first guess at a penalty is one for predicting.
+        recipe = recipe_for(self.database, recipe.model, request, next(iter(request.penalty), None))
         effort = self._effort(budget.share(STUDY_SHARE, "Studying ranks"))
         recipe, start = self._chosen(recipe, self._study(recipe, effort))
         self.request = request.but(init=start, starts=1)

@@ -12,13 +12,12 @@ from latentdb.components.measures import Deviance, degeneracy, leverage
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.spelling import printable
-from latentdb.study.ranks import Study
+from latentdb.study.ranks import FIGURES, Study
 from latentdb.study.subject import Subject
 from latentdb.study.tensors import Effort, effort_of
 
 QUICK_WORK = 5e6
 """With more cells times components, starts and halves take more than a few seconds."""
-FIGURES = ("explained_variance", "core_consistency", "degeneracy", "stability", "split_half")
 LARGEST_WORK = 1e9
 """With more rows times components, even the figures that take no fit are left to be asked for."""
 
@@ -47,7 +46,7 @@ def in_words(found: dict[str, Any]) -> Iterator[str]:
         yield printable(f"Largest {name}: {', '.join(named)}.")
     if not (study := found["ranks"]).empty:
         figures = study[["rank", *FIGURES]].astype(dict.fromkeys(FIGURES, float))
-        shown = figures.assign(objection=study["objection"].fillna(""))
+        shown = figures.assign(objection=study["objection"])
         yield shown.to_string(index=False, na_rep="", float_format="{:.4g}".format)
 
 
@@ -75,7 +74,7 @@ def diagnostics(model: Ensemble, ranks: Any, refit: bool, effort: Effort) -> dic
         first = record.get("default_penalty")
         recipe = replace(recipe, penalty=(first, first)) if first else recipe
         study = Study(replace(subject.tensor, recipe=recipe), mends=bool(first))
-        rows = [study.examine(rank).row() for rank in _checked(ranks)]
+        rows = [found.row() for found in study.survey(_checked(ranks))]
     residuals = deviance.by_label(fit.form)
     total = float(residuals[0].sum())
     labels = {
@@ -92,5 +91,5 @@ def diagnostics(model: Ensemble, ranks: Any, refit: bool, effort: Effort) -> dic
         "stability": stability,
         "split_half": split_half,
         "labels": pd.DataFrame(labels),
-        "ranks": pd.DataFrame(rows),
+        "ranks": pd.DataFrame(rows).fillna({"objection": ""}),
     }

@@ -1,7 +1,7 @@
 """The study of ranks: which components come back from other starts, and from half of the data."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from latentdb.study.degeneracy import mended
 from latentdb.study.tensors import Fit, Tensor
 from latentdb.tables import Floats, Ints
 
+FIGURES = ("explained_variance", "core_consistency", "degeneracy", "stability", "split_half")
 STARTS, SPLITS = 10, 3
 STABLE = 0.9
 """Starts that reach one minimum agree almost exactly, and others mostly far less."""
@@ -21,6 +22,9 @@ REPLICATED = 0.7
 at a congruence of 0.95 with the truth, the usual bar for calling factors equal."""
 CONSISTENT = 50.0
 """Below it, interactions between components count for about as much as the components."""
+ALIKE, SLIGHT = 0.95, 0.01
+"""Where two components have one profile in some key, as doses and times often do, the data hardly
+determine the core. It is then waived, unless the gain is slight or components oppose."""
 PATIENCE, MOST_RANK = 8, 32
 """Too few components may be unstable too, so the study looks this far past a defensible rank."""
 
@@ -36,6 +40,10 @@ class Finding:
     degeneracy: float
     stability: float | None
     split_half: float | None = None
+    gain: float = 1.0
+    """In `explained_variance`, over the rank below."""
+    noise: float = 0.0
+    """What a component of noise would gain. One that is split in two may pass all other checks."""
 
     @property
     def rank(self) -> int:
@@ -46,11 +54,17 @@ class Finding:
         return self.core_consistency is None or self.core_consistency >= CONSISTENT
 
     @property
+    def has_twins(self) -> bool:
+        return any(np.triu(unit.T @ unit, 1).max() >= ALIKE for unit in self.fit.form[1])
+
+    @property
     def objection(self) -> str | None:
         """Why its components should not be read."""
+        waived = self.has_twins and self.gain >= SLIGHT and self.degeneracy >= 0
         faults = {
+            "within noise": self.gain <= self.noise,
             "degenerate": self.degeneracy < DEGENERATE,
-            "inconsistent": not self.consistent,
+            "inconsistent": not (self.consistent or waived),
             "unstable": self.stability is not None and self.stability < STABLE,
             "not replicated": self.split_half is not None and self.split_half < REPLICATED,
         }
@@ -58,7 +72,7 @@ class Finding:
         return ", ".join(name for name, found in faults.items() if found) or unchecked
 
     def row(self) -> dict[str, Any]:
-        figures = {name: value for name, value in vars(self).items() if name != "fit"}
+        figures = {name: getattr(self, name) for name in ("penalty", *FIGURES)}
         return {"rank": self.rank, **figures, "loss": self.fit.loss, "objection": self.objection}
 
 
@@ -113,41 +127,44 @@ class Study:
             found.append(_weakest(*units))
         return float(np.mean(found))
 
-    def finding(self, fit: Fit, penalty: float, fits: Sequence[Fit], thorough: bool) -> Finding:
+    def _examine(self, rank: int, below: Finding | None, thorough: bool) -> Finding:
         """Unless `thorough`, components that have failed already are not fitted to halves."""
-        form, deviance = fit.form, self.deviance
-        figures = deviance.explained(form), deviance.core_consistency(form), degeneracy(form[1])
-        found = Finding(fit, penalty, *figures, self.stability(fit, fits))
-        if found.stability is None or not (thorough or found.objection == "unchecked"):
-            return found
-        return Finding(fit, penalty, *figures, found.stability, self.split_half(fit, penalty))
-
-    def examine(self, rank: int, thorough: bool = True) -> Finding:
-        penalty = self.tensor.recipe.penalty[0]
+        penalty, deviance = self.tensor.recipe.penalty[0], self.deviance
         fits = self.starts(rank, penalty)
         if self.mends and degeneracy(fits[0].form[1]) < DEGENERATE:
             fit, penalty = mended(self.tensor, fits[0], penalty)
             fits = self.starts(rank, penalty, fit)
-        return self.finding(fits[0], penalty, fits, thorough)
+        fit, form = fits[0], fits[0].form
+        figures = deviance.explained(form), deviance.core_consistency(form), degeneracy(form[1])
+        found = Finding(fit, penalty, *figures, self.stability(fit, fits))
+        if below and below.rank == rank - 1:
+            gain = found.explained_variance - below.explained_variance
+            found = replace(found, gain=gain, noise=self._noise(found))
+        if found.stability is None or not (thorough or found.objection == "unchecked"):
+            return found
+        return replace(found, split_half=self.split_half(fit, penalty))
 
-    def _gains_only_noise(self, before: Finding, after: Finding) -> bool:
+    def _noise(self, found: Finding) -> float:
         """The best component of pure noise explains at most about σ²·(Σ √size)²."""
-        noise = (1 - after.explained_variance) / self.deviance.count
-        gain = after.explained_variance - before.explained_variance
-        return gain <= max(noise * np.sqrt(self.tensor.shape).sum() ** 2, 1e-9)
+        variance = (1 - found.explained_variance) / self.deviance.count
+        return max(float(variance * np.sqrt(self.tensor.shape).sum() ** 2), 1e-9)
+
+    def survey(self, ranks: Iterable[int], thorough: bool = True) -> Iterator[Finding]:
+        latest = None
+        for rank in ranks:
+            yield (latest := self._examine(rank, latest, thorough))
 
     def climb(self) -> tuple[list[Finding], bool]:
         """Ranks from 1 up, and whether they went on until no higher one was likely to hold."""
-        found, quick = list[Finding](), self.tensor.is_quick
-        for rank in range(1, MOST_RANK + 1):
-            found.append(latest := self.examine(rank, thorough=quick))
+        found = list[Finding]()
+        for latest in self.survey(range(1, MOST_RANK + 1), self.tensor.is_quick):
+            found.append(latest)
             if self.effort.spent:
                 return found, False
-            if rank > 1 and latest.objection:
-                too_many = not (latest.consistent or found[-2].consistent)
-                far = rank >= defended(found).rank + PATIENCE
-                if too_many or far or self._gains_only_noise(*found[-2:]):
-                    break
+            too_many = all(one.objection and not one.consistent for one in found[-2:])
+            far = latest.rank >= defended(found).rank + PATIENCE
+            if too_many or far or latest.gain <= latest.noise:
+                break
         return found, True
 
 

@@ -12,20 +12,23 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.fitted.factors import Kruskal, normalized
 from latentdb.fitted.member import Recipe
-from latentdb.kernels import threads
+from latentdb.kernels import threads, to_host
 from latentdb.models import CP
 from latentdb.solvers import Budget
 from latentdb.solvers.dense import DenseCP, dense_problem
 from latentdb.tables import Cells, Database, Domain, Floats, Ints, Table
+from latentdb.training.init.start import start as start_from
+from latentdb.training.init.strategies import gentle_start, initialization
 from latentdb.training.job import Job, Settings
 from latentdb.training.minimizing import Start, minimize
+from latentdb.training.plan import Plan
 from latentdb.training.standardizing import with_zeros_listed
 
 Beginning = int | Sequence[Floats]
 """A seed, or a factor for each key."""
 
 TOLERANCE, ITERATIONS = 3e-5, 400
-"""Looser than a single fit's, which also spares each start the restarts of its own."""
+"""Looser than a single fit's. Starts that reach one minimum agree long before that."""
 DENSE_TOLERANCE, SWEEPS, SETTLING = 1e-7, 1000, 30
 STEP_COST = 2e7
 """The operations that take as long as the Python in one step of a solver."""
@@ -87,6 +90,18 @@ def effort_of(seed: int) -> Iterator[Effort]:
         yield Effort(settings=Settings(seed=int(seed)))
 
 
+def _beginning(planned: Plan, seed: int, budget: Budget) -> list[Floats]:
+    """Where starts are many, each is less careful than a single fit's."""
+    if planned.recipe.likelihoods[0].logarithmic:
+        # The penalty of log-odds would pull a component to zero before it had found its place.
+        vector = to_host(gentle_start(planned, seed, budget))
+    else:
+        sparse = planned.objective.passes[0].closed
+        init = initialization(planned, seed, budget, most_rounds=1) if sparse else None
+        vector = start_from(planned, seed, init)
+    return list(planned.layout.views(vector).values())
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     """It is fitted as any table is."""
@@ -125,7 +140,9 @@ class Tensor:
         for start in starts:
             if found and effort.spent:
                 break
-            own = job.but(seed=start, init=None) if isinstance(start, int) else job.but(init=start)
+            own = job.but(
+                init=_beginning(planned, start, budget) if isinstance(start, int) else start
+            )
             outcome = minimize(planned, Start(own), budget)
             effort.operations -= (len(outcome.history) + 30) * (planned.objective.cost + STEP_COST)
             matrices = planned.layout.views(outcome.vector.astype(float)).values()

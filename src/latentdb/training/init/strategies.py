@@ -11,7 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from latentdb.fitted.member import Recipe
-from latentdb.kernels import Array, to_host
+from latentdb.kernels import Array, namespace, to_host
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, RESCAL
 from latentdb.models.factored import Factored
@@ -28,10 +28,10 @@ MOST_ROUNDS, WORK = 5, 6e9
 """The round is repeated, from the best so far, while all rounds cost fewer operations than this."""
 MOST_SPARE, MOST_DIRECT = 16, 32
 RACING_COST = 1e8
-VANISHED, GENTLE_STEPS = 0.05, 30
+VANISHED, GENTLE_STEPS, FEW_COMPONENTS = 0.05, 30, 16
 
 
-def initialization(planned: Plan, seed: int, budget: Budget) -> Any:
+def initialization(planned: Plan, seed: int, budget: Budget, most_rounds: int = MOST_ROUNDS) -> Any:
     """An `init` for a fit of one table, where there is one to give."""
     model, (first, *others) = planned.recipe.model, planned.objective.passes
     data_term, least_squares = first.data_term, planned.solver.squared
@@ -52,7 +52,7 @@ def initialization(planned: Plan, seed: int, budget: Budget) -> Any:
     if least_squares and first.closed:
         wide = _plan_at(planned, planned.recipe, model.rank + min(model.rank, MOST_SPARE))
         return pruned(_sweep(wide, start(wide, seed), WIDE_SOLVES, budget)[1], model.rank)
-    return _merging(planned, seed, budget) if data_term.likelihood.zero_slope else None
+    return _merging(planned, seed, budget, most_rounds) if data_term.likelihood.zero_slope else None
 
 
 def is_worth_restarting(planned: Plan) -> bool:
@@ -65,10 +65,16 @@ def is_worth_restarting(planned: Plan) -> bool:
 
 
 def collapsed(planned: Plan, vector: Array) -> bool:
-    """Whether a penalized product has shrunk to zero, which is always a local minimum."""
+    """Whether a penalized product has shrunk to zero, which is always a local minimum.
+
+    In a CP of few components, each of which is meant to be read, one of them is enough.
+    """
     objective, values = planned.objective, planned.layout.views(vector)
+    model = planned.recipe.model
+    axis = 0 if isinstance(model, CP) and model.rank <= FEW_COMPONENTS else None
     return not objective.nonnegative and any(
-        abs(values[name]).max() < VANISHED * block.spread * objective.units[name]
+        namespace(vector).max(abs(values[name]), axis=axis).min()
+        < VANISHED * block.spread * objective.units[name]
         for name, block in planned.layout.blocks.items()
         if block.role == "entity" and block.degree > 2 and objective.penalties[name]
     )
@@ -110,13 +116,13 @@ def _sweep(
     return run.records[-1], list(planned.layout.views(to_host(run.best)).values())
 
 
-def _merging(planned: Plan, seed: int, budget: Budget) -> list[Floats]:
+def _merging(planned: Plan, seed: int, budget: Budget, most_rounds: int) -> list[Floats]:
     """The Poisson loss stands in for the fit's own, since it needs only the listed cells."""
     rank, keys = planned.scorers[0].width, len(planned.scorers[0].table.keys)
     recipe = Recipe(CP(), (parse_likelihood("poisson"),), (0, 0), True, solver=Multiplicative())
     wide = _plan_at(planned, recipe, rank + min(rank, MOST_SPARE))
     cost = wide.objective.cost * keys * (WIDE_SWEEPS + NARROW_SWEEPS)
-    rounds = int(np.clip(WORK / cost, 1, MOST_ROUNDS))
+    rounds = int(np.clip(WORK / cost, 1, most_rounds))
     if rounds == 1:
         return merged(_sweep(wide, start(wide, seed), WIDE_SWEEPS, budget)[1], rank)
     narrow, lowest, best = _plan_at(planned, recipe, rank), np.inf, list[Floats]()
