@@ -2,10 +2,14 @@
 
 A tenth of the cells are set aside, and the default fit sees the rest. The peer is conformalized
 quantile regression (Romano, Patterson and Candès, 2019) with LightGBM, on out-of-fold statistics of
-each label and each pair of labels. Both sides' intervals for counts are cut to whole numbers.
+each label and each pair of labels. Both sides' intervals for counts are cut to whole numbers. For a
+column of a table, the peer has the row's number, its other columns, and those of rows that it joins.
 """
 
 import argparse
+import sqlite3
+import tempfile
+from contextlib import closing
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -15,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import latentdb
+from columns import Problem
 from latentdb.fitted.quantiles import interval
 from latentdb.metrics import rmse
 from latentdb.tables import Table, pack
@@ -27,6 +32,12 @@ DATA = {
     "covid-serology": ("cells", {}),
     "movietweetings": ("ratings", {"keys": ["user", "movie"]}),
 }
+COLUMNS = {"diamonds": "price", "f1": "results.grid"}
+F1 = """
+    SELECT results.*, year, round, circuitId, qualifying.position AS qualified FROM results
+    JOIN races USING (raceId) LEFT JOIN qualifying USING (raceId, driverId)
+    GROUP BY resultId ORDER BY results.rowid
+"""
 SEED, FOLDS, MOST_ROWS = 7, 5, 300_000
 
 
@@ -45,16 +56,21 @@ def statistics(known: ValidationSample, cells: np.ndarray, shape: tuple[int, ...
 
 
 def peer(known: ValidationSample, cells: np.ndarray, shape: tuple[int, ...], threads: int) -> list:
-    """One fold stops the trees early, and another widens or narrows their interval to 90%."""
     rng = np.random.default_rng(SEED)
     folds, parts = rng.integers(2 * FOLDS, size=len(known.values)), []
     for fold in range(2 * FOLDS):
         own = known.take(rng.permutation(np.flatnonzero(folds == fold))[: MOST_ROWS // FOLDS // 2])
         others = known.take(np.flatnonzero(folds != fold))
         parts.append((statistics(others, own.cells, shape), own.values, own.weights))
+    span = known.values.min(), known.values.max()
+    return list(np.clip(conformalized(parts, statistics(known, cells, shape), threads), *span))
+
+
+def conformalized(parts: list[tuple], asked: np.ndarray, threads: int) -> list:
+    """Each part has features, values and weights. One stops the trees early, and another widens
+    or narrows their interval to 90%."""
     (checked, x, w), stopping = parts[:2]
-    training = [np.concatenate(part) for part in zip(*parts[2:], strict=True)]
-    asked, ends = statistics(known, cells, shape), []
+    training, ends = [np.concatenate(part) for part in zip(*parts[2:], strict=True)], []
     for level in (0.05, 0.95):
         settings = {"objective": "quantile", "alpha": level, "num_threads": threads, "verbose": -1}
         sets = [lightgbm.Dataset(a, b, weight=c) for a, b, c in (training, stopping)]
@@ -63,8 +79,7 @@ def peer(known: ValidationSample, cells: np.ndarray, shape: tuple[int, ...], thr
         ends.append([trees.predict(rows, num_threads=threads) for rows in (checked, asked)])
     misses = np.maximum(ends[0][0] - x, x - ends[1][0])
     margin = np.quantile(misses, 0.9, weights=w, method="inverted_cdf")
-    widened = [ends[0][1] - margin, ends[1][1] + margin]
-    return list(np.clip(widened, known.values.min(), known.values.max()))
+    return [ends[0][1] - margin, ends[1][1] + margin]
 
 
 def every_known(table: Table) -> ValidationSample:
@@ -89,6 +104,48 @@ def fifths(by: np.ndarray, inside: np.ndarray, weights: np.ndarray) -> str:
     return f"{np.nanmin(shares):.1%} to {np.nanmax(shares):.1%}"
 
 
+def compare(
+    title: str, ours: np.ndarray, theirs: np.ndarray, x: np.ndarray, weights: np.ndarray, *by
+) -> None:
+    for side, (lower, upper) in {"latentdb": ours, "LightGBM": theirs}.items():
+        inside = (lower <= x) & (x <= upper)
+        width = np.average(np.maximum(upper - lower, 0), weights=weights)
+        parts = ("" if own is None else fifths(own, inside, weights) for own in by)
+        fields = title, side, f"{np.average(inside, weights=weights):.1%}", *parts
+        print(f"| {' | '.join(fields)} | {width:.4g} |", flush=True)
+
+
+def measure_column(name: str, folder: Path, scratch: Path, options: dict) -> None:
+    """In f1, a row's support is the number of its driver's results."""
+    rng, (table, _, column) = np.random.default_rng(SEED), COLUMNS[name].rpartition(".")
+    if table:
+        problem = Problem.of(folder / name / f"{name}.sqlite", scratch)
+        problem.blank(table, column, rng)
+        with closing(sqlite3.connect(problem.path)) as db:
+            frame = pd.read_sql(F1, db)
+    else:
+        problem, table = Problem({name: pd.read_csv(folder / name / f"{name}.csv.gz")}), name
+        problem.blank(table, column, rng)
+        frame = problem.tables[name]
+    rows, true = problem.rows(table, column), problem.truth[table, column].to_numpy(float)
+    source = problem.path or frame
+    answers = latentdb.fit(source, target=COLUMNS[name], **options).predict(table=COLUMNS[name])
+    assert len(answers) == len(rows), "The column must have no blanks of its own."
+
+    x, others = frame[column].to_numpy(float), frame.drop(columns=column).reset_index()
+    for text in others.select_dtypes(exclude="number"):  # Trees split classes best in this order.
+        values = frame.groupby(text)[column]
+        others[text] = values.transform("mean").where(values.transform("size") > 50)
+    features = others.to_numpy(np.float32)
+    folds = np.array_split(rng.permutation(np.flatnonzero(~np.isnan(x))), 2 * FOLDS)
+    parts = [(features[own], x[own], np.ones(len(own))) for own in folds]
+    theirs = conformalized(parts, features[rows], options["threads"])
+    sides = answers[["lower", "upper"]].to_numpy().T, np.clip(theirs, np.nanmin(x), np.nanmax(x))
+    support = frame.groupby("driverId").transform("size").to_numpy()[rows] if problem.path else None
+    by = answers["expected"].to_numpy(), support
+    compare(f"{name}: {column}", *sides, true, np.ones(len(rows)), *by)
+
+
 def measure(name: str, folder: Path, options: dict) -> list[str]:
     """Prints the rows about intervals, and returns the row about outliers."""
     file, reading = DATA[name]
@@ -107,13 +164,8 @@ def measure(name: str, folder: Path, options: dict) -> list[str]:
     counts = zip(table.domains, test.cells, strict=True)
     support = np.min([model.label_counts[domain][labels] for domain, labels in counts], axis=0)
     for title, rows in groups.items():
-        x, weights = test.values[rows], test.weights[rows]
-        for side, (lower, upper) in {"latentdb": ours, "LightGBM": theirs}.items():
-            inside = (lower[rows] <= x) & (x <= upper[rows])
-            width = np.average(np.maximum(upper - lower, 0)[rows], weights=weights)
-            parts = (fifths(by[rows], inside, weights) for by in (z, support))
-            fields = title, side, f"{np.average(inside, weights=weights):.1%}", *parts
-            print(f"| {' | '.join(fields)} | {width:.3g} |", flush=True)
+        sides = (np.array(ends)[:, rows] for ends in (ours, theirs))
+        compare(title, *sides, test.values[rows], test.weights[rows], z[rows], support[rows])
 
     # One value in a thousand has its decimal point three places out, or is a code such as 9999.
     rng, values = np.random.default_rng(SEED), table.values.copy()
@@ -130,14 +182,17 @@ def measure(name: str, folder: Path, options: dict) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder for each data set")
-    parser.add_argument("--only", nargs="+", choices=DATA, default=list(DATA))
+    parser.add_argument("--only", nargs="+", choices=DATA | COLUMNS, default=[*DATA, *COLUMNS])
     parser.add_argument("--seconds", type=float, default=25, help="the limit of each fit")
     parser.add_argument("--threads", type=int, default=2)
     given = parser.parse_args()
     options = {"max_seconds": given.seconds, "threads": given.threads}
     print("| Data | Method | Covered | In each fifth by size | By support | Mean width |")
     print("|---|---|--:|--:|--:|--:|")
-    rows = [measure(name, given.folder, options) for name in given.only]
+    rows = [measure(name, given.folder, options) for name in given.only if name in DATA]
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in filter(COLUMNS.__contains__, given.only):
+            measure_column(name, given.folder, Path(scratch), options)
     print("\n| Data | RMSE | With one gross outlier in 1,000 | Change |\n|---|--:|--:|--:|")
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
 
