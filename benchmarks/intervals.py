@@ -3,7 +3,7 @@
 A tenth of the cells are set aside, and the default fit sees the rest. The peer is conformalized
 quantile regression (Romano, Patterson and Candès, 2019) with LightGBM, on out-of-fold statistics of
 each label and each pair of labels. Both sides' intervals for counts are cut to whole numbers. For a
-column of a table, the peer has the row's number, its other columns, and those of rows that it joins.
+column of a table, the peer has the row's number, its other columns, and those of joined rows.
 """
 
 import argparse
