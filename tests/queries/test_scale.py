@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from latentdb.errors import Error
-from latentdb.queries.plans import inference
+from latentdb.queries.plans import beam, inference
 from latentdb.tables import Box
 from queries.dense import Dense, asking, chances, domain, people, query, triples
 
@@ -47,29 +47,49 @@ def test_two_steps_are_exact():
     assert chances(frame)["p0", "p1"] == pytest.approx(expected, abs=1e-12)
 
 
-@pytest.mark.parametrize("sql", [FROM_CONSTANT, f"{FROM_CONSTANT} UNION SELECT object FROM s"])
-def test_the_error_bound_holds(sql, monkeypatch):
-    sources = [triples(people(60), r=skewed(60), s=skewed(60, 900))]
+@pytest.mark.parametrize("more", ["", "UNION SELECT object FROM s WHERE subject = 'p1'"])
+def test_the_error_bound_holds(more, monkeypatch):
+    sql = f"{FROM_CONSTANT} {more}"
+    sources = [triples(people(60), r=skewed(60, 30), s=skewed(60, 900))]
     exact = chances(query(sql, sources))
     monkeypatch.setattr(inference, "QUICK_CELLS", 1200)
+    monkeypatch.setattr(beam, "STEP_CELLS", 1200)
     frame = query(sql, sources)
-    shortfall = np.array([exact[row] - chance for row, chance in chances(frame).items()])
-    assert len(frame) == 60 and shortfall.min() > -1e-12 and shortfall.max() > 1e-6
-    assert (shortfall <= frame["error_bound"]).all()
-    assert frame["error_bound"].max() <= inference.MAX_ERROR
+    misses = np.array([abs(exact[row] - chance) for row, chance in chances(frame).items()])
+    assert len(frame) == 60 and misses.max() > 1e-12
+    assert (misses <= frame["error_bound"]).all() and frame["error_bound"].median() < 0.01
 
 
-def test_pruning_stops_where_it_would_spoil_the_answer(monkeypatch):
+def test_a_beam_follows_every_listed_fact(monkeypatch):
+    r = np.full((60, 60), 0.001)
+    r[0, 1:30] = r[np.arange(1, 30), np.arange(31, 60)] = 1
     monkeypatch.setattr(inference, "QUICK_CELLS", 100)
-    frame = query(FROM_CONSTANT, [triples(people(60), r=np.full((60, 60), 0.3))])
-    assert list(frame.columns) == ["object", "probability"]
+    monkeypatch.setattr(beam, "STEP_CELLS", 100)
+    frame = query(f"{FROM_CONSTANT} AND probability = 1", [triples(people(60), r=r)])
+    assert set(frame["object"]) == {f"p{n}" for n in range(31, 60)}
 
 
-def test_two_steps_from_a_constant_read_few_cells():
+def test_only_listed_facts_make_a_row_certain():
+    r = np.random.default_rng(0).uniform(0.9, 0.99, (40, 40))
+    r[0, :20] = r[1, 20:30] = 1
+    frame = query(f"{FROM_CONSTANT} AND probability < 1", [triples(people(40), r=r)])
+    assert set(frame["object"]) == {f"p{n}" for n in range(30, 40)}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        FROM_CONSTANT,
+        f"SELECT a.object, b.object {STEPS} WHERE a.subject = 'p0' AND a.object <> b.object",
+        f"SELECT c.object {STEPS} JOIN r c ON c.subject = b.object WHERE a.subject IN ('p0', 'p9')",
+        f"SELECT object FROM r WHERE subject = 'p1' AND object NOT IN ({FROM_CONSTANT})",
+    ],
+)
+def test_paths_from_a_constant_read_few_cells(sql):
     source = huge(14_541)
-    frame = query(FROM_CONSTANT, [source])
-    assert len(frame) == 14_541 and 0 < frame["error_bound"].max() < 0.002
-    assert source.cells_read < 13_000_000
+    frame = query(f"{sql} LIMIT 5", [source])
+    assert len(frame) == 5 and frame["error_bound"].max() > 0
+    assert source.cells_read < 1_200_000
 
 
 def test_constants_are_pushed_down():

@@ -8,9 +8,11 @@ from collections import Counter
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from latentdb.queries import running
+from latentdb.queries.plans import beam, inference
 from latentdb.queries.source import Inexact
 from queries.dense import Dense, asking, chances, domain, triples
 
@@ -80,6 +82,12 @@ QUERIES = [
     "WITH RECURSIVE t(n) AS (SELECT 'a' UNION SELECT object FROM t JOIN r ON subject = n) "
     "SELECT n FROM t",
     "SELECT who FROM u WHERE (SELECT COUNT(*) FROM r WHERE subject = who) = 0",
+    "SELECT object FROM r WHERE subject IN (SELECT object FROM s WHERE subject = 'a')",
+    "SELECT object FROM r WHERE subject NOT IN (SELECT who FROM u)",
+    "WITH t AS (SELECT object AS x FROM r WHERE subject = 'a') "
+    "SELECT s.object FROM t JOIN s ON x = s.subject WHERE x <> 'b'",
+    "WITH t AS (SELECT object AS x FROM r) SELECT a.x, b.x FROM t a, t b",
+    "SELECT y FROM (SELECT a.subject AS x, b.object AS y " + TWO_STEPS + ") t WHERE x = 'a'",
     "SELECT subject || object FROM r JOIN kind ON class = object",
 ]
 AGGREGATES = [
@@ -175,7 +183,7 @@ def worlds(sources):
 
 
 def as_row(values):
-    return tuple(str(value) if value == value and value is not None else "" for value in values)
+    return tuple("" if pd.isna(value) else str(value) for value in values)
 
 
 @pytest.fixture(scope="module", params=range(3))
@@ -202,10 +210,9 @@ def misses(frame, expected):
     """For each row, how far its probability is from the true one, and its standard error."""
     assert frame["probability"].is_monotonic_decreasing
     errors = frame.get("standard_error", np.zeros(len(frame)))
-    frame = frame.astype({name: object for name in frame if frame[name].dtype == "Int64"})
     found = dict(
         zip(
-            map(as_row, chances(frame.fillna(np.nan))),
+            map(as_row, chances(frame)),
             zip(frame["probability"], errors, strict=True),
             strict=True,
         )
@@ -236,6 +243,26 @@ def test_exact_rows_equal_the_worlds(case, route, monkeypatch):
             assert all(abs(miss) < 1e-12 for miss, _ in misses(frame, expected)), sql
             answered += 1
     assert answered >= 25
+
+
+@pytest.mark.parametrize("width", [1, 9])
+def test_a_beam_is_within_its_error_bound(case, width, monkeypatch):
+    ask, truth, _ = case
+    monkeypatch.setattr(inference, "QUICK_CELLS", 0)
+    monkeypatch.setattr(beam, "STEP_CELLS", 0)
+    monkeypatch.setattr(beam, "NARROWEST", width)
+    monkeypatch.setattr(inference, "ground", refuse)
+    monkeypatch.setattr("latentdb.queries.derivations.derive", refuse)
+    monkeypatch.setattr("latentdb.queries.worlds.sample", refuse)
+    bounds = []
+    for sql, expected in truth.items():
+        with suppress(Inexact):
+            frame = ask(sql)
+            errors = frame.get("error_bound", np.zeros(len(frame)))
+            for (row, chance), error in zip(chances(frame).items(), errors, strict=True):
+                assert abs(chance - expected[as_row(row)]) <= error + 1e-12, sql
+                bounds.append(error)
+    assert len(bounds) > 80 and np.mean(bounds) < (0.15 if width > 1 else 0.4)
 
 
 def test_sampled_rows_are_within_their_standard_errors(case, monkeypatch):

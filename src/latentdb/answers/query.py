@@ -14,10 +14,8 @@ from latentdb.answers.frames import stating
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
+from latentdb.queries.source import NEARLY_ONE
 from latentdb.tables import Cells, Floats, Ints, Table
-
-NEARLY_ONE = np.nextafter(1, 0)
-"""Only what is listed is certain."""
 
 
 @dataclass(frozen=True)

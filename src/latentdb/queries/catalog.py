@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ import pyarrow as pa
 from latentdb.errors import Error
 from latentdb.queries.engine import Engine
 from latentdb.queries.lookup import Numbering
+from latentdb.queries.source import true_cells, weighted
 from latentdb.readers import read_records
 from latentdb.readers.records import spelled
 from latentdb.spelling import nearest
@@ -25,7 +26,6 @@ from latentdb.tables import (
     Ints,
     Records,
     Table,
-    distinct,
 )
 from latentdb.tables.mixed import plain, single
 
@@ -90,15 +90,12 @@ def value_name(table: Table) -> str:
     return table.value or ("count" if table.kind == "counts" else "value")
 
 
-def weighted(table: Table) -> Table:
-    return table if table.weights is None else table.take(table.weights > 0)
-
-
 class Catalog:
     """Made once for a model: it keeps what queries have worked out or loaded."""
 
     def __init__(self, database: Database) -> None:
         self.database, self.engine = database, Engine()
+        self.true_cells = cache(true_cells)
         self._labels: dict[Domain, pa.Array] = {}
         self._rows: dict[View, Rows] = {}
         self._given: tuple[object, Sequence[Records]] = None, ()
@@ -192,7 +189,7 @@ class Catalog:
         if view.kind == "cells":
             return self.of_cells(view, table.cells[:, :0], {})
         if view.kind == "facts":
-            cells = self._true(table)
+            cells = self.true_cells(table)
             if view.relation is not None:
                 cells = cells[:, cells[table.relation] == view.relation]
             return Rows(pa.table(self.labelled(table, cells, view.keys.values())), {})
@@ -212,12 +209,6 @@ class Catalog:
         inside, places = kept[blanks.rows], np.cumsum(kept) - 1
         blanks = replace(blanks, rows=places[blanks.rows[inside]], cells=blanks.cells[:, inside])
         return Rows(values, {column: blanks})
-
-    @staticmethod
-    def _true(table: Table) -> Cells:
-        table = weighted(table)
-        cells = distinct(table.cells[:, table.values == 1], table.shape)[0]
-        return cells[:, CellIndex(table.cells[:, table.values != 1], table.shape).find(cells) < 0]
 
     def _of_records(self, records: Records) -> Rows:
         columns = {name: one_type(records.rows[name]) for name in records.rows.column_names}

@@ -15,7 +15,7 @@ from latentdb.queries import doubts
 from latentdb.queries.engine import ROW, quoted
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import Result
-from latentdb.queries.source import MAX_ROWS, Inexact, check_size, outcome_count
+from latentdb.queries.source import MAX_ROWS, NEARLY_ONE, Inexact, check_size, outcome_count
 from latentdb.queries.statement import Use, is_grouped
 from latentdb.tables import Floats, Ints, distinct
 
@@ -145,4 +145,4 @@ def _probabilities(rows: Ints, needed: Ints, outcomes: Outcomes) -> Floats:
     chance = np.bincount(group, outcomes.chance[ways[1:]].prod(axis=0), groups.shape[1])
     with np.errstate(divide="ignore"):
         log_none = np.bincount(groups[0], np.log1p(-np.minimum(chance, 1)), count)
-    return np.where(is_sure, 1, -np.expm1(log_none))
+    return np.where(is_sure, 1, np.minimum(-np.expm1(log_none), NEARLY_ONE))

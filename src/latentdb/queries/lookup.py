@@ -1,7 +1,7 @@
 """One numbering of all labels, and a table's answers by those numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from latentdb.queries.source import Source
-from latentdb.tables import Domain, Floats, Ints, distinct
+from latentdb.tables import Cells, Domain, Floats, Ints, Table, distinct
 
 HELD_CELLS = 2**20
 BLOCK_ADVANTAGE = 16
@@ -34,9 +34,13 @@ class Numbering:
 class Lookup:
     """A source's answers by label id. Arguments are one array for each key, and broadcast."""
 
-    def __init__(self, source: Source, numbering: Numbering) -> None:
+    def __init__(self, source: Source, numbering: Numbering, true: Callable[[Table], Cells]) -> None:
         self.table, self._source, self._numbering = source.table, source, numbering
+        self._true = true
         self._held: tuple[Floats, Sequence[Ints]] | None = None
+        self._rows: dict[tuple[int, bytes], Floats] = {}
+        self.only_listed = False
+        """Whether to answer 0 for all that is not certain."""
 
     @cached_property
     def _numbers(self) -> list[Ints]:
@@ -54,7 +58,7 @@ class Lookup:
 
     def hold(self, boxes: Sequence[Sequence[Ints]]) -> None:
         """Read these boxes of cells in one go if that is cheap, since a plan reads them often."""
-        ids = [np.unique(np.concatenate(own)) for own in zip(*boxes, strict=True)]
+        ids = [np.flatnonzero(np.bincount(np.concatenate(own))) for own in zip(*boxes, strict=True)]
         size = math.prod(map(len, ids))
         if size <= min(HELD_CELLS, 2 * sum(math.prod(map(len, box)) for box in boxes)):
             answers, places = self.answers(np.ix_(*ids)), []
@@ -63,8 +67,20 @@ class Lookup:
                 places[-1][own] = np.arange(len(own))
             self._held = answers, places
 
+    def listed(self, ids: Sequence[Ints]) -> Ints:
+        """The ids of the true cells in a box."""
+        cells = self._true(self.table)
+        for key in np.argsort(list(map(len, ids))):
+            cells = cells.compress(np.isin(cells[key], self._numbers[key][ids[key]]), axis=1)
+        keys = zip(self.table.domains, cells, strict=True)
+        return np.stack([self._numbering.ids[domain][own] for domain, own in keys])
+
     def answers(self, ids: Sequence[Ints]) -> Floats:
         """Each cell's answer, or 0 where the table lacks one of its labels."""
+        answers = self._by_id(ids)
+        return np.floor(answers) if self.only_listed else answers
+
+    def _by_id(self, ids: Sequence[Ints]) -> Floats:
         if self._held:
             places = tuple(own[key] for own, key in zip(self._held[1], ids, strict=True))
             if all(np.min(own, initial=0) >= 0 for own in places):
@@ -87,9 +103,21 @@ class Lookup:
         key = min(self.table.entity_keys or (0,), key=lambda k: np.broadcast(*without(k)).size)
         others = np.stack(np.broadcast_arrays(*without(key)))
         contexts, row = distinct(others.reshape(len(keys), -1), self.table.shape)
+        row, size = row.reshape(others.shape[1:]), self.table.shape[key]
+        if contexts.shape[1] * size <= min(HELD_CELLS, BLOCK_ADVANTAGE * wanted.size):
+            return self._whole_rows(contexts, key)[row, keys[key]]
         labels, column = np.unique(keys[key], return_inverse=True)
         if contexts.shape[1] * len(labels) > BLOCK_ADVANTAGE * wanted.size:
             cells = np.stack(np.broadcast_arrays(*keys)).reshape(len(keys), -1)
             return self._source.answers(cells).reshape(wanted.shape)
         block = self._source.answer_block(contexts, key, labels)
-        return block[row.reshape(others.shape[1:]), column.reshape(np.shape(keys[key]))]
+        return block[row, column.reshape(np.shape(keys[key]))]
+
+    def _whole_rows(self, contexts: Cells, key: int) -> Floats:
+        """Each context with every label. A few are kept, since a plan reads an atom repeatedly."""
+        rows, labels = self._rows, np.arange(self.table.shape[key])
+        if (name := (key, contexts.tobytes())) not in rows:
+            if sum(own.size for own in rows.values()) > HELD_CELLS:
+                rows.clear()
+            rows[name] = self._source.answer_block(contexts, key, labels)
+        return rows[name]

@@ -92,7 +92,7 @@ class Reach:
             return key in (None, origin.column)
 
         columns = list(condition.find_all(exp.Column))
-        return bool(columns) and is_plain(condition) and all(map(allowed, columns))
+        return bool(columns) and all(map(allowed, columns)) and is_plain(condition)
 
     def _filters(self, use: Use, key: str | None, follow: bool = True) -> list[str]:
         """The table's own conditions, and those that reach it through one join."""

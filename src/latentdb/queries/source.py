@@ -3,11 +3,13 @@
 from typing import Any, Protocol
 
 from latentdb.errors import Error
-from latentdb.tables import Cells, Floats, Ints, Table
+from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
 
 CHUNK = 2**21
 MAX_ROWS = 4_000_000
 MAX_CELLS = 400_000_000
+NEARLY_ONE = 1 - 2.0**-53
+"""Only what is listed is certain."""
 
 
 class Source(Protocol):
@@ -40,6 +42,17 @@ class Source(Protocol):
 def outcome_count(table: Table) -> int:
     """How many values a blank of classes or truths can have; 0 for numbers."""
     return {"classes": table.shape[-1], "facts": 2}.get(table.kind, 0)
+
+
+def weighted(table: Table) -> Table:
+    return table if table.weights is None else table.take(table.weights > 0)
+
+
+def true_cells(table: Table) -> Cells:
+    """Those that are listed as true, and never as false."""
+    table = weighted(table)
+    cells = distinct(table.cells[:, table.values == 1], table.shape)[0]
+    return cells[:, CellIndex(table.cells[:, table.values != 1], table.shape).find(cells) < 0]
 
 
 class Inexact(Exception):

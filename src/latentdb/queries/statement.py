@@ -230,6 +230,12 @@ class Statement:
                 return found if isinstance(found, Scope) else self._uses.get(id(found))
         return None
 
+    def sources(self, select: exp.Select) -> list[Use | exp.Expr]:
+        """The tables in a SELECT's FROM, and for a subquery or WITH clause its definition."""
+        scope = self._scopes.get(id(select))
+        found = [source for _, source in scope.selected_sources.values()] if scope else []
+        return [s.expression if isinstance(s, Scope) else self._uses.get(id(s), s) for s in found]
+
     def definitions(self, column: exp.Column) -> list[exp.Expr]:
         """What a subquery selects under this column's name, in each of its branches."""
         scope = self.source(column)

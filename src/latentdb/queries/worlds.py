@@ -7,7 +7,7 @@ from latentdb.queries.draws import MAX_DRAWN, draw_blanks, draw_facts
 from latentdb.queries.figures import Figures
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import SUFFIXES, Result
-from latentdb.queries.source import check_size
+from latentdb.queries.source import NEARLY_ONE, check_size
 from latentdb.queries.statement import is_grouped
 
 WORLDS = 101, 251, 503, 1009, 2003, 4001
@@ -74,7 +74,8 @@ def _merged(rows: str, result: Result, figures: Figures, merges: bool, count: in
     held = "count(*) FILTER (__world > 0)"
     share = f"(({held} + 1) / {count + 2})"  # Smoothed: what every world held is not thereby sure.
     is_sure = f"count(*) = {count + 1}" if figures.keeps_listed_rows else "FALSE"
-    items = [*identity, f"{held} / {count} AS probability"]
+    most = f"if(min(__world) = 0, 1, '{NEARLY_ONE}'::DOUBLE)"
+    items = [*identity, f"least({held} / {count}, {most}) AS probability"]
     items.append(f"if({is_sure}, 0, sqrt({share} * (1 - {share}) / {count})) AS standard_error")
     for at in others:
         padding = count if figures.adds_up(at) else 0

@@ -38,6 +38,6 @@ def ground(
             if (total := sum(pairs.shape[1] for pairs in found)) > MAX_ROWS:
                 raise TooLarge(total * count // stop, MAX_ROWS, "rows")
         row, label = np.concatenate(found, axis=1)
-        rows = Binding({v: ids[row] for v, ids in rows.items()}).plus(variable, labels[label])
+        rows = rows.take(row).plus(variable, labels[label])
         origin = origin[row]
     return rows, origin

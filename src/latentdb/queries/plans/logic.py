@@ -32,11 +32,23 @@ class Binding(dict[Variable, Any]):
     def plus(self, variable: Variable, ids: Ints) -> "Binding":
         return Binding({**self, variable: ids})
 
+    def take(self, at: Any) -> "Binding":
+        return Binding({variable: ids[at] for variable, ids in self.items()})
+
     def binds(self, variable: Variable) -> bool:
         return variable in self or len(variable.labels) == 1
 
     def free(self, parts: Iterable["Part"]) -> list[Variable]:
         return [variable for variable in variables_of(parts) if not self.binds(variable)]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The values of the head that may be true."""
+
+    rows: Binding
+    probability: Floats
+    error_bound: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""A query as logic, if it is a union of joins and [NOT] EXISTS over facts and classes."""
+"""A query as logic, if it is a union of joins, [NOT] EXISTS and [NOT] IN over facts and classes."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from sqlglot import exp
 from latentdb.queries.doubts import is_union
 from latentdb.queries.engine import ROW, numbered
 from latentdb.queries.lookup import Lookup
-from latentdb.queries.plans.inference import QUICK_CELLS, infer
+from latentdb.queries.plans.inference import infer
 from latentdb.queries.plans.logic import (
     Atom,
     Binding,
@@ -29,7 +29,9 @@ from latentdb.queries.statement import Use, conjuncts, distinct_on, inside, sees
 from latentdb.tables import Domain
 
 Key = tuple[Use, int]
-CLAUSES = {"expressions", "distinct", "from_", "joins", "where"}
+CLAUSES = {"expressions", "distinct", "from_", "joins", "where", "with_"}
+MOST_TESTED = 12_000_000
+"""Combinations of labels."""
 
 
 def plan(reach: Reach, result: Result, merges: bool) -> pa.Table:
@@ -79,11 +81,17 @@ def _equal(a: Variable, b: Variable) -> Test:
 class Logic:
     def __init__(self, reach: Reach) -> None:
         self._reach, self._numbering = reach, reach.catalog.numbering
-        self._lookups = {table: Lookup(s, self._numbering) for table, s in reach.sources.items()}
+        self._lookups = {
+            table: Lookup(source, self._numbering, reach.catalog.true_cells)
+            for table, source in reach.sources.items()
+        }
         self.variables: dict[Key, Variable] = {}
 
     def key(self, column: exp.Expr) -> Key:
-        origin = self._reach.statement.origin(column)
+        statement = self._reach.statement
+        if isinstance(column, exp.Column) and len(inner := statement.definitions(column)) == 1:
+            return self.key(inner[0])
+        origin = statement.origin(column)
         if origin is None or origin.column not in origin.use.view.keys or sees_stored(column):
             raise Inexact
         return origin.use, origin.use.view.keys[origin.column]
@@ -98,21 +106,35 @@ class Logic:
         places[ids] = np.arange(len(ids))
         return pa.concat_arrays(labels), places
 
-    def parts(self, select: exp.Expr) -> tuple[Conjunction, list[Variable]]:
-        """What holds for each row of a SELECT, and the variables that are its own."""
+    def _flattened(self, select: exp.Expr) -> tuple[list[Use], list[exp.Expr]]:
+        """The tables and conditions of a SELECT, with those of the subqueries in its FROM."""
         joins = select.args.get("joins") or ()
-        uses = [use for use in self._reach.statement.uses if use.node.parent_select is select]
         clauses = {name for name, clause in select.args.items() if clause}
-        if not clauses <= CLAUSES or len(uses) != 1 + len(joins) or not all(map(is_inner, joins)):
+        if not (isinstance(select, exp.Select) and clauses <= CLAUSES and all(map(is_inner, joins))):
             raise Inexact
         if inside(select, exp.AggFunc, exp.Window) or distinct_on(select):
             raise Inexact
+        uses, tests = [], list(conjuncts(select.args.get("where")))
+        tests += [test for join in joins for test in conjuncts(join.args.get("on"))]
+        for source in self._reach.statement.sources(select):
+            if isinstance(source, Use):
+                uses.append(source)
+            else:
+                more, own = self._flattened(source)
+                uses, tests = uses + more, tests + own
+        if not uses:
+            raise Inexact
+        return uses, tests
+
+    def parts(
+        self, select: exp.Expr, member: exp.Expr | None = None
+    ) -> tuple[Conjunction, list[Variable]]:
+        """What holds for each row of a SELECT, and the variables that are its own.
+
+        With `member`, only for those whose one column equals that.
+        """
+        uses, tests = self._flattened(select)
         own = [variable for use in uses for variable in self._add(use)]
-        tests = [
-            c
-            for clause in (select.args.get("where"), *(j.args.get("on") for j in joins))
-            for c in conjuncts(clause)
-        ]
         # Conditions on one key have already narrowed its labels.
         tests = [
             c
@@ -121,7 +143,19 @@ class Logic:
         ]
         # Joins come first, because they change the variables that the other parts refer to.
         parts: list[Part] = []
-        tests = [test for test in tests if test != exp.true() and not self._unify(test, own, parts)]
+        if member and isinstance(select, exp.Select):
+            sides = [member, *(item.unalias() for item in select.selects)]
+            # A NULL would make NOT IN unknown.
+            if any(self._reach.catalog.labels(_domain(self.key(s))).null_count for s in sides):
+                raise Inexact
+            if len(sides) > 2 or not self._unify(sides, own, parts):
+                raise Inexact
+        tests = [
+            test
+            for test in tests
+            if test != exp.true()
+            and not (isinstance(test, exp.EQ) and self._unify([test.left, test.right], own, parts))
+        ]
         atoms = [self._atom(use) for use in uses]
         for atom in atoms:
             for key, variable in enumerate(atom.variables):
@@ -132,10 +166,14 @@ class Logic:
         inner: list[Variable] = []
         for test in tests:
             negated = isinstance(test, exp.Not)
-            if not isinstance(exists := test.this.unnest() if negated else test, exp.Exists):
+            positive = test.this.unnest() if negated else test
+            if isinstance(positive, exp.Exists):
+                more, variables = self.parts(positive.this)
+            elif isinstance(positive, exp.In) and (query := positive.args.get("query")):
+                more, variables = self.parts(query.unnest(), positive.this)
+            else:
                 parts.append(self._test(test))
                 continue
-            more, variables = self.parts(exists.this)
             parts += [Negation(more, tuple(variables))] if negated else more
             inner += [] if negated else variables
         return narrow([*atoms, *parts], own), own + inner
@@ -144,6 +182,7 @@ class Logic:
         table, *others = use.view.tables
         if (
             others
+            or (use, 0) in self.variables  # A WITH clause that is used twice.
             or conditions(use) is None
             or table.kind != {"cells": "classes"}.get(use.view.kind, "facts")
         ):
@@ -161,10 +200,9 @@ class Logic:
             self._lookups[table], tuple(self.variables[use, key] for key in range(len(table.keys)))
         )
 
-    def _unify(self, condition: exp.Expr, own: list[Variable], parts: list[Part]) -> bool:
+    def _unify(self, sides: list[exp.Expr], own: list[Variable], parts: list[Part]) -> bool:
         """Make two equated keys one variable, if either belongs to this SELECT."""
-        sides = [side for side in condition.iter_expressions() if isinstance(side, exp.Column)]
-        if not isinstance(condition, exp.EQ) or len(sides) < 2:
+        if not all(isinstance(side, exp.Column) for side in sides):
             return False
         keys = list(map(self.key, sides))
         kept, merged = sorted((self.variables[key] for key in keys), key=lambda v: v in own)
@@ -190,7 +228,13 @@ class Logic:
         keys = list(map(self.key, condition.find_all(exp.Column)))
         columns = {self.variables[key]: key for key in keys}
         shape = [len(variable.labels) for variable in columns]
-        if math.prod(shape) > QUICK_CELLS:
+        sides = list(condition.iter_expressions())
+        if isinstance(condition, exp.NEQ) and len(set(map(_domain, keys))) == 1 and len(shape) == 2:
+            are_labels = all(isinstance(side, exp.Column) for side in sides)
+            if are_labels and not self._reach.catalog.labels(_domain(keys[0])).null_count:
+                a, b = columns
+                return Test((a, b), lambda binding: binding[a] != binding[b])
+        if math.prod(shape) > MOST_TESTED:
             raise Inexact
         session, tables, places = self._reach.session, {}, {}
         for variable, key in columns.items():
