@@ -111,7 +111,9 @@ if __name__ == "__main__":
     model.query("SELECT object FROM r0 WHERE subject = 'e0'")  # It loads the libraries.
     print("| Type | MRR | Median time | Longest | Median error bound |\n|---|---|---|---|---|")
     found, every = {}, []
-    for kind, mrr, times, bounds in rows(model, {k: v[: options.queries] for k, v in cases.items()}):
+    for kind, mrr, times, bounds in rows(
+        model, {k: v[: options.queries] for k, v in cases.items()}
+    ):
         found[kind], every = mrr, every + times
         figures = f"{statistics.median(times):.2f} s | {max(times):.2f} s"
         print(f"| {kind} | {mrr:.3f} | {figures} | {np.nanmedian(bounds):.2f} |", flush=True)

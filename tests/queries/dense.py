@@ -54,6 +54,8 @@ class Dense:
             tuple(labels[None] if k == key else row[:, None] for k, row in enumerate(contexts))
         ]
 
+    means = answers
+
     def distribution(self, blanks):
         if self.table.kind == "classes":
             return self.array[tuple(blanks[:-1])]

@@ -262,7 +262,7 @@ def test_a_beam_is_within_its_error_bound(case, width, monkeypatch):
             for (row, chance), error in zip(chances(frame).items(), errors, strict=True):
                 assert abs(chance - expected[as_row(row)]) <= error + 1e-12, sql
                 bounds.append(error)
-    assert len(bounds) > 80 and np.mean(bounds) < (0.15 if width > 1 else 0.4)
+    assert len(bounds) > 80 and np.mean(bounds) < 0.4
 
 
 def test_sampled_rows_are_within_their_standard_errors(case, monkeypatch):

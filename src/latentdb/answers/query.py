@@ -18,11 +18,12 @@ from latentdb.queries.source import NEARLY_ONE
 from latentdb.tables import Cells, Floats, Ints, Table
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Source:
     answerer: Answerer
     missing: float | None
     asked: set[Answerer]
+    warned: bool = False
 
     @property
     def table(self) -> Table:
@@ -31,7 +32,7 @@ class _Source:
     @property
     def is_complete(self) -> bool:
         self.asked.add(self.answerer)
-        return self.missing == 0 and self.table.unlisted == "zero"
+        return self.answerer.share(self.missing) == 0 and self.table.unlisted == "zero"
 
     def distribution(self, blanks: Cells) -> Any:
         if self.table.kind == "classes":
@@ -41,12 +42,17 @@ class _Source:
         merit = self.answerer.merit(blanks)
         if (distribution := self.answerer.distribution(merit, blanks)) is not None:
             return distribution.ppf
-        logging.getLogger("latentdb").warning(
-            "The likelihood of %s gives no distribution, so its blanks take their expected values "
-            "and intervals leave out their errors.",
-            self.table.name,
-        )
+        if not self.warned:
+            self.warned = True
+            logging.getLogger("latentdb").warning(
+                "The likelihood of %s gives no distribution, so its blanks take their expected "
+                "values and intervals leave out their errors.",
+                self.table.name,
+            )
         return lambda levels: np.broadcast_to(self.answerer.meaning(merit), levels.shape)
+
+    def means(self, cells: Cells) -> Floats:
+        return self.answerer.unseen(cells)
 
     def answers(self, cells: Cells) -> Floats:
         return self._given_listing(cells, self.answerer.merit(cells))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Literal, TypeVar
 
@@ -65,6 +65,8 @@ class Blanks:
     cells: Cells
     outcomes: pa.Array | None
     """The value for each class, or for false and true. Numbers have none."""
+    every: Cells | None = None
+    """The cell of each row, blank or not."""
 
 
 @dataclass(frozen=True)
@@ -207,7 +209,9 @@ class Catalog:
         if (blanks := whole.blanks.get(column)) is None:
             return Rows(values, {})
         inside, places = kept[blanks.rows], np.cumsum(kept) - 1
-        blanks = replace(blanks, rows=places[blanks.rows[inside]], cells=blanks.cells[:, inside])
+        assert blanks.every is not None
+        own = places[blanks.rows[inside]], blanks.cells[:, inside]
+        blanks = Blanks(table, *own, blanks.outcomes, blanks.every[:, kept])
         return Rows(values, {column: blanks})
 
     def _of_records(self, records: Records) -> Rows:
@@ -226,7 +230,7 @@ class Catalog:
                 if table.kind == "classes":
                     cells[-1] = 0
                 rows = np.flatnonzero(blank & (cells >= 0).all(axis=0))
-                blanks[column] = Blanks(table, rows, cells.take(rows, axis=1), outcomes)
+                blanks[column] = Blanks(table, rows, cells.take(rows, axis=1), outcomes, cells)
         return Rows(pa.table(columns), blanks)
 
     def _outcomes(self, table: Table, listed: pa.Array, cells: Cells) -> pa.Array | None:

@@ -1,11 +1,12 @@
 """Sampled worlds, as tables that depend on the world's number. World 0 has only what is listed."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from latentdb.queries import doubts
+from latentdb.queries import doubts, numbers
 from latentdb.queries.engine import ROW
 from latentdb.queries.reach import Reach
 from latentdb.queries.source import CHUNK, MAX_CELLS, Source, check_size, outcome_count
@@ -45,7 +46,14 @@ def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -
     selects = {}
     for table, cells, places in doubts.blank_cells(uses):
         check_size(cells.shape[1] * count, MAX_DRAWN, "drawn values")
-        values = _values(reach.sources[table], cells, count, rng)
+        source, jitter = reach.sources[table], rng.random((count, cells.shape[1]))
+        # Each blank's draws are stratified: one world has its lowest level, another the next.
+        if outcome_count(table):
+            strata = rng.permuted(np.tile(np.arange(count)[:, None], cells.shape[1]), axis=0)
+            values: Any = _classes(source, cells, (strata + jitter) / count)
+        else:
+            quantiles = numbers.centred(source.distribution(cells), source.means(cells))
+            values = quantiles((numbers.strata(reach, places, count, rng) + jitter) / count)
         drawn |= {key: values[:, own] for key, own in places.items()}
     for use in (use for use in uses if use.blanks):
         rows, worlds = doubts.blank_rows(use), np.arange(count + 1)
@@ -72,13 +80,8 @@ def _typed(values: Floats, outcomes: pa.Array | None, kind: pa.DataType) -> pa.A
     return whole if outcomes is None else outcomes.take(whole)
 
 
-def _values(source: Source, blanks: Cells, count: int, rng: Generator) -> Floats:
-    """Shape (worlds, blanks): numbers, or the numbers of outcomes. Each blank's are stratified."""
-    strata = rng.permuted(np.tile(np.arange(count)[:, None], blanks.shape[1]), axis=0)
-    levels = (strata + rng.random(strata.shape)) / count
-    if not (outcomes := outcome_count(source.table)):
-        return source.distribution(blanks)(levels)
-    starts = range(0, blanks.shape[1], max(CHUNK // outcomes, 1))
+def _classes(source: Source, blanks: Cells, levels: Floats) -> Ints:
+    starts = range(0, blanks.shape[1], max(CHUNK // outcome_count(source.table), 1))
     parts = (slice(start, start + starts.step) for start in starts)
     return np.hstack([_outcomes(source.distribution(blanks[:, p]), levels[:, p]) for p in parts])
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 from latentdb.queries import doubts
 from latentdb.queries.reach import is_inner
 from latentdb.queries.result import Result
-from latentdb.queries.statement import Statement, inside, is_grouped, sees_stored
+from latentdb.queries.statement import Statement, group_keys, inside, is_grouped, sees_stored
 
 NUMBERS = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")
 PICKS = exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Mode, exp.Lag, exp.Lead
@@ -36,7 +36,7 @@ class Figures:
 
     def _is_figure(self, node: exp.Expr, seen: frozenset[int] = frozenset()) -> bool:
         clauses = node.parent_select.args if node.parent_select else {}
-        if id(node) in seen or node in _group_keys(clauses.get("group")):
+        if id(node) in seen or node in group_keys(clauses.get("group")):
             return False
         if isinstance(node, exp.Window | exp.Filter) and isinstance(node.this, PICKS):
             node = node.this
@@ -98,7 +98,7 @@ class Figures:
         if others or select.args.get("distinct"):
             return not shown
         suffice = not is_grouped(select)
-        keys = _group_keys(select.args.get("group"))
+        keys = group_keys(select.args.get("group"))
         for item in shown if suffice else ():
             traced = all(map(statement.origin, item.find_all(exp.Column)))
             if item.find(exp.Query, exp.Window) or not traced:
@@ -110,11 +110,3 @@ class Figures:
             keys += [*markers, exp.case().when(is_stored, item)]
         result.identity = list(dict.fromkeys([*result.identity, *map(result.add, keys)]))
         return suffice
-
-
-def _group_keys(node: exp.Expr | None) -> list[exp.Expr]:
-    if isinstance(
-        node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren
-    ):
-        return [key for part in node.iter_expressions() for key in _group_keys(part)]
-    return [] if node is None else [node]

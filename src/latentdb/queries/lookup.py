@@ -34,7 +34,9 @@ class Numbering:
 class Lookup:
     """A source's answers by label id. Arguments are one array for each key, and broadcast."""
 
-    def __init__(self, source: Source, numbering: Numbering, true: Callable[[Table], Cells]) -> None:
+    def __init__(
+        self, source: Source, numbering: Numbering, true: Callable[[Table], Cells]
+    ) -> None:
         self.table, self._source, self._numbering = source.table, source, numbering
         self._true = true
         self._held: tuple[Floats, Sequence[Ints]] | None = None

@@ -73,7 +73,7 @@ class Reach:
         names = (f"label AS {quoted(name)}" for name, own in use.columns.items() if own == column)
         return f"(SELECT {ROW}, {', '.join(names)} FROM {stored}) AS {quoted(use.node.alias)}"
 
-    def _listed(self, use: Use) -> str:
+    def listed(self, use: Use) -> str:
         return f"(SELECT {ROW}, {use.shown} FROM {self.store(use)}) AS {quoted(use.node.alias)}"
 
     def is_about(self, condition: exp.Expr, use: Use, key: str | None) -> bool:
@@ -117,7 +117,7 @@ class Reach:
             return None
         if not (filters := self._filters(use, key, follow=False)):
             return None
-        table = self.key_values(use, key) if key else self._listed(use)
+        table = self.key_values(use, key) if key else self.listed(use)
         return f"SELECT {sql(column)} FROM {table} WHERE {' AND '.join(filters)}"
 
     def _passing(self, table: str, filters: list[str]) -> Ints:
@@ -180,7 +180,7 @@ class Reach:
             use.boxes = self._boxes(use)
         found = {column: blanks for column, blanks in use.rows.blanks.items() if column in use.read}
         filters = self._filters(use, None) if found else []
-        rows = self._passing(self._listed(use), filters) if filters else None
+        rows = self._passing(self.listed(use), filters) if filters else None
         for column, blanks in found.items():
             kept = slice(None) if rows is None else np.isin(blanks.rows, rows)
             if len(blanks.rows[kept]):

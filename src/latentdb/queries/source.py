@@ -8,6 +8,7 @@ from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
 CHUNK = 2**21
 MAX_ROWS = 4_000_000
 MAX_CELLS = 400_000_000
+INTERVAL = 0.05, 0.95
 NEARLY_ONE = 1 - 2.0**-53
 """Only what is listed is certain."""
 
@@ -31,6 +32,9 @@ class Source(Protocol):
 
     def answer_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
         """Shape (contexts, labels): each context's answers with each label put in `key`."""
+
+    def means(self, cells: Cells) -> Floats:
+        """The expected numbers, whatever the table lists."""
 
     def distribution(self, blanks: Cells) -> Any:
         """Chances of shape (blanks, classes) or (blanks, false and true); else a quantile function.

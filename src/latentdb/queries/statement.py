@@ -110,6 +110,14 @@ def is_grouped(select: exp.Select) -> bool:
     return bool(select.args.get("group")) or not all(windowed)
 
 
+def group_keys(node: exp.Expr | None) -> list[exp.Expr]:
+    if isinstance(
+        node, exp.Group | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Tuple | exp.Paren
+    ):
+        return [key for part in node.iter_expressions() for key in group_keys(part)]
+    return [] if node is None else [node]
+
+
 def sees_stored(column: exp.Expr) -> bool:
     """Whether it is under IS NULL, COUNT or COALESCE, which do not see a blank's drawn value."""
     node = column.parent

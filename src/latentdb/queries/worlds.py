@@ -7,14 +7,13 @@ from latentdb.queries.draws import MAX_DRAWN, draw_blanks, draw_facts
 from latentdb.queries.figures import Figures
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import SUFFIXES, Result
-from latentdb.queries.source import NEARLY_ONE, check_size
+from latentdb.queries.source import INTERVAL, NEARLY_ONE, check_size
 from latentdb.queries.statement import is_grouped
 
 WORLDS = 101, 251, 503, 1009, 2003, 4001
 """Primes. A query gets as many as `WORK` allows."""
 WORK = 2_000_000
 """Rows read and returned, in all worlds together."""
-INTERVAL = 0.05, 0.95
 
 
 def sample(reach: Reach, result: Result, merges: bool, seed: int) -> tuple[str, list[str]]:

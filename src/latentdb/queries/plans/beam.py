@@ -97,7 +97,8 @@ class _Rows:
 
     def merged(self, kept: Sequence[Variable], independent: bool) -> "_Rows":
         """One row for each value of some variables: whether any of its rows holds."""
-        ids = self.ids(kept)
+        ids: Any = self.ids(kept)
+        values: Any
         if len(kept) == 1:  # The commonest case needs no sorting.
             present = np.bincount(ids[1]) > 0
             values, group = np.flatnonzero(present)[None], (present.cumsum() - 1)[ids[1]]
@@ -150,7 +151,9 @@ def _follow(head: Sequence[Variable], parts: Conjunction) -> _Rows:
             # Those of many variables come first, since the rows may be merged after them.
             part = max(ready, key=lambda own: sum(v in rows.binding for v in own.variables))
             rows = _filtered(rows, part)
-        elif steps := [p for p in pending if isinstance(p, Atom) and len(rows.binding.free([p])) == 1]:
+        elif steps := [
+            p for p in pending if isinstance(p, Atom) and len(rows.binding.free([p])) == 1
+        ]:
             part = min(steps, key=lambda own: _urgency(own, rows.binding, head))
             rows = _step(rows, part)
         elif free := [variable for variable in needed if not rows.binding.binds(variable)]:
@@ -198,7 +201,9 @@ def _absent(rows: _Rows, negation: Negation) -> _Rows:
         inner = _follow(outer, negation.parts)
     theirs, own = inner.ids(outer), rows.ids(outer)
     shape = np.hstack([theirs, own]).max(axis=1) + 1
-    chance, low, high = np.pad(inner.chances, ((0, 0), (0, 1)))[:, CellIndex(theirs, shape).find(own)]
+    chance, low, high = np.pad(inner.chances, ((0, 0), (0, 1)))[
+        :, CellIndex(theirs, shape).find(own)
+    ]
     chances = 1 - np.stack([chance, np.minimum(high + inner.lost, 1), low])
     return _Rows(rows.binding, chances, read=tuple(atoms_of([negation])), is_monotone=False)
 

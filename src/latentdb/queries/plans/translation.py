@@ -110,7 +110,9 @@ class Logic:
         """The tables and conditions of a SELECT, with those of the subqueries in its FROM."""
         joins = select.args.get("joins") or ()
         clauses = {name for name, clause in select.args.items() if clause}
-        if not (isinstance(select, exp.Select) and clauses <= CLAUSES and all(map(is_inner, joins))):
+        if not (
+            isinstance(select, exp.Select) and clauses <= CLAUSES and all(map(is_inner, joins))
+        ):
             raise Inexact
         if inside(select, exp.AggFunc, exp.Window) or distinct_on(select):
             raise Inexact
