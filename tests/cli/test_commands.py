@@ -78,6 +78,7 @@ def test_suggest_per_label_into_a_file(run, model):
 def test_surprises_similar_and_sample(run, model):
     assert len(column(run("surprises", model, "--top", 3), "observed")) == 3
     assert len(run("similar", model, "usa", "--top", 3).rows) == 4
+    assert len(column(run("rules", model, "--top", 3), "confidence")) == 3
     worlds = [run("sample", model, "--seed", seed).out for seed in (1, 1, 2)]
     assert worlds[0] == worlds[1] != worlds[2]
 

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from pandas import Timestamp
+from pandas import DataFrame, Timestamp
 
 from latentdb import fit
 from latentdb.errors import Error
@@ -177,3 +177,13 @@ def test_values_exist_only_within_their_types():
 def test_refusals_name_their_cause(sql, message):
     with pytest.raises(Error, match=re.escape(message)):
         query(sql, SOURCES)
+
+
+def test_names_from_a_file_follow_their_keys():
+    likes = DataFrame({"user": list("aabbc"), "film": ["f1", "f2", "f1", "f3", "f2"]})
+    model = fit({"likes": likes}, model="bias", calibrate=False, threads=1)
+    names = DataFrame({"film": ["f1", "f2"], "title": ["Up", "Jaws"]})
+    sql = "SELECT film AS f, COUNT(*) FROM likes GROUP BY 1 ORDER BY 1"
+    frame = model.query(sql, missing=0, names=names)
+    assert list(frame) == ["f", "f_name", "count", "probability"]
+    assert frame["f_name"].tolist() == ["Up", "Jaws", ""]

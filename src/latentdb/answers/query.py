@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from latentdb import queries
-from latentdb.answers.frames import stating
+from latentdb.answers.frames import stating, with_names
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
 from latentdb.queries.source import NEARLY_ONE
-from latentdb.tables import Cells, Floats, Ints, Table
+from latentdb.tables import Cells, Database, Floats, Ints, Table
 
 
 @dataclass
@@ -93,9 +93,15 @@ def query(
     data: Any,
     missing: float | None,
     seed: int,
+    named: Database,
 ) -> pd.DataFrame:
     if not isinstance(seed, Integral) or seed < 0:
         raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     asked: set[Answerer] = set()
     sources = [_Source(answerer, missing, asked) for answerer in answerers]
-    return stating(queries.query(sql, catalog, sources, data, seed), missing, *asked)
+    frame = queries.query(sql, catalog, sources, data, seed)
+    # A name that is a column of the user's is there to be selected. Those from a file are not.
+    if given := named.options.get("names"):
+        keys = {key: own for key, own in frame.attrs["keys"].items() if own.name in given}
+        frame = with_names(frame, keys, named.names)
+    return stating(frame, missing, *asked)

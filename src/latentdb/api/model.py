@@ -133,8 +133,23 @@ class FittedModel(Ensemble):
         own = {frame.columns[0]: self.database.domains[frame.columns[0]]}
         return with_names(frame, own, self._named(names).names)
 
+    def rules(
+        self, top: int = 20, *, relation: Any = None, table: str | None = None, names: Any = None
+    ) -> "DataFrame":
+        """The rules learnt from a graph, each with its `weight`, `support` and `confidence`."""
+        from latentdb.answers.rules import rules
+
+        asked = [own for own in self.answerers if own.table in self.database.tables_of(table)]
+        return rules(asked, top, relation, self._named(names).names)
+
     def query(
-        self, sql: str, *, data: Any = None, missing: float | None = None, seed: int = 0
+        self,
+        sql: str,
+        *,
+        data: Any = None,
+        missing: float | None = None,
+        seed: int = 0,
+        names: Any = None,
     ) -> "DataFrame":
         """The rows that a SELECT statement may return, each with its `probability`.
 
@@ -142,7 +157,8 @@ class FittedModel(Ensemble):
         """
         from latentdb.answers.query import query
 
-        return query(self.answerers, self._catalog, sql, data, self._missing(missing), seed)
+        given = data, self._missing(missing), seed, self._named(names)
+        return query(self.answerers, self._catalog, sql, *given)
 
     @cached_property
     def _catalog(self) -> Any:

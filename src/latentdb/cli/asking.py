@@ -122,7 +122,22 @@ def similar(
 
 
 @app.command()
-@takes("missing", "seed")
+@takes("top", "table", "names")
+def rules(
+    model: ModelFile,
+    relation: Annotated[
+        str | None, Option(metavar="NAME", help="Only the rules that predict this relation.")
+    ] = None,
+    output: Output = None,
+    **options: Any,
+) -> None:
+    """List the rules that were learnt from a graph."""
+    fitted = opened(model, output, options["names"])
+    show_table(fitted.rules(**given(relation=relation, **options)), output)
+
+
+@app.command()
+@takes("missing", "seed", "names")
 def query(
     model: ModelFile,
     sql: Annotated[str, Argument(metavar="SQL", help="A SELECT over the tables or relations.")],
@@ -134,7 +149,8 @@ def query(
     **options: Any,
 ) -> None:
     """Answer SQL, with a probability for each row."""
-    show_table(opened(model, output, data).query(sql, data=data, **given(**options)), output)
+    fitted = opened(model, output, data, options["names"])
+    show_table(fitted.query(sql, data=data, **given(**options)), output)
 
 
 @app.command()

@@ -14,7 +14,6 @@ from latentdb.queries.catalog import Catalog
 from latentdb.queries.engine import Session
 from latentdb.queries.statement import Origin, Statement, sql
 from latentdb.readers.text.dates import DATE_LIKE, in_doubt, written_times
-from latentdb.tables import Domain
 
 EQUALITIES = exp.EQ, exp.NEQ, exp.In
 ORDERINGS = exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between
@@ -37,15 +36,9 @@ def check_constants(statement: Statement, catalog: Catalog, session: Session) ->
                     statement.is_rewritten = True
 
 
-def _domain(origin: Origin) -> Domain | None:
-    tables = origin.use.view.tables
-    pairs = (pair for table in tables for pair in zip(table.keys, table.domains, strict=True))
-    return dict(pairs).get(origin.column)
-
-
 def _values(origin: Origin, catalog: Catalog) -> pa.Array:
     """Those that the column has, or that an unlisted row or a blank could give it."""
-    use, domain = origin.use, _domain(origin)
+    use, domain = origin.use, origin.domain
     if domain and (
         use.view.kind != "rows" or (origin.column in use.rows.blanks and not domain.bin)
     ):
@@ -75,7 +68,7 @@ def _respelled(origin: Origin, values: pa.Array, literal: exp.Literal) -> exp.Ex
         return exp.cast(exp.Literal.string("nan"), "double")
     if pa.types.is_temporal(values.type) and is_date and not re.match(r"\d{4}-\d+-\d+", text):
         # It may take the column's own labels to tell the day from the month.
-        for labels in ((), domain.labels if (domain := _domain(origin)) else ()):
+        for labels in ((), domain.labels if (domain := origin.domain) else ()):
             if (times := written_times(pa.array([text, *labels]))) is not None:
                 return exp.Literal.string(str(times[0]))
     return None

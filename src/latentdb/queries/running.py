@@ -24,14 +24,20 @@ MANY_BLANKS = 1000
 def query(
     sql: str, catalog: Catalog, sources: Sequence[Source], data: object = None, seed: int = 0
 ) -> pd.DataFrame:
-    """The rows that a SELECT may return, each with its `probability`."""
+    """The rows that a SELECT may return, each with its `probability`.
+
+    `attrs["keys"]` has the domain of each column that holds labels.
+    """
     with catalog.engine.session() as session:
         statement = Statement(sql, catalog, data is not None)
         read = None if data is None else cache(lambda: catalog.given(data))
         for use in statement.uses:
             add_left_out(statement, use, read, session)
         check_constants(statement, catalog, session)
-        return _answer(Reach(statement, catalog, session, {s.table: s for s in sources}), seed)
+        keys = statement.keys()
+        frame = _answer(Reach(statement, catalog, session, {s.table: s for s in sources}), seed)
+    frame.attrs["keys"] = keys
+    return frame
 
 
 def _answer(reach: Reach, seed: int) -> pd.DataFrame:

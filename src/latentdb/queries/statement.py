@@ -13,7 +13,7 @@ from sqlglot.schema import MappingSchema
 from latentdb.errors import Error
 from latentdb.queries.catalog import Blanks, Catalog, Rows, View
 from latentdb.queries.engine import quoted
-from latentdb.tables import Box
+from latentdb.tables import Box, Domain
 
 DIALECT = "duckdb"
 _normalize = sqlglot.Dialect.get_or_raise(DIALECT).normalize_identifier
@@ -64,6 +64,11 @@ class Origin:
     use: Use
     column: str
     through: tuple[exp.Expr, ...] = ()
+
+    @property
+    def domain(self) -> Domain | None:
+        found = (table.domain_of.get(self.column) for table in self.use.view.tables)
+        return next((domain for domain in found if domain is not None), None)
 
     @property
     def has_drawn_numbers(self) -> bool:
@@ -270,6 +275,12 @@ class Statement:
             return False
         merges = select.args.get("distinct") or select.args.get("order") or is_grouped(select)
         return (scope.is_cte or scope.is_derived_table) and not (merges or self.unnamed)
+
+    def keys(self) -> dict[str, Domain]:
+        """The result's columns that hold labels."""
+        origins = (self.origin(item.unalias()) for item in branches(self.tree)[0].selects)
+        found = zip(self.names(), origins, strict=True)
+        return {name: own.domain for name, own in found if own and own.domain is not None}
 
     def names(self) -> list[str]:
         """The result's columns, as the query or else the tables spell them."""
