@@ -17,7 +17,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import ranges
 from latentdb.models.patterns import Patterns, PatternsScorer
 from latentdb.spelling import nearest
-from latentdb.tables import Ints, Table
+from latentdb.tables import Cells, Ints, Table
 from latentdb.tables.database import Names, shown
 
 LONGEST = 3
@@ -43,7 +43,9 @@ def rules(answerers: Sequence[Answerer], top: int, relation: Any, names: Names) 
         if relation is None or str(relation) in known[own]
     ]
     frame = pd.concat(frames, ignore_index=True)
-    return frame.iloc[_order(frame["weight"], frame["support"])[:top]].reset_index(drop=True)
+    support = frame["support"]
+    order = np.lexsort((-support * frame["confidence"], -support * frame["weight"]))
+    return frame.iloc[order[:top]].reset_index(drop=True)
 
 
 def _relations(table: Table, names: Names) -> dict[str, int]:
@@ -52,11 +54,6 @@ def _relations(table: Table, names: Names) -> dict[str, int]:
         return {table.name: 0}
     domain = table.domains[table.relation]
     return {own: at for d in (shown(domain, names), domain) for at, own in enumerate(d.labels)}
-
-
-def _order(weight: Any, support: Any) -> Ints:
-    """First the rules that add most to the scores of the listed facts."""
-    return np.lexsort((-np.abs(weight), -support, -weight * support))
 
 
 def _weights(answerer: Answerer) -> tuple[Graph, dict[tuple[int, ...], float]]:
@@ -92,7 +89,8 @@ def _of_table(answerer: Answerer, top: int, relation: int | None, names: Names) 
     support = np.zeros(len(wanted), int)
     for part in ranges(facts.shape[1] * bool(wanted), SOURCES):
         support += np.bincount(walker.match(facts[:, part])[1], minlength=len(wanted))
-    kept = _order(weight, support)[:top]
+    # Confidence is costly to count, and decides the order only where there are no weights.
+    kept = np.lexsort((-support, -weight * support))[: top if weight.any() else 10 * top]
     table = replace(table, domains=tuple(shown(domain, names) for domain in table.domains))
     columns = {
         "relation": pd.array([_relation(table, found[0, at]) for at in kept], "str"),
@@ -104,7 +102,7 @@ def _of_table(answerer: Answerer, top: int, relation: int | None, names: Names) 
     return pd.DataFrame(columns)
 
 
-def _pairs(graph: Graph, rule: Ints) -> int:
+def _pairs(graph: Graph, rule: Cells) -> int:
     """How many pairs of entities meet a rule's condition."""
     walker, ends = Walker(graph, rule[:, None]), np.arange(graph.entities)
     sources = np.unique(graph.edges[0, graph.edges[1] == rule[2]])
