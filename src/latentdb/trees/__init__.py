@@ -1,4 +1,4 @@
-"""Boosted trees: scikit-learn grows them, and they are kept and scored as plain arrays."""
+"""Boosted trees, grown from histograms and kept as plain arrays."""
 
 from latentdb.trees.forest import Forest
 from latentdb.trees.growing import Examples, Growth, Loss, grow

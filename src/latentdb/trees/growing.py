@@ -1,8 +1,11 @@
-"""Gradient boosting by scikit-learn, whose wheels bring their own OpenMP on every system."""
+"""Gradient boosting.
+
+A fit grows tens of thousands of small trees on several threads. scikit-learn runs Python for each
+node, and the wheels of LightGBM and XGBoost need the system's OpenMP.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -28,12 +31,75 @@ class Growth:
     """Rounds without a gain on the held-out rows, before growth stops."""
 
 
-@cache
-def _openmp() -> Any:
-    import sklearn.ensemble  # noqa: F401  It loads the OpenMP that is to be limited.
-    from threadpoolctl import ThreadpoolController
+BINS, ROWS_A_BIN, SAMPLE = 255, 16, 20_000
+"""The most bins of a feature's numbers, the fewest rows for each, and the rows that set them."""
+LONGEST_STEP = 5.0
+"""Of a logarithm or a logit, where Newton's step can overshoot."""
 
-    return ThreadpoolController().select(user_api="openmp")
+
+def _edges(values: Floats, count: int) -> Floats:
+    """The upper ends of a feature's bins, halfway between values."""
+    ordered = np.sort(values[~np.isnan(values)]).astype(np.float64)
+    steps = np.flatnonzero(np.diff(ordered))
+    if len(steps) >= count:
+        wanted = np.arange(1, count) * len(ordered) // count
+        steps = steps[np.unique(steps.searchsorted(wanted).clip(max=len(steps) - 1))]
+    halves = (ordered[steps] + ordered[steps + 1]) / 2
+    return np.append(halves, np.finfo(np.float32).max).astype(np.float32)
+
+
+def _binned(x: Floats) -> tuple[tuple[Any, ...], Floats]:
+    """The rows as the kernel reads them, and each bin's upper end.
+
+    A feature's last bin is for blanks. A row lists its bins, and one that all rows share, but none
+    that is its feature's commonest: a class's indicator then costs next to nothing.
+    """
+    count = int(np.clip(len(x) // ROWS_A_BIN, 32, BINS))
+    columns = np.ascontiguousarray(x.T, np.float32)
+    edges = [np.append(_edges(own[:: 1 + len(x) // SAMPLE], count), np.nan) for own in columns]
+    bins = np.zeros((len(columns) + 1, len(x)), np.uint8)
+    for own, values, ends in zip(bins, columns, edges, strict=False):
+        own[:] = ends.searchsorted(values)
+    offsets = np.cumsum([0, *map(len, edges)])
+    commonest = np.array([np.bincount(own).argmax() for own in bins[:-1]], np.int64)
+    listed = np.append(commonest, 1) != bins.T
+    entries = np.add(bins.T, offsets.astype(np.uint32), order="C")[listed]
+    starts = np.append(0, listed.sum(axis=1).cumsum()).astype(np.uint64)
+    return (bins, offsets, offsets[:-1] + commonest, starts, entries), np.concatenate([[], *edges])
+
+
+def _start(loss: Loss, y: Any) -> tuple[Floats, Callable[[Any], Floats]]:
+    """The outputs before any tree, and what turns targets to shape (outputs, rows)."""
+    if loss != "log_loss":
+        mean = np.mean(y, keepdims=True, dtype=np.float64)
+        return mean if loss == "squared_error" else np.log(mean), lambda own: own[None]
+    logs = np.log(np.bincount(y, minlength=2).clip(0.5))
+    first = int(len(logs) == 2)
+    return logs[first:] - logs[0], lambda own: own == np.arange(first, len(logs))[:, None]
+
+
+def _slopes(loss: Loss, z: Floats, y: Floats) -> tuple[Floats, Any]:
+    """The loss's gradient and curvature in the outputs `z`."""
+    if loss == "squared_error":
+        return z - y, 1.0
+    if loss == "gamma":
+        ratio = y * np.exp(-z)
+        return 1 - ratio, ratio
+    mean = np.exp(z.clip(max=80))
+    if loss == "poisson":
+        return mean - y, mean
+    mean /= mean.sum(axis=0) + (len(z) == 1)
+    return mean - y, mean * (1 - mean)
+
+
+def _mean_loss(loss: Loss, z: Floats, y: Floats) -> float:
+    if loss == "squared_error":
+        return float(np.mean((z - y) ** 2) / 2)
+    if loss == "gamma":
+        return float(np.mean(z + y * np.exp(-z)))
+    total = np.exp(z.clip(max=80)).sum(axis=0)
+    total = total if loss == "poisson" else np.log(total + (len(z) == 1))
+    return float(np.mean(total - (y * z).sum(axis=0)))
 
 
 def grow(
@@ -50,56 +116,32 @@ def grow(
     are their logits; two classes have one, the log-odds. Under `poisson` and `gamma` it is the log
     of the mean.
     """
-    from sklearn import ensemble
+    from latentdb.kernels.trees import add_leaves, grow_tree
 
-    base: Any = (
-        ensemble.HistGradientBoostingClassifier
-        if loss == "log_loss"
-        else ensemble.HistGradientBoostingRegressor
-    )
-
-    class Booster(base):
-        def _should_stop(self, scores: Any) -> bool:
-            return bool(stop()) or super()._should_stop(scores)
-
-    booster = Booster(
-        loss=loss,
-        max_iter=growth.rounds,
-        learning_rate=growth.rate,
-        max_leaf_nodes=growth.leaves,
-        min_samples_leaf=growth.least_rows,
-        max_features=growth.feature_share,
-        n_iter_no_change=growth.patience,
-        l2_regularization=1.0,
-        tol=1e-5,
-        early_stopping=True,
-        categorical_features=None,
-        random_state=seed,
-    )
-    x, y = training
-    # A feature that is always blank has no bins.
-    x = np.where(np.isnan(x).all(axis=0), 0, x)
-    with _openmp().limit(limits=1):
-        booster.fit(x, y, X_val=held_out[0], y_val=held_out[1])
-    return _forest(booster), -booster.validation_score_
-
-
-def _forest(booster: Any) -> Forest:
-    """scikit-learn has no public form of these trees. A test holds ours to its predictions."""
-    trees = [tree.nodes for each in booster._predictors for tree in each]
-    sizes = np.array([len(tree) for tree in trees])
-    roots, own = sizes.cumsum() - sizes, np.concatenate(trees)
-    left, right = (own[side] + np.repeat(roots, sizes) for side in ("left", "right"))
-    leaf = own["is_leaf"] > 0
-    blank = np.where(own["missing_go_to_left"], left, right)
-    nodes = np.stack([np.where(leaf, LEAF, own["feature_idx"]), left, right, blank], axis=1)
-    # Rounded down, a threshold parts float32 features just as it did.
-    exact = np.minimum(own["num_threshold"], np.finfo(np.float32).max)
-    near = exact.astype(np.float32)
-    thresholds = np.where(near > exact, np.nextafter(near, np.float32(-np.inf)), near)
-    return Forest(
-        booster._baseline_prediction.ravel().astype(np.float64),
-        roots.astype(np.int32),
-        nodes.astype(np.int32),
-        np.where(leaf, own["value"], thresholds).astype(np.float32),
-    )
+    (binned, edges), (start, shaped) = _binned(training[0]), _start(loss, training[1])
+    y, truth = (shaped(np.asarray(own[1])).astype(np.float64) for own in (training, held_out))
+    scores, judged = (np.repeat(start[:, None], own.shape[1], axis=1) for own in (y, truth))
+    x, rng = np.ascontiguousarray(held_out[0], np.float32), np.random.default_rng(seed)
+    longest = np.inf if loss == "squared_error" else LONGEST_STEP
+    slopes, root = np.empty((len(start), 2, y.shape[1])), np.zeros(1, np.int32)
+    trees, losses = [], [_mean_loss(loss, judged, truth)]
+    for _ in range(growth.rounds):
+        slopes[:, 0], slopes[:, 1] = _slopes(loss, scores, y)
+        for own, score, sums in zip(slopes, scores, judged, strict=True):
+            allowed = rng.random((2 * growth.leaves - 1, x.shape[1])) < growth.feature_share
+            settings = growth.least_rows, float(growth.rate), longest
+            nodes, numbers = grow_tree(binned, own, allowed, *settings, score)
+            splits = nodes[:, 0] != LEAF
+            numbers[splits] = edges[numbers[splits].astype(int)]
+            nodes[~splits, 1:] = 0
+            trees.append((nodes, numbers.astype(np.float32)))
+            add_leaves(x, root, *trees[-1], sums.reshape(-1, 1))
+        losses.append(_mean_loss(loss, judged, truth))
+        earlier, recent = losses[: -growth.patience], losses[-growth.patience :]
+        if stop() or (earlier and min(recent) > earlier[-1] - 1e-5):
+            break
+    sizes = np.array([len(nodes) for nodes, _ in trees], np.int32)
+    roots = (sizes.cumsum() - sizes).astype(np.int32)
+    nodes, numbers = map(np.concatenate, zip(*trees, strict=True))
+    nodes[:, 1:] += np.repeat(roots, sizes)[:, None]
+    return Forest(start, roots, nodes, numbers), np.array(losses)
