@@ -49,7 +49,7 @@ def _of_column(answerer: ColumnAnswerer, cells: Cells, names: Names) -> list[str
 
     rows, predictor = answerer.rows(cells), answerer.predictor
     labels = cells[-1] if answerer.table.kind == "classes" else np.ones_like(rows)
-    own = np.flatnonzero(~answerer.left_to_factors(rows))
+    own = np.flatnonzero(~answerer.left_to_factors(rows) & (predictor.factor_weight < 1))
     texts = [list[str]() for _ in rows]
     for at, text in zip(
         own, row_reasons(predictor, answerer.target, rows[own], labels[own], names), strict=True

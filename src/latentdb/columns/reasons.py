@@ -36,6 +36,8 @@ def origin(part: Feature | Vote | None) -> Hashable:
             return reference, origin(inner)
         case Aggregate(join, _, inner):
             return join, origin(inner)
+        case Siblings(_, _, "excess", inner):
+            return origin(inner)
         case Siblings(_, column, _, inner):
             return "siblings", column, origin(inner)
         case Peers(_, (only,)):
@@ -73,7 +75,8 @@ class Reasons:
         """Each is some places among the `parts`. A source may matter alone, or among the others."""
         groups: dict[Hashable, list[int]] = {}
         for at, part in enumerate(self.parts if self.predictor.experts else ()):
-            groups.setdefault(origin(part), []).append(at)
+            own = groups.setdefault(origin(part), [])
+            own.insert(0 if isinstance(part, Value) and part.form == "number" else len(own), at)
         if len(groups) <= MOST_SOURCES:
             return list(groups.values())
         inputs, labels = self._sample

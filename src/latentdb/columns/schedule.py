@@ -1,20 +1,34 @@
 """Many columns within one time limit."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from latentdb.columns.fitting import FittedColumn, Rival, fit_column, natural_seconds
 from latentdb.columns.target import Target
+from latentdb.features.catalogue import values_read
 from latentdb.kernels import threads
 from latentdb.solvers import Budget
 
 CORES = 2
 """The cores that a plan counts on, so that the number of threads changes no answer."""
+VALUES_A_SECOND = 2e7
+"""Of related rows, that one core sums up."""
+
+
+def _needs(targets: Sequence[Target]) -> dict[Target, float]:
+    """The columns of one table share the work of reading its related rows."""
+    counts = Counter(target.table for target in targets)
+    return {
+        target: natural_seconds(target)
+        + values_read(target.view, target.table) / VALUES_A_SECOND / counts[target.table]
+        for target in targets
+    }
 
 
 def seconds_for(targets: Sequence[Target]) -> float:
     """About how long the columns take when nothing hurries them."""
-    return sum(map(natural_seconds, targets)) / min(CORES, len(targets) or 1)
+    return sum(_needs(targets).values()) / min(CORES, len(targets) or 1)
 
 
 def fit_columns(
@@ -28,7 +42,7 @@ def fit_columns(
 
     Those with blanks come first, and the largest of them first, so that the threads end together.
     """
-    needs = {target: natural_seconds(target) for target in targets}
+    needs = _needs(targets)
     pace = seconds / max(seconds_for(targets), 1e-9)
     waiting = sorted(targets, key=lambda one: (not one.known.all(), needs[one]))
     found, lock, workers = {}, threading.Lock(), min(threads.count(), len(targets))
@@ -42,7 +56,7 @@ def fit_columns(
                 share = 2 * workers * needs[waiting[-1]] / sum(needs[one] for one in waiting)
                 target = waiting.pop()
             name, stage = target.cells.name, budget.share(min(share, 1), f"Fitting {target.column}")
-            own = fit_column(target, pace * needs[target], stage, seed, rivals.get(name))
+            own = fit_column(target, pace * natural_seconds(target), stage, seed, rivals.get(name))
             found[name] = own
             stage.report(len(found), own.metrics.get("rmse", own.metrics.get("log_loss", 0)))
 

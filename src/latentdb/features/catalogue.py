@@ -148,6 +148,10 @@ def related_features(view: View, table: str) -> list[Feature]:
     return view.shared(("related", table), found)
 
 
+def values_read(view: View, table: str) -> int:
+    return sum(_rows_read(view, feature) for feature in related_features(view, table))
+
+
 def _rows_read(view: View, feature: Feature | None) -> int:
     if isinstance(feature, Aggregate):
         return view.length(feature.join.other) + _rows_read(view, feature.inner)

@@ -16,7 +16,14 @@ from latentdb.fitted import Answerer, Ensemble, Member, Recipe
 from latentdb.fitted.column import factors_of, row_keys, rows_of
 from latentdb.models import Bias
 from latentdb.selection.candidates import is_constrained
-from latentdb.selection.constants import LEAST_FOR_FACTORS, MOST_ATTRIBUTES
+from latentdb.selection.constants import (
+    BASE_SECONDS,
+    COLUMNS_MARGIN,
+    LEAST_FOR_FACTORS,
+    MOST_ATTRIBUTES,
+    MOST_SECONDS,
+    ROWS_A_SECOND,
+)
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
 from latentdb.spelling import nearest, plain
@@ -25,6 +32,10 @@ from latentdb.validation.splits import HeldOut, Holdout
 
 Checked = Mapping[str, tuple[HeldOut, Answerer]]
 """By table: its held-out cells, and the factor model that had not seen them."""
+
+
+def default_seconds(rows: int) -> float:
+    return float(f"{min(BASE_SECONDS + rows / ROWS_A_SECOND, MOST_SECONDS):.1g}")
 
 
 @dataclass(frozen=True)
@@ -50,11 +61,18 @@ class Division:
             return cls(database, {}, wanted, database)
         view = View(database)
         columns = {name: Target(view, one.name, column) for name, (one, column) in found.items()}
-        # Factors can win where rows pair things up. The columns of those things then inform them.
+        # Factors can win where rows pair things up and say little else. The columns of those
+        # things then inform them.
+        widths = Counter(columns[name].table for name in wanted if name in columns)
         paired = [
             table
             for table in database.tables
-            if table.name not in columns or (table.name in wanted and len(row_keys(table)) > 1)
+            if table.name not in columns
+            or (
+                table.name in wanted
+                and len(row_keys(table)) > 1
+                and widths[columns[table.name].table] <= MOST_ATTRIBUTES
+            )
         ]
         domains = {domain for table in paired if table.name in wanted for domain in table.domains}
         counts, chosen = Counter[Any](), set(paired)
@@ -69,11 +87,24 @@ class Division:
     def targets(self) -> list[Target]:
         return [self.columns[name] for name in self.wanted if name in self.columns]
 
+    @property
+    def _paired_rows(self) -> int:
+        """The user's rows that the factor model reads, however many columns they have."""
+        rows = Counter[str]()
+        for table in self.factored.tables:
+            rows |= Counter({self.database.owner(table)[0]: table.count})
+        return rows.total()
+
     def for_factors(self, request: Request, seconds: float) -> tuple[Request, float]:
         """The factor model's request, and its share of the time."""
         if not any(table.name in self.wanted for table in self.factored.tables):
             return replace(request, model=Bias(), penalty=((1.0, 1.0),)), 0.2
-        share = max(1 - 2 * seconds_for(self.targets) / max(seconds, 1e-9), LEAST_FOR_FACTORS)
+        needed = COLUMNS_MARGIN * seconds_for(self.targets) / max(seconds, 1e-9)
+        share = max(1 - needed, LEAST_FOR_FACTORS)
+        if len(self.targets) == len(self.wanted) < len(self.database.tables):
+            share = min(share, needed)  # The factors only assist the columns that were asked for.
+        elif request.max_seconds is None:
+            share = min(share, default_seconds(self._paired_rows) / seconds)
         return replace(request, max_seconds=share * seconds), share
 
     def narrowed(self, split: Holdout | None) -> Holdout | None:

@@ -52,7 +52,9 @@ FEWEST_STACKED = 20
 STACKING_SECONDS = 4e-5
 """A time limit below this, for each label of each row, leaves no room for a second stage."""
 
-LEAST_FOR_FACTORS = 0.35
+COLUMNS_MARGIN = 2
+"""The time kept for columns, as a multiple of what they are guessed to need."""
+LEAST_FOR_FACTORS = 0.25
 """The factor model's share of the time, where a database's columns could use all of it."""
 MOST_ATTRIBUTES = 10
 """The columns of one kind of thing that inform the factor model, whose cost is their square."""

@@ -12,18 +12,15 @@ from latentdb.fitted import Ensemble, answerers
 from latentdb.fitted.missing import shares_used
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
-from latentdb.selection.columns import Checked, Division
+from latentdb.selection.columns import Checked, Division, default_seconds
 from latentdb.selection.combining import Choice, combine, is_blended, simplest
 from latentdb.selection.constants import (
-    BASE_SECONDS,
     COLUMNS_SHARE,
     ENOUGH_HELD_OUT,
     FOLDS,
     LEAST_FOR_COLUMNS,
     MOST_HELD_OUT,
-    MOST_SECONDS,
     OUTLIER_SHARE,
-    ROWS_A_SECOND,
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
@@ -60,8 +57,7 @@ def learn(
     `to_read`, the default fit of one tensor gets components beside its predictor."""
     began, seconds = budget.clock(), request.max_seconds
     if seconds is None or seconds == math.inf:
-        rows = sum(table.count for table in database.tables)
-        seconds = float(f"{min(BASE_SECONDS + rows / ROWS_A_SECOND, MOST_SECONDS):.1g}")
+        seconds = default_seconds(sum(table.count for table in database.tables))
     division = Division.of(database, request)
     if not division.columns:
         return factorize(database, request, seconds, budget, valid, outer, to_read)[0]
