@@ -175,6 +175,17 @@ def test_rows_under_a_merged_cell_take_its_value(tmp_path, listed):
     assert listed(read(tmp_path / "a.xlsx")) == [("a", "x", 1), ("a", "y", 2), ("b", "x", 3)]
 
 
+def test_a_worksheet_of_notes_is_no_table(tmp_path, listed):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported from the till on Monday"])
+    page = book.create_sheet("Sales")
+    for row in (["shop", "count"], ["a", 1], ["b", 3]):
+        page.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert listed(database := read(tmp_path / "a.xlsx")) == [("a", 1), ("b", 3)]
+    assert "Left out the notes in sheet 'Sheet'." in describe(database)
+
+
 def test_polars_and_xarray(listed):
     frame = pl.DataFrame({"a": ["x", "y"], "b": ["p", "q"]})
     assert listed(read(frame.lazy())) == listed(read(frame.to_dict())) == listed(read(frame))

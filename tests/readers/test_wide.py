@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from latentdb.errors import Error
-from latentdb.readers import describe, read, read_more, read_records
+from latentdb.readers import describe, read, read_more, read_originals, read_records
 
 N = 60
 
@@ -161,13 +161,36 @@ def test_numbers_may_have_a_unit(form, saved):
 
 
 def test_a_doubtful_decimal_mark_stops_with_both_commands(saved):
-    path = saved(people(pay=[f"{n + 1},500" for n in range(N)]))
+    path = saved(people(weight=range(N), pay=[f"{n + 1},500" for n in range(N)]))
     with pytest.raises(Error) as refusal:
         read(path)
     marks = [shlex.split(line)[-1] for line in re.findall("latentdb fit .*", str(refusal.value))]
     databases = [read(path, decimal=mark) for mark in marks]
     assert [one.table("data_pay").values[0] for one in databases] == [1500, 1.5]
     assert read_more(path, databases[1]).table("data_pay").values[0] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("separator", "visits", "pay"),
+    [(",", "1,950", "4.5"), (";", "1.950", "4,5"), ("\t", "1.950", "4,5")],
+)
+def test_another_column_shows_the_decimal_mark(separator, visits, pay, saved):
+    frame = people().assign(visits=[visits, "7"] * 30, weight=[pay, "2"] * 30)
+    rows = read(saved(frame, sep=separator)).records[0].rows
+    assert (rows["visits"][0].as_py(), rows["weight"][0].as_py()) == (1950, 4.5)
+
+
+def test_rows_of_units_and_totals_are_no_things(write):
+    frame = (
+        people(height=np.arange(N) % 7 + 170).drop(columns="id").rename(columns={"weight": "mass"})
+    )
+    header, rest = frame.to_csv(index=False).split("\n", 1)
+    path = write(f"{header}\n,kg,cm\n{rest}Total,,{frame.height.sum()}\n")
+    (records,) = (database := read(path)).records
+    assert (records.rows["height"].to_pylist(), records.suspects) == (list(frame.height), {})
+    assert "units (data.csv, line 2)" in describe(database)
+    (original,) = read_originals(path, database)
+    assert (len(original.rows), original.places.tolist()) == (N + 2, list(range(1, N + 1)))
 
 
 def test_long_columns_of_fractions_keep_their_spelling_as_keys(write):

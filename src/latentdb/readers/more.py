@@ -14,6 +14,7 @@ from latentdb.readers.observations import together
 from latentdb.readers.options import FACTS
 from latentdb.readers.parts import Part, make_part
 from latentdb.readers.records import appended, asked_records, more_records, recoded
+from latentdb.readers.rows import without_margins
 from latentdb.readers.sheet import ROW_NUMBER, Sheet, find
 from latentdb.readers.sources import is_path, load
 from latentdb.readers.sources.layout import no_rows
@@ -91,7 +92,7 @@ def _as_before(sheet: Sheet, form: Form, database: Database, from_file: bool) ->
     classes = (database.table(name) for name in form.tables)
     literal = (t.keys[-1] for t in classes if t.kind == "classes" and "NA" in t.domains[-1].labels)
     sheet = form.aligned(sheet, from_file)
-    return replace(sheet, decimal=form.options.decimal, literal=frozenset(literal))
+    return without_margins(replace(sheet, decimal=form.options.decimal, literal=frozenset(literal)))
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:

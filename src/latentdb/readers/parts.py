@@ -8,7 +8,7 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers.observations import arrange
 from latentdb.readers.options import ReadOptions, setting_for
-from latentdb.readers.rows import lacks_a_key, without_total
+from latentdb.readers.rows import lacks_a_key
 from latentdb.readers.sheet import Sheet, count
 from latentdb.readers.strays import class_labels, suspects, suspects_remark
 from latentdb.readers.text.column import Text
@@ -94,7 +94,7 @@ def make_part(sheet: Sheet, options: ReadOptions, prefer: Kind | None, pad: bool
     classes = (name for name in sheet.columns if setting_for(options.kind, name) == "classes")
     labelled = {name: sheet.text(name) for name in (*keys, *classes)}
     sheet = replace(sheet, columns={**sheet.columns, **labelled}, decimal=options.decimal)
-    source = sheet = without_total(sheet, options)
+    source = sheet
     if (lacking := lacks_a_key(sheet, options, pad)).any():
         place = sheet.locate(int(lacking.argmax()))
         if lacking.all():

@@ -1,11 +1,15 @@
 """Rows that name no cell."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 import numpy as np
 
 from latentdb.errors import Error
 from latentdb.readers.options import ReadOptions
 from latentdb.readers.sheet import Sheet
-from latentdb.readers.text.numbers import Mask
+from latentdb.readers.text.column import Text, strings
+from latentdb.readers.text.numbers import Mask, is_blank, matches
 
 _TOTALS = ("total", "totals", "grand total", "sum")
 
@@ -27,18 +31,35 @@ def lacks_a_key(sheet: Sheet, options: ReadOptions, pad: bool) -> Mask:
     return lacking | relation.holds("")
 
 
-def without_total(sheet: Sheet, options: ReadOptions) -> Sheet:
-    """Drops a last row that is called a total, and is the sum of the others."""
-    last = len(sheet) - 1
-    labels = [sheet.text(key).label(last) for key in options.keys or () if last > 1]
-    if not any(label.casefold().rstrip(":") in _TOTALS for label in labels):
+def without_margins(sheet: Sheet) -> Sheet:
+    """Drops a first row of units and a last row of totals, as spreadsheets have."""
+    if sheet.sql or sheet.tensor or sheet.graph or len(sheet) < 3:
         return sheet
-    for name in (*(options.value or ()), *(options.attributes or ())):
-        try:
-            numbers = sheet.values(name)
-        except Error:  # a decimal mark in doubt is reported when the values are read
-            continue
-        if numbers[last] and np.isclose(np.nansum(numbers[:last]), numbers[last], 1e-6, 0):
-            remark = f"Skipped the row of totals ({sheet.locate(last)})."
-            return sheet.keep(np.arange(len(sheet)) < last).remark(remark)
+    for what, row, is_such in (("totals", len(sheet) - 1, _are_totals), ("units", 0, _are_units)):
+        fields = {n: c.label(row) for n, c in sheet.columns.items() if isinstance(c, Text)}
+        if is_such(sheet, {name: field for name, field in fields.items() if field}):
+            remark = f"Skipped the row of {what} ({sheet.locate(row)})."
+            sheet = sheet.keep(np.arange(len(sheet)) != row).remark(remark)
     return sheet
+
+
+def _are_totals(sheet: Sheet, fields: Mapping[str, str]) -> bool:
+    """Whether the last row is called a total, and is the sum of the others in some column."""
+    if not any(field.casefold().rstrip(":") in _TOTALS for field in fields.values()):
+        return False
+    for name in sheet.columns:
+        with suppress(Error):  # a decimal mark in doubt is reported when the values are read
+            numbers = sheet.values(name)
+            if numbers[-1] and np.isclose(np.nansum(numbers[:-1]), numbers[-1], 1e-6, 0):
+                return True
+    return False
+
+
+def _are_units(sheet: Sheet, fields: Mapping[str, str]) -> bool:
+    """Whether the first row of a file holds only words, and only above numbers."""
+    words = strings(fields.values())
+    if not (sheet.paths and sheet.named) or len(fields) < 2 or is_blank(words).all():
+        return False
+    if matches(words, r"^\W*\d|\d\d").any() or any(sheet.text(name).is_words for name in fields):
+        return False
+    return all(isinstance(c, Text) or np.isnan(c[0]) for c in sheet.columns.values())

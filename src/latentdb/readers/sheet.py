@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +29,7 @@ from latentdb.tables.mixed import stacked
 from latentdb.tables.originals import Source
 
 MAX_LABEL = 10_000
+_TELLING = 40
 ROW_NUMBER = "row_number"
 """As the only key of a wide table that has no such column, it numbers the rows from 1."""
 
@@ -177,7 +179,16 @@ class Sheet:
         """The number that each of the column's labels spells; NaN for blanks and strays."""
         text, whole = self.text(name), name.casefold() == "count"
         with self._blaming(name, text):
-            return text.numbers.values(self.decimal, self.comma_likely, whole, text.rows)
+            comma_likely = self.comma_likely or self._mark == ","
+            return text.numbers.values(self.decimal or self._mark, comma_likely, whole, text.rows)
+
+    @cached_property
+    def _mark(self) -> str | None:
+        """The decimal mark that a file's first columns show, if they agree."""
+        first = list(self.columns.values())[:_TELLING] if self.paths else []
+        texts = (text for text in first if isinstance(text, Text))
+        marks = {text.mark for text in texts if text.mark} | {"." for _ in self.written}
+        return marks.pop() if len(marks) == 1 else None
 
     def values(self, name: str) -> Floats:
         """The column's numbers, with NaN for blanks and strays."""

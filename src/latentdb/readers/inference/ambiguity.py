@@ -163,12 +163,16 @@ def is_wide(
     sheet with other options, so that no command is offered that would fail.
     """
     keys = options.keys or []
-    free = not (given.relation or given.kind or _may_be_cells(sheet, options))
-    if free and _is_plainly_wide(sheet, options):
+
+    def free() -> bool:
+        return not (given.relation or given.kind or _may_be_cells(sheet, options))
+
+    if _is_plainly_wide(sheet, options) and free():
         return True
     unique, gappy, value = _ambiguous(sheet, options)
     if not (unique or gappy or value):
-        return free and not (given.mentioned() or given.unlisted) and _are_no_facts(sheet, options)
+        unsaid = not (given.mentioned() or given.unlisted)
+        return unsaid and _are_no_facts(sheet, options) and free()
     kept = [key for key in keys if key not in (*unique, *gappy, value)]
     causes = []
     ways: dict[str, dict[str, Any]] = {}
@@ -180,7 +184,7 @@ def is_wide(
         or (not _is_wide(sheet, [key]) and (key == keys[0] or not sheet.text(key).numeric))
     ]
     wide = _is_wide(sheet, [key for key in keys if key not in (*names, value)])
-    if free and (wide or keys[0] in unique or len(keys) > _MANY or sheet.sql):
+    if free() and (wide or keys[0] in unique or len(keys) > _MANY or sheet.sql):
         return True
     if wide and (names or alone):
         key = names[0] if names else ROW_NUMBER

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from latentdb.readers.inference.links import mostly_shared
-from latentdb.readers.inference.names import is_identifier, words
+from latentdb.readers.inference.names import is_identifier
 from latentdb.readers.options import FACTS, ReadOptions, setting_for
 from latentdb.readers.sheet import MAX_LABEL, Sheet, find
 from latentdb.readers.text.bins import natural_unit
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.numbers import matches, parse_truths
+from latentdb.readers.text.words import words
 from latentdb.readers.values import is_quantity
 from latentdb.tables import Kind
 
@@ -69,6 +70,8 @@ def is_informative(sheet: Sheet, name: str) -> bool:
         return False
     if len(rows) > _UNIQUE * rows.sum():
         return False
+    if sheet.graph:  # whose literals only inform its links
+        return 2 * len(rows) <= rows.sum() and not text.is_prose
     return (len(rows) <= _FEW and not text.is_prose) or 2 * (rows == 1).sum() <= rows.sum()
 
 

@@ -8,20 +8,12 @@ import pyarrow.compute as pc
 
 from latentdb.readers.inference.ambiguity import SHORT, is_in_doubt
 from latentdb.readers.inference.attributes import is_informative
-from latentdb.readers.inference.names import (
-    ENDS,
-    GRAPH,
-    OF_A_KEY,
-    VALUES,
-    called,
-    is_identifier,
-    noun_of,
-    words,
-)
+from latentdb.readers.inference.names import ENDS, GRAPH, VALUES, called, is_identifier
 from latentdb.readers.options import ReadOptions, column_of
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.text.column import Text, unite
 from latentdb.readers.text.numbers import is_blank, plain_numbers
+from latentdb.readers.text.words import OF_A_KEY, noun_of, words
 from latentdb.tables import CellIndex, ForeignKey
 
 _WIDEST = 4

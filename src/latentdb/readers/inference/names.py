@@ -5,21 +5,15 @@ from collections.abc import Collection, Iterable
 
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.text.column import Text
+from latentdb.readers.text.words import singular, words
 
 VALUES = ("value", "count", "rating")
 GRAPH = ("subject", "relation", "predicate", "object")
 ENDS = ("source", "target", "src", "dst", "from", "to")
-OF_A_KEY = {"id", "key", "no", "nr", "num", "number", "code", "ref", "pk", "fk", "index", "uuid"}
 _LONGEST = 120
 """The mean length above which a column is prose, whatever it is called."""
 _LAST = 7
 _NOT_OF_THE_ROW = {"file", "host", "path", "mother", "maiden", "middle", "ship", "job"}
-
-
-def words(name: str) -> list[str]:
-    """The words of `orderID`, `order_id` or `Order Id`, in lower case."""
-    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    return re.findall(r"[^\W_]+", spaced.casefold())
 
 
 def called(columns: Iterable[str], names: Collection[str]) -> list[str]:
@@ -28,19 +22,6 @@ def called(columns: Iterable[str], names: Collection[str]) -> list[str]:
 
 def is_identifier(name: str) -> bool:
     return re.search(r"(^|[\W_])[iI][dD]$|[a-z\d]I[dD]$", name) is not None
-
-
-def singular(word: str) -> str:
-    if word == "people":
-        return "person"
-    return re.sub(r"(?<=ss|us|ch|sh)es$|(?<=x)es$|(?<![su])s$", "", re.sub("ies$", "y", word))
-
-
-def noun_of(name: str) -> str:
-    """What a table or column is about: `users`, `user_id`, `u_userkey` and `user2` are user."""
-    own = words(re.sub(r"\d+", "", name))
-    own = [word for word in own if word not in OF_A_KEY and (len(word) > 1 or len(own) == 1)]
-    return singular(re.sub("(?<=...)(id|key)$", "", "".join(own)))
 
 
 def _rank(column: str, things: set[str]) -> int | None:

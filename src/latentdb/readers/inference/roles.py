@@ -12,13 +12,14 @@ from latentdb.readers.inference.links import shared
 from latentdb.readers.inference.names import VALUES, called, name_column
 from latentdb.readers.options import MAX_ARITY, ReadOptions, column_of
 from latentdb.readers.parts import make_part
+from latentdb.readers.rows import without_margins
 from latentdb.readers.sheet import ROW_NUMBER, Sheet, column_names, count, find
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.numbers import parse_truths
 
 
 def prepare(sheet: Sheet, options: ReadOptions) -> Sheet:
-    """Name the axes of an array and the columns of bare triples, and drop empty columns."""
+    """Name the axes of an array and the columns of bare triples, and drop what is no data."""
     if sheet.tensor:
         if sheet.named:
             return sheet
@@ -29,6 +30,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Sheet:
             )
         fields = [*(options.keys or list(sheet.columns)[:-1]), *(options.value or ["value"])[:1]]
         return replace(sheet.renamed(column_names(fields, sheet.origin)), named=True)
+    sheet = without_margins(replace(sheet, decimal=options.decimal))
     mentioned = {column_of(name, sheet) for name in options.mentioned()}
     needed = mentioned | set(called(list(sheet.columns), (*VALUES, "subject", "object")))
     empty = [

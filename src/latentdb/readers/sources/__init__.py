@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
-from latentdb.readers.inference.names import noun_of
 from latentdb.readers.sheet import Sheet, find, fresh_name, join
 from latentdb.readers.sources import databases, frames, parquet, rdf, tensors
 from latentdb.readers.sources.delimited import read_delimited
@@ -24,6 +23,7 @@ from latentdb.readers.sources.excel import read_workbook
 from latentdb.readers.sources.layout import Header, no_rows
 from latentdb.readers.sources.sql_tables import Wanted
 from latentdb.readers.text.column import unite
+from latentdb.readers.text.words import noun_of
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SQLITE = (".sqlite", ".sqlite3", ".db")

@@ -16,6 +16,8 @@ from latentdb.readers.text.column import Text, spell, strings, untyped
 from latentdb.tables.mixed import exact
 from latentdb.tables.originals import Source
 
+_FEW_LINES = 30
+
 
 def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
     calamine = require("python_calamine", "xlsx", f"Reading {path}")
@@ -35,13 +37,26 @@ def read_workbook(path: Path, name: str, header: Header) -> Iterator[Sheet]:
         }
     except (calamine.CalamineError, OverflowError) as error:
         raise Error(f"Cannot read {path} as a workbook; save it again. ({error})") from None
+    notes = [title for title, grid in grids.items() if _are_notes(grid)]
+    remarks = [f"Left out the notes in sheet {title!r}." for title in notes]
+    if len(notes) < len(grids):
+        grids = {title: grid for title, grid in grids.items() if title not in notes}
     for title, grid in grids.items():
         _unmerge(grid, merged[title], header)
         rows = [list(row) for row in zip(*map(_spelled, zip(*grid, strict=True)), strict=True)]
         alone = len(grids) == 1
         origin = str(path) if alone else f"{path}, sheet {title!r}"
         sheet = _worksheet(grid, rows, name if alone else title, origin, header)
-        yield replace(sheet, paths=(str(path),))
+        yield replace(sheet, paths=(str(path),)).remark(*remarks * (title not in notes))
+        remarks = []
+
+
+def _are_notes(grid: list[list[Any]]) -> bool:
+    """Whether a worksheet holds just a few lines of prose."""
+    rows = [[cell for cell in row if cell != ""] for row in grid[:SAMPLE]]
+    lines = [str(row[0]) for row in rows if row]
+    single = len(grid) < _FEW_LINES and all(len(row) < 2 for row in rows)
+    return single and 2 * sum(line.count(" ") > 1 for line in lines) >= len(lines)
 
 
 def _unmerge(grid: list[list[Any]], ranges: Sequence[Any], header: Header) -> None:

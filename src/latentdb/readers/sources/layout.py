@@ -69,12 +69,12 @@ def _names_periods(first: Sequence[str], below: Rows) -> bool:
 
 
 def _filled(row: Sequence[str]) -> int:
-    return sum(bool(field.strip()) for field in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def usual_width(rows: Rows) -> int:
     """The commonest number of fields; of equals, the largest."""
-    widths = Counter(len(row) for row in rows if _filled(row))
+    widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 

@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from latentdb.readers.text.dates import DATE_LIKE
-from latentdb.readers.text.numbers import Mask, all_numbers, is_blank, matches, number_like
+from latentdb.readers.text.numbers import (
+    Mask,
+    all_numbers,
+    both_readings,
+    is_blank,
+    matches,
+    number_like,
+)
 from latentdb.readers.text.quantities import Dates, Numbers
 from latentdb.tables import Floats, Ints
 from latentdb.tables.records import WHOLE
@@ -95,6 +102,15 @@ class Text:
     @cached_property
     def numbers(self) -> Numbers:
         return Numbers.of(self.labels, self.rows)
+
+    @cached_property
+    def mark(self) -> str | None:
+        """The decimal mark, if the first labels are numbers under that one alone."""
+        labels = self.labels[:100]
+        if not matches(labels, r"\d[.,]\d").any():
+            return None
+        point, comma = (np.isnan(v).any() for v in both_readings(labels.filter(~is_blank(labels))))
+        return None if point == comma else "," if point else "."
 
     @cached_property
     def dates(self) -> Dates | None:

@@ -1,5 +1,7 @@
 """Numbers and truth values, as people write them."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,7 @@ _UNKNOWN = (
     *("missing", "unknown", "empty", "not available", "n.d."),
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
 )
+_MARKS = " \t\r\n?.*_/…-‐‑‒–—―−－"
 TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -33,16 +36,21 @@ class MarkInDoubt(BadLabel):
 
 
 def matches(labels: pa.Array, pattern: str) -> Mask:
+    if not len(labels):  # Arrow compiles the pattern at every call
+        return np.zeros(0, bool)
     return pc.match_substring_regex(labels, pattern).to_numpy(zero_copy_only=False)
 
 
 def among(labels: pa.Array, words: tuple[str, ...]) -> Mask:
-    return pc.is_in(pc.ascii_lower(labels), pa.array(words)).to_numpy(zero_copy_only=False)
+    return pc.is_in(pc.ascii_lower(labels), _listed(words)).to_numpy(zero_copy_only=False)
+
+
+_listed = cache(pa.array)
 
 
 def is_blank(labels: pa.Array) -> Mask:
     """Which labels stand for no value among numbers, truths or dates, such as NA or a dash."""
-    return among(labels, _UNKNOWN) | matches(labels, r"^[\s?.*_/\p{Pd}−…]*$")
+    return among(labels, _UNKNOWN) | among(pc.utf8_trim(labels, _MARKS), ("",))
 
 
 def _are_plain(labels: pa.Array) -> Mask:
@@ -84,9 +92,11 @@ def both_readings(labels: pa.Array) -> tuple[Floats, Floats]:
 def number_like(labels: pa.Array) -> Mask:
     """Which labels are meant as numbers: under either decimal mark, or as money or a percentage."""
     plain = _are_plain(labels)
-    if not plain.all():
-        rest = pc.replace_substring_regex(labels.filter(~plain), r" ?[\p{Sc}%] ?", "")
-        plain[~plain] = ~np.isnan(np.fmax(*both_readings(rest)))
+    odd = ~plain
+    odd[odd] = matches(labels.filter(odd), r"^[\W\deE]+$")
+    if odd.any():
+        rest = pc.replace_substring_regex(labels.filter(odd), r" ?[\p{Sc}%] ?", "")
+        plain[odd] = ~np.isnan(np.fmax(*both_readings(rest)))
     return plain
 
 
@@ -129,6 +139,6 @@ def parse_truths(labels: pa.Array) -> Floats | None:
     """1, 0 or NaN for each label, if all are words for true, false or unknown."""
     for part in (labels[:8], labels):
         true, false = among(part, TRUE), among(part, FALSE)
-        if not (true | false | is_blank(part)).all():
+        if not is_blank(part.filter(~true & ~false)).all():
             return None
     return np.where(true, 1.0, np.where(false, 0.0, np.nan))

@@ -21,9 +21,13 @@ from latentdb.tables import Floats, Ints
 
 MOSTLY = 0.9
 """The share of a column's known rows that must fit a type, for the rest to be strays."""
+_BEGINS = r"^\W*\d"
+"""How every number begins, whatever its sign or unit."""
+_LETTERS = r"a-zA-ZµÀ-\x{1fff}\x{3040}-\x{d7ff}"
+"""Nearly \\pL, which takes far longer to compile than to match."""
 _UNIT = (
     r"^(?P<sign>[-+(−]?)(?P<before>\p{Sc}?) ?(?P<bare>.*?) ?"
-    r"(?P<after>%|\p{Sc}|[°\pL][\pL/²³]*\.?|)$"
+    rf"(?P<after>%|\p{{Sc}}|[°{_LETTERS}][{_LETTERS}/²³]*\.?|)$"
 )
 
 
@@ -47,7 +51,9 @@ class Numbers:
         fits = ~np.isnan(plain)
         blank = np.zeros(len(labels), bool)
         blank[~fits] = is_blank(labels.filter(~fits))
-        if not (odd := ~fits & ~blank).any():
+        odd = ~fits & ~blank
+        odd[odd] = matches(labels.filter(odd), _BEGINS)
+        if not odd.any():
             return cls(pc.if_else(fits, labels, ""), fits, blank, plain=plain)
         bare, units = _apart(labels.filter(odd))
         like = np.isfinite(np.fmax(*both_readings(bare)))
@@ -87,7 +93,7 @@ def _apart(labels: pa.Array) -> tuple[pa.Array, np.ndarray]:
         part.fill_null("") for part in pc.extract_regex(labels, _UNIT).flatten()
     )
     units = pc.binary_join_element_wise(before, pc.utf8_lower(after), "")
-    units = pc.replace_substring_regex(units, r"(\pL\pL)s?\.?$", r"\1")
+    units = pc.replace_substring_regex(units, r"(\w\w)s?\.?$", r"\1")
     return pc.binary_join_element_wise(sign, bare, ""), np.array(units.to_pylist(), str)
 
 
