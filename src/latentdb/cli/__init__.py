@@ -1,5 +1,7 @@
 """The `latentdb` command: parse, call the library, print."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -53,6 +55,8 @@ def shell_arguments() -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake is one message, and status 2."""
+    # Python's last search for garbage, through all of pandas and Numba, is a fifth of a short run.
+    atexit.register(gc.freeze)
     logger = logging.getLogger("latentdb")
     logger.setLevel(logging.INFO)
     logger.addHandler(handler := Remarks())
