@@ -84,6 +84,30 @@ def test_lists_with_one_header_stay_apart(key, folder, write):
     }
 
 
+def test_people_are_named_by_what_they_do(folder, write):
+    n = np.arange(40)
+    path = folder(
+        users={"id": n + 1, "age": n + 18},
+        posts={"id": n + 1, "created_by": n % 9 + 1, "likes": n % 7},
+        comments={
+            "id": n + 1,
+            "post_id": n % 20 + 1,
+            "author_id": n % 11 + 1,
+            "parent_id": [None, *n[1:] // 2 + 1],
+        },
+    )
+    write("", "tables/drafts.csv")
+    assert structure(database := read(path)) == {
+        "users": (("id",), set()),
+        "posts": (("id",), {(("created_by",), "users")}),
+        "comments": (
+            ("id",),
+            {(("post_id",), "posts"), (("author_id",), "users"), (("parent_id",), "comments")},
+        ),
+    }
+    assert "Did not read drafts.csv" in describe(database)
+
+
 def test_labels_shared_by_chance_make_no_reference(folder, kinds):
     n, codes = np.arange(40), [f"p{i}" for i in range(40)]
     path = folder(

@@ -114,11 +114,11 @@ def test_one_instant_is_one_label():
     assert labels(read({"at": mixed})) == ["2024-01-01", "2024-01-01 09:30:00"]
 
 
-def test_double_colons_separate_fields(write, listed):
-    assert read(
-        write("1::A, b::x|y\n2::C::x\n", "m.dat"), keys="column2,column3"
-    ).table().shape == (2, 2)
-    assert listed(read(write("Gene::1,binds,Gene::2\n" * 2)))[0][0] == "Gene::1"
+@pytest.mark.parametrize("mark", ["::", "~", "\x01"])
+def test_rare_marks_separate_fields(mark, write, listed):
+    path = write("1::A, b::x|y\n2::C::x\n".replace("::", mark), "m.dat")
+    assert read(path, keys="column2,column3").table().shape == (2, 2)
+    assert listed(read(write(f"Gene{mark}1,binds,Gene{mark}2\n" * 2)))[0][0] == f"Gene{mark}1"
 
 
 def test_spaces_separate_numbers_in_any_file(write, listed):

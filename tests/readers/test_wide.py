@@ -77,6 +77,16 @@ def test_measures_or_many_columns_are_wide_though_every_column_repeats(saved, ki
     assert read(doses).table().keys == ("petal", "kind")
 
 
+def test_a_small_table_with_blanks_is_wide(kinds):
+    columns = {"name": list("abcde"), "age": [30, 41, None, 25, 52], "town": [*"xyx", None, "y"]}
+    assert (database := read(columns)).records[0].keys == ("name",)
+    assert kinds(database) == {"age": "measurements", "town": "classes"}
+
+
+def test_a_column_may_be_named_after_one_of_its_classes(saved, kinds):
+    assert kinds(read(saved(people(female=["female", "male"] * 30))))["female"] == "classes"
+
+
 def test_a_doubt_always_offers_a_way_to_learn():
     frame = pd.DataFrame({"cases": np.arange(N) % 7, "people": np.arange(N) * 13 % 61})
     with pytest.raises(Error, match=r"one thing:\n.*keys=\['row_number'\]"):

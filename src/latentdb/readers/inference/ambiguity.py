@@ -95,13 +95,17 @@ def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
 
 
 def _are_no_facts(sheet: Sheet, options: ReadOptions) -> bool:
-    """Whether named columns, none of them a value, are too many or too finely measured for keys."""
+    """Whether columns, none of them a value, are too many, too fine or too often blank for keys."""
     keys = options.keys or []
-    if options.value or not sheet.named or called(keys, GRAPH):
+    if options.value or len(keys) < 2 or called(keys, GRAPH):
         return False
     plain = [key for key in keys if not is_identifier(key)]
     measured = (len(sheet.text(key).labels) for key in plain if sheet.has_fractions(key))
-    return len(plain) > _MANY or (len(keys) > 1 and sum(measured) >= SHORT)
+    if len(plain) > _MANY or sum(measured) >= SHORT:
+        return True
+    if len(keys) < 3 or not sheet.named or not any(sheet.text(key).has_gaps for key in plain):
+        return False
+    return bool(lacks_a_key(sheet, ReadOptions(keys=plain), pad=False).mean() > 1 - _NEARLY)
 
 
 def is_in_doubt(sheet: Sheet, keys: list[str]) -> bool:

@@ -20,7 +20,13 @@ _WIDEST = 4
 """The most columns that a primary key is looked for in."""
 _INCLUDED = 0.9
 """The share of a column's labels that a key must hold, where the names do not tie the two."""
-_UPWARD = {"parent", "manager", "boss", "supervisor", "mentor", "mother", "father", "to", "by"}
+_UPWARD = {"parent", "manager", "boss", "supervisor", "mentor", "mother", "father"}
+_UPWARD |= {"reports", "managed", "referred", "replaced", "superseded"}
+"""Words of a column that names another row of its own table."""
+_PEOPLE = {"user", "person", "member", "employee", "staff"}
+_ACTORS = {"by", "author", "owner", "creator", "editor", "reviewer", "assignee", "buyer", "seller"}
+_ACTORS |= {"sender", "receiver", "recipient", "friend", "follower", "followee"}
+"""Words of a column that names one of the people by what they do."""
 
 
 def _is_own_id(sheet: Sheet, name: str) -> bool:
@@ -82,6 +88,8 @@ def _naming(column: str, parent: Sheet, key: str) -> int:
     if noun in things:
         return 2
     own = words(column)
+    if things & _PEOPLE and set(own) & _ACTORS and own[-1] in ("by", *OF_A_KEY):
+        return int(_UPWARD.isdisjoint(own))
     marked = bool(own) and (own[-1] in OF_A_KEY or own[0] in (*ENDS, "home", "away"))
     tails = {noun_of(" ".join(own[at:])) for at in range(1, len(own))}
     return int(marked and not tails.isdisjoint(things))
@@ -139,7 +147,8 @@ def _keys(sheets: Sequence[Sheet]) -> Iterator[tuple[Sheet, str]]:
 
 def _adopting(sheets: Sequence[Sheet], sheet: Sheet) -> Sheet:
     """An id that names no table refers to the one unconnected table that holds all its values."""
-    connected = {name for s in sheets for key in s.foreign for name in (s.name, key.table)}
+    links = ((s.name, key.table) for s in sheets for key in s.foreign if key.table != s.name)
+    connected = {name for link in links for name in link}
     lone = [s for s in sheets if s.name not in (*connected, sheet.name) and len(s.primary) == 1]
     found = []
     for name in sheet.columns:
@@ -166,12 +175,18 @@ def _same_set(sheet: Sheet, name: str, parent: Sheet, stems: set[str]) -> bool:
 
 
 def with_own_references(sheet: Sheet, key: str) -> Sheet:
+    found = _with_own_references(sheet, key)
+    return _announced(found, found.foreign[len(sheet.foreign) :])
+
+
+def _with_own_references(sheet: Sheet, key: str) -> Sheet:
     """Adds the columns that name another row of the same table, such as a manager."""
     found = []
     for name, column in sheet.columns.items():
         if name == key or name in sheet.references:
             continue
-        upward = not _UPWARD.isdisjoint(words(name)) and (words(name)[-1] in (*_UPWARD, *OF_A_KEY))
+        said = words(name)
+        upward = not _UPWARD.isdisjoint(said) and said[-1] in (*_UPWARD, *OF_A_KEY, "to", "by")
         spelled = isinstance(column, Text) and column.is_words and sheet.text(key).is_words
         alike = _naming(name, sheet, key) and is_identifier(name)
         if (upward or spelled or alike) and not sheet.has_fractions(name):
@@ -179,7 +194,7 @@ def with_own_references(sheet: Sheet, key: str) -> Sheet:
             copy = text.canonical.take(text.codes[:100]).equals(own.canonical.take(own.codes[:100]))
             if not copy and _included(text, own) >= _INCLUDED:
                 found.append(ForeignKey((name,), sheet.name, (key,)))
-    return _announced(replace(sheet, foreign=(*sheet.foreign, *found)), found)
+    return replace(sheet, foreign=(*sheet.foreign, *found))
 
 
 def _composite_key(sheet: Sheet, options: ReadOptions) -> tuple[str, ...]:
@@ -255,6 +270,10 @@ def with_keys(chosen: Mapping[Sheet, ReadOptions]) -> dict[Sheet, ReadOptions]:
     ]
     keys = list(_keys(sheets)) if open_to else []
     sheets = [_with_references(s, keys) if s.name in open_to else s for s in sheets]
+    sheets = [
+        _with_own_references(s, *s.primary) if s.name in open_to and len(s.primary) == 1 else s
+        for s in sheets
+    ]
     sheets = [_adopting(sheets, s) if s.name in open_to else s for s in sheets]
     sheets = [replace(s, primary=s.primary or _composite_key(s, options[s.name])) for s in sheets]
     sheets = [_with_composite_references(s, sheets) if s.name in open_to else s for s in sheets]

@@ -29,6 +29,10 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 _SQLITE = (".sqlite", ".sqlite3", ".db")
 _DUCKDB = (".duckdb", ".ddb")
 _PARQUET = (".parquet", ".pq")
+_FOREIGN = (
+    *(".json", ".jsonl", ".ldb", ".zip", ".bz2", ".xz", ".npy", ".npz", ".mat", ".pkl"),
+    *(".feather", ".arrow", ".arff", ".sav", ".dta", ".h5"),
+)
 _KNOWN = (
     ".csv",
     ".tsv",
@@ -151,10 +155,8 @@ def _load_path(path: Path, header: Header, wanted: Wanted) -> list[Sheet]:
             f"Cannot read {path}: {suffix} files are not read; save a graph as N-Triples (.nt), "
             "Turtle (.ttl) or RDF/XML (.rdf), and a table as CSV."
         )
-    if suffix in (".json", ".jsonl", ".ldb", ".zip", ".npy", ".npz", ".mat"):
-        raise Error(
-            f"Cannot read {path}: {suffix} is not a format for data; save it as CSV or Parquet."
-        )
+    if suffix in _FOREIGN:
+        raise Error(f"Cannot read {path}: {suffix} files are not read; save it as CSV or Parquet.")
     return [replace(_load_bytes(data, name, suffix, str(path), header), paths=(str(path),))]
 
 
@@ -200,9 +202,14 @@ def _is_partitioned(folder: Path) -> bool:
     return any(path.is_dir() and "=" in path.name for path in _entries(folder))
 
 
+def _has_bytes(path: Path) -> bool:
+    """Some tools export a table that has no rows as an empty file."""
+    return not path.is_file() or path.stat().st_size > 0
+
+
 def _data_files(folder: Path) -> list[Path]:
     notes = re.compile(".*readme.*|licen[cs]e|notice|changelog", re.IGNORECASE)
-    known = (path for path in _entries(folder) if _parts(path)[1] in _KNOWN)
+    known = (path for path in _entries(folder) if _parts(path)[1] in _KNOWN and _has_bytes(path))
     files = [path for path in known if not notes.fullmatch(_parts(path)[0])]
     _refuse_splits(folder, files)
     return files

@@ -30,6 +30,8 @@ from latentdb.tables import Floats
 from latentdb.tables.originals import FORMULA, Source
 
 _MANY = 5000
+_RARE = (b"::", b"\x01", b"\x1f", b"~", b"^")
+"""These separate fields only if every line has as many of them."""
 _ENCLOSED = r'^"(?:[^"]|"")*"$'
 
 
@@ -167,9 +169,10 @@ def _dialect(data: bytes, origin: str, spaces: bool) -> _File:
     files = [_File(data, origin, mark, quoted=mark != "\t") for mark in "\t;,|"]
     scores = [_regularity(file) for file in files]
     lines = data[: 1 << 16].splitlines()[:SAMPLE][: -1 if len(data) > 1 << 16 else None]
-    colons = {line.count(b"::") for line in lines if line.strip()}
-    if len(colons) == 1 and min(colons) and max(scores) < 1 and b"\t" not in data:
-        return replace(files[0], data=data.replace(b"::", b"\t"))
+    for mark in _RARE if max(scores) < 1 else ():
+        counts = {line.count(mark) for line in lines if line.strip()}
+        if len(counts) == 1 and min(counts) and b"\t" not in data:
+            return replace(files[0], data=data.replace(mark, b"\t"))
     if max(scores):
         return files[0 if scores[0] > 0.5 else scores.index(max(scores))]
     rows = [line.split() for line in lines if line.strip() and line[:1] != b"#"]

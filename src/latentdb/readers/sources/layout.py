@@ -11,7 +11,7 @@ from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, column_names, count, quote
 from latentdb.readers.text.column import Column, Text, Written, stack, strings, untyped
 from latentdb.readers.text.dates import DATE_LIKE
-from latentdb.readers.text.numbers import number_like
+from latentdb.readers.text.numbers import is_blank, number_like
 from latentdb.tables import Floats
 
 Rows = Sequence[Sequence[str]]
@@ -139,6 +139,12 @@ def _with_header(body: Sheet, rows: Rows, certain: bool) -> Sheet:
     columns = list(body.columns.values())
     pairs = [(column, field) for column, field in zip(columns, fields, strict=True) if field]
     found = [c.holds(field) for c, field in pairs if isinstance(c, Text) and c.among([field]).any()]
+    # A word above a column of numbers is its name, whatever else recurs.
+    certain = certain or any(
+        (not isinstance(c, Text) or c.numeric) and not is_blank(strings([field]))[0]
+        for c, field in pairs
+        if found
+    )
     familiar = certain or not {*_ROLES, "id", "name"}.isdisjoint(map(str.casefold, fields))
     # Files that were pasted together repeat their whole header, which is no sign of data.
     pasted = len(found) == len(pairs) > 1 and (familiar or len(body) >= _SHORT)
