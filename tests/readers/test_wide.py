@@ -83,6 +83,12 @@ def test_a_small_table_with_blanks_is_wide(kinds):
     assert kinds(database) == {"age": "measurements", "town": "classes"}
 
 
+def test_a_target_is_no_key(kinds):
+    columns = {"age": np.arange(N) % 9 + 20, "town": list("abc") * 20, "plan": list("xy") * 30}
+    assert read(columns).table().keys == ("age", "town", "plan")
+    assert kinds(read(columns, target=["plan"]))["plan"] == "classes"
+
+
 def test_a_column_may_be_named_after_one_of_its_classes(saved, kinds):
     assert kinds(read(saved(people(female=["female", "male"] * 30))))["female"] == "classes"
 

@@ -205,6 +205,8 @@ def read_for(data: Any, options: Options, read: Callable[..., Database] = read) 
     columns += [
         name for part in (request.likelihood, request.prior) if part for name in part.columns
     ]
+    if request.target:
+        reading = {**reading, "target": request.target}
     if columns and not isinstance(data, Database):
         reading = {"columns": list(dict.fromkeys(columns)), **reading}
     database = read(data, **reading, prefer=request.likelihood and request.likelihood.prefers)

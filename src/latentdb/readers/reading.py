@@ -48,11 +48,13 @@ def read(
     tables: str | Sequence[str] | None = None,
     decimal: str | None = None,
     prefer: Kind | None = None,
+    target: Sequence[str] = (),
 ) -> Database:
     """Read files, a folder, a database, frames or arrays as tables over shared domains.
 
     docs/input.md describes the options. `prefer` is the kind that a likelihood asks for: it acts
-    as `kind` where none is given, except on classes and attributes.
+    as `kind` where none is given, except on classes and attributes. `target` lists the columns
+    that a fit will predict: a table that would have one of them as a key is wide.
     """
     weights = None if weight is None or isinstance(weight, str) else weight
     given = {
@@ -83,6 +85,9 @@ def read(
     options = ReadOptions.parse(given, known)
     if weights is not None:
         sheets = [_with_weights(sheets, weights, options)]
+    for at, sheet in enumerate(sheets):
+        predicted = frozenset(filter(None, (column_of(name, sheet) for name in target)))
+        sheets[at] = replace(sheet, predicted=predicted)
     parts, remarks = _parts(sheets, options, plan, prefer)
     database = assemble(parts, groups(same, known) or groups(plan.same, known), remarks)
     database = with_types(database, plan.types if types is None else types, sheets)

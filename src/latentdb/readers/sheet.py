@@ -90,6 +90,8 @@ class Sheet:
     written: Mapping[str, Written] = field(default_factory=dict)
     literal: frozenset[str] = frozenset()
     """Columns in which NA is a label, since the key that they refer to has it."""
+    predicted: frozenset[str] = frozenset()
+    """Columns that the fit is asked to predict, which shows that they are no keys."""
     tensor: Literal["dense", "sparse"] | None = None
     """Set where the columns are an array's axes and then its values."""
     primary: tuple[str, ...] = ()

@@ -95,13 +95,13 @@ def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
 
 
 def _are_no_facts(sheet: Sheet, options: ReadOptions) -> bool:
-    """Whether columns, none of them a value, are too many, too fine or too often blank for keys."""
+    """Whether, with no value column, keys would be too many, too fine, targets or often blank."""
     keys = options.keys or []
     if options.value or len(keys) < 2 or called(keys, GRAPH):
         return False
     plain = [key for key in keys if not is_identifier(key)]
     measured = (len(sheet.text(key).labels) for key in plain if sheet.has_fractions(key))
-    if len(plain) > _MANY or sum(measured) >= SHORT:
+    if len(plain) > _MANY or sum(measured) >= SHORT or not sheet.predicted.isdisjoint(keys):
         return True
     if len(keys) < 3 or not sheet.named or not any(sheet.text(key).has_gaps for key in plain):
         return False

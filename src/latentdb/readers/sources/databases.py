@@ -73,6 +73,7 @@ def _reason(error: Exception, url: str) -> str:
     cause = getattr(error, "orig", None) or error
     numbered = len(cause.args) == 2 and isinstance(cause.args[0], int)  # MySQL's (code, text)
     reason = str(cause.args[1] if numbered else cause).strip().partition("\n")[0]
+    reason = reason.partition(" with text ")[0]  # SQLite quotes a value that it cannot decode
     rest = url.partition("://")[2]
     login = rest.rpartition("@")[0] or rest.partition("/")[0]
     secret = f"{login.partition(':')[2]}&{rest.partition('?')[2]}&{rest.partition(';')[2]}"
