@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import latentdb as ldb
 from latentdb.components.measures import match
+from latentdb.solvers import Budget
 from latentdb.solvers.dense import DenseCP
 from study.planted import factors, frame, rebuilt, tensor, units
 
@@ -129,7 +130,7 @@ def test_dense_sweeps_end_where_the_gradient_is_zero(weighted):
     rng, shape = np.random.default_rng(0), (5, 9, 4, 3)
     x = np.einsum("ir,jr,kr,lr->ijkl", *factors(shape, 2)) + rng.normal(size=shape)
     w = rng.integers(3, size=shape) * 1.0 if weighted else None
-    loss, found, _ = DenseCP(x, w).minimum(factors(shape, 2, 1), 0.3, 500, 0.0)
+    loss, found, _ = DenseCP(x, w).minimum(factors(shape, 2, 1), 0.3, 500, 0.0, Budget())
     errors = np.einsum("ir,jr,kr,lr->ijkl", *found) - x
     pull = errors * (w if weighted else 1)
     assert_allclose(loss, (pull * errors).sum() + 0.3 * sum((m**2).sum() for m in found))

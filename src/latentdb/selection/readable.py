@@ -33,8 +33,10 @@ log = logging.getLogger("latentdb")
 
 STUDY_SHARE, ASIDE_SHARE = 0.7, 0.03
 """Of a fit's limit: for the study that chooses its rank, and for one beside a predictor."""
+MOST_ASIDE = 15
+"""Seconds. A long limit is seldom used up, so a share of it would be much of the real time."""
 ASIDE_CLOCK = 0.25
-"""The latter is counted in operations. On a slow machine it ends at this share of the time."""
+"""That study is counted in operations. On a slow machine it ends at this share of the time."""
 FEWEST_STEPS = 3000
 """The steps of a study of two or three ranks. A table too large for those gets none beside."""
 
@@ -127,7 +129,7 @@ class Reading:
         # Its clock is its own: whether the study ends has no bearing on the answers.
         budget = replace(budget, clock=replace(budget.clock))
         effort = self._effort(
-            budget.share(ASIDE_CLOCK, "Studying components"), ASIDE_SHARE * seconds * SPEED
+            budget.share(ASIDE_CLOCK, "Studying components"), min(ASIDE_SHARE * seconds, MOST_ASIDE) * SPEED
         )
         try:
             study = self._study(recipe, effort)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy as np
 from latentdb.models.cp import CPScorer
 from latentdb.objectives import DenseTiles, Objective
 from latentdb.solvers.base import State
+from latentdb.solvers.budget import Budget
 from latentdb.tables import Floats
 
 MOST_CELLS, MOST_RANK = 1 << 21, 16
 """With weights, the work grows with the square of the rank."""
+BATCH_COST = 2e9
+"""The operations between two looks at the clock."""
 
 
 class DenseCP:
@@ -61,12 +65,24 @@ class DenseCP:
         return 4e5 + width * (8 * self.x.size + 600 * self.columns.shape[1])
 
     def minimum(
-        self, start: Sequence[Floats], penalty: float, count: int, tolerance: float
+        self, start: Sequence[Floats], penalty: float, count: int, tolerance: float, budget: Budget
     ) -> tuple[float, list[Floats], int]:
         """The loss, the factors and the number of sweeps."""
         factors, state = self.packed(start), np.array([math.inf, 0, 0])
-        taken = self.sweep(factors, factors.copy(), state, penalty, count, tolerance)
-        return float(state[0]), self.unpacked(factors), taken
+        plain, taken = factors.copy(), 0
+        batch = 10 * math.ceil(BATCH_COST / 10 / self.cost(len(factors)))  # It checks every fifth.
+        while True:
+            asked = min(batch, count - taken)
+            done = self.sweep(factors, plain, state, penalty, asked, tolerance)
+            taken += done
+            if done < asked or taken == count or budget.spent():
+                return float(state[0]), self.unpacked(factors), taken
+
+    def filled(self, matrices: Sequence[Floats]) -> "DenseCP":
+        """Without weights, and with these factors' values in the blanks."""
+        keys = range(len(matrices))
+        terms: Any = (part for key in keys for part in (matrices[key], [key, len(keys)]))
+        return DenseCP(np.where(self.w == 0, np.einsum(*terms, keys, optimize=True), self.x), None)
 
     @cached_property
     def _leading(self) -> list[Floats]:

@@ -1,5 +1,6 @@
 """A table that is fitted many times: from several starts, in parts, and under other weights."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,8 @@ Beginning = int | Sequence[Floats]
 TOLERANCE, ITERATIONS = 3e-5, 400
 """Looser than a single fit's. Starts that reach one minimum agree long before that."""
 DENSE_TOLERANCE, SWEEPS, SETTLING = 1e-7, 1000, 30
+FEW_GAPS = 0.02
+"""Up to this share of blanks, a rough fit can stand in for them while starts find their way."""
 STEP_COST = 2e7
 """The operations that take as long as the Python in one step of a solver."""
 
@@ -187,28 +190,34 @@ class DenseTensor(Tensor):
         return self.problem.x.shape
 
     def fits(self, rank: int, penalty: float, starts: Sequence[Beginning]) -> list[Fit]:
-        whole = self.problem
-        seeded = any(isinstance(start, int) for start in starts) and whole.w is None
-        small, bases = whole.compressed(2 * rank + 12) if seeded else (whole, [])
-        size = (small.squares / small.x.size / rank) ** (0.5 / small.x.ndim)
+        whole, budget, work = self.problem, self.effort.budget, list[float]()
 
-        def fit(start: Beginning) -> tuple[Fit, float]:
+        def minimum(problem: DenseCP, start: Beginning, sweeps: int) -> Fit:
             if isinstance(start, int):
-                rng = np.random.default_rng(start)
-                start = [size * rng.standard_normal((n, rank)) for n in small.x.shape]
-            elif bases:
-                start = [basis.T @ own for basis, own in zip(bases, start, strict=True)]
-            loss, matrices, taken = small.minimum(start, penalty, SWEEPS, DENSE_TOLERANCE)
-            work = taken * small.cost(rank)
-            if bases:
-                start = [basis @ own for basis, own in zip(bases, matrices, strict=True)]
-                loss, matrices, taken = whole.minimum(start, penalty, SETTLING, DENSE_TOLERANCE)
-                work += taken * whole.cost(rank)
-            return Fit(loss, matrices), work
+                rng, shape = np.random.default_rng(start), problem.x.shape
+                size = (problem.squares / problem.x.size / rank) ** (0.5 / len(shape))
+                start = [size * rng.standard_normal((n, rank)) for n in shape]
+            loss, found, taken = problem.minimum(start, penalty, sweeps, DENSE_TOLERANCE, budget)
+            work.append(taken * problem.cost(rank))
+            return Fit(loss, found)
 
-        found = sorted(threads.each(fit, starts), key=lambda own: own[0].loss)
-        self.effort.operations -= sum(work for _, work in found)
-        return [one for one, _ in found]
+        full = whole if any(isinstance(start, int) for start in starts) else None
+        if full and whole.w is not None:
+            nearly = np.mean(whole.w != 1) < FEW_GAPS
+            full = whole.filled(minimum(whole, starts[0], SETTLING).matrices) if nearly else None
+        small, bases = full.compressed(2 * rank + 12) if full else (whole, [])
+
+        def fit(start: Beginning) -> Fit:
+            if not bases:
+                return minimum(whole, start, SWEEPS)
+            if not isinstance(start, int):
+                start = [basis.T @ own for basis, own in zip(bases, start, strict=True)]
+            pairs = zip(bases, minimum(small, start, SWEEPS).matrices, strict=True)
+            return minimum(whole, [basis @ own for basis, own in pairs], SETTLING)
+
+        found = sorted(threads.each(fit, starts), key=lambda own: own.loss)
+        self.effort.operations -= math.fsum(work)
+        return found[:1] if budget.spent() else found  # Unfinished starts say nothing of stability.
 
     def part(self, key: int, labels: Ints) -> "DenseTensor":
         x, w = self.problem.x, self.problem.w
