@@ -82,7 +82,8 @@ def test_a_searched_fit_has_every_section(page):
     axes = {"recall", "stated probability", "iteration", "loss on held-out cells", "stability"}
     assert axes <= set(found.drawn)
     assert f"{model.summary['hidden']['data']['auprc']:.3g}" in found.words
-    starts = [row[:3] for row in found.rows]
+    starts, hidden = [row[:3] for row in found.rows], model.summary["hidden"]["data"]
+    assert ["20", *(f"{hidden[f'{name}_top_20']:.3g}" for name in ("claimed", "found"))] in starts
     assert list(model.suggest(top=10).iloc[0, :3]) in starts
     assert list(model.surprises(top=10).iloc[0, :3]) in starts
     liked = frame[frame["relation"] == "like"]

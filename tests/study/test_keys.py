@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray
 from numpy.testing import assert_allclose
 
 import latentdb as ldb
@@ -58,6 +59,17 @@ def test_a_training_sample_projects_onto_its_own_scores(options):
         assert list(scores.index) == list(given["sample"].unique())
         assert_allclose(scores, before["sample"].loc[["s03", "s07"]], atol=2e-3)
     assert all(before[key].equals(model.factors[key]) for key in before)
+
+
+def test_an_xarray_is_matched_by_its_dimensions_names():
+    x = xarray.DataArray(tensor(factors((6, 6, 6), 2), 0.1), dims=["sample", "time", "channel"])
+    model = fit(x)
+    assert_allclose(model.project(x.T, "sample"), model.factors["sample"], atol=1e-3)
+
+
+def test_the_rank_of_centred_values_is_chosen():
+    x = tensor(factors((20, 8, 6), 2), 0.1) + 9 * np.random.default_rng(3).random((8, 6))
+    assert fit(frame(x), None, center="sample", scale="channel").summary["rank"] == 2
 
 
 def test_only_the_named_keys_are_nonnegative(tmp_path):

@@ -100,6 +100,15 @@ def test_when_a_poor_core_is_waived(shared, gain, degeneracy, objection):
     assert found.objection == objection
 
 
+def test_a_few_blanks_leave_the_study_as_it_was():
+    x = tensor(factors((40, 20, 18), 2), 0.3)
+    x[np.random.default_rng(0).random(x.shape) < 0.01] = np.nan
+    model, direct = (ldb.fit(x, model="cp", rank=rank, calibrate=False) for rank in (None, 2))
+    found, own = model.diagnostics()["ranks"].loc[1], direct.diagnostics(refit=False)
+    assert model.summary["rank"] == 2
+    assert_allclose(found.explained_variance, own["explained_variance"], rtol=1e-6)
+
+
 def test_noise_has_no_rank_to_defend():
     model = ldb.fit(np.random.default_rng(0).normal(size=SHAPE), model="cp")
     assert model.summary["rank"] == 1 and "no rank could be defended" in str(model)

@@ -1,7 +1,7 @@
 """The form in which a sheet was read, as `Database.options` keeps it, for reading new rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from latentdb.errors import Error
@@ -53,6 +53,9 @@ class Form:
         if not self._is_positional(sheet):
             return sheet.renamed([find(name, self.fields) or name for name in sheet.columns])
         if sheet.tensor and len(sheet.columns) == len(self.keys) + 1:
+            *axes, value = sheet.columns
+            if set(axes) == set(self.keys):  # An xarray's dimensions may come in any order.
+                sheet = replace(sheet, columns={n: sheet.columns[n] for n in (*self.keys, value)})
             return sheet.renamed([*self.keys, next(iter(self.tables.values())) or "value"])
         for layout in self._layouts(from_file):
             if len(layout) == len(sheet.columns) and not sheet.tensor:

@@ -89,7 +89,8 @@ def draw_cp(
     def band(key: str, unit: Floats) -> Floats | None:
         if bands is None:
             return None
-        bounds = [side.get(key, ()) for side in bands if isinstance(side, Mapping)]
+        sides = bands if isinstance(bands, Sequence) else ()
+        bounds = [side.get(key, ()) for side in sides if isinstance(side, Mapping)]
         if [np.shape(bound) for bound in bounds] != [unit.shape] * 2:
             raise Error("bands must be what this model's `bootstrap` returned.")
         return np.array(bounds)[..., heaviest]

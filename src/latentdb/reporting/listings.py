@@ -17,6 +17,7 @@ from latentdb.tables import Domain, Table, distinct
 
 MOST_RELATIONS, TOP_CELLS, NARROWED = 300, 10, 20
 MOST_EXPLAINED = 60
+CLAIMED, FOUND = "claimed_top_", "found_top_"
 WORDS = METRICS | {"log_loss": "log loss", "mae": "MAE"}
 
 
@@ -57,12 +58,25 @@ def first_labels(model: FittedModel) -> pd.DataFrame:
 def on_held_out_cells(model: FittedModel) -> pd.DataFrame:
     def row(table: Table) -> dict[str, Any]:
         metrics = hidden[table.name]
-        own = (name for name in metrics if not name.startswith("baseline_"))
+        own = (name for name in metrics if not name.startswith(("baseline_", CLAIMED, FOUND)))
         figures = {name: beside_baseline(table, metrics, name) or metrics[name] for name in own}
         return {"table": model.database.title(table)} | figures
 
     hidden = model.summary.get("hidden", {})
     return worded(pd.DataFrame(row(t) for t in model.database.tables if t.name in hidden))
+
+
+def claimed_and_found(model: FittedModel) -> pd.DataFrame:
+    """For tables of facts, how many of the likeliest held-out cells should be true, and are."""
+    hidden, tables = model.summary.get("hidden", {}), model.database.tables
+    rows = [
+        (model.database.title(table), int(top), claimed, hidden[table.name][FOUND + top])
+        for table in tables
+        for name, claimed in hidden.get(table.name, {}).items()
+        if (top := name.removeprefix(CLAIMED)) != name
+    ]
+    frame = pd.DataFrame(rows, columns=["table", "top", "claimed", "found"])
+    return frame if len(tables) > 1 else frame.drop(columns="table")
 
 
 def reasons(model: FittedModel) -> pd.DataFrame:

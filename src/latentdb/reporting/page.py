@@ -60,6 +60,7 @@ def report(
             read=listings.what_was_read(model),
             labels=listings.first_labels(model),
             hidden=listings.on_held_out_cells(model),
+            claims=listings.claimed_and_found(model),
             reasons=listings.reasons(model),
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),

@@ -129,7 +129,8 @@ class Reading:
         # Its clock is its own: whether the study ends has no bearing on the answers.
         budget = replace(budget, clock=replace(budget.clock))
         effort = self._effort(
-            budget.share(ASIDE_CLOCK, "Studying components"), min(ASIDE_SHARE * seconds, MOST_ASIDE) * SPEED
+            budget.share(ASIDE_CLOCK, "Studying components"),
+            min(ASIDE_SHARE * seconds, MOST_ASIDE) * SPEED,
         )
         try:
             study = self._study(recipe, effort)

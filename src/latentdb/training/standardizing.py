@@ -65,7 +65,7 @@ def standardize(database: Database, model: Model, kept: Mapping[str, Any] = {}) 
     model, (table, *others) = cast(CP, model), database.tables
     if others or table.kind not in ("counts", "measurements"):
         raise Error("center and scale are for one table of measurements or counts.")
-    layout, _ = Recipe(model, (cast(Any, None),), (0, 0)).bind(database)
+    layout, _ = Recipe(model.with_rank(1), (cast(Any, None),), (0, 0)).bind(database)
     table, statistics = with_zeros_listed(table), {}
     values = table.values.astype(float)
     weights = np.ones(len(table)) if table.weights is None else table.weights
