@@ -105,9 +105,9 @@ def planted_ranks(_: Path, likelihood: str) -> Iterator[Row]:
     yield f"Planted ranks 2 to 8, {likelihood}", "", "; ".join([right, *wrong])
 
 
-def peer_study(x: np.ndarray, iterations: int) -> list[float]:
-    """The same fits and figures as ours. Returns each rank's share explained."""
-    fit = partial(parafac, n_iter_max=iterations, linesearch=True, init="random")
+def peer_study(x: np.ndarray) -> list[float]:
+    """Our fits and figures, with TensorLy's own stopping rule. Returns the shares explained."""
+    fit = partial(parafac, linesearch=True, init="random")
     rng, key, explained = np.random.default_rng(0), int(np.argmax(x.shape)), []
     orders = [rng.permutation(x.shape[key]) for _ in range(SPLITS)]
     for rank in range(1, 9):
@@ -133,15 +133,14 @@ def study(folder: Path) -> Iterator[Row]:
     for name in REAL:
         x = dense(folder, name)
         ours, found = timed(lambda x=x: cp(x, rank=1, penalty=0).diagnostics(range(1, 9))["ranks"])
-        for iterations in (1000, 100):
-            theirs, explained = once(partial(peer_study, x, iterations))
-            errors = (1 - found["explained_variance"]) / (1 - np.array(explained))
-            yield (
-                f"A study of ranks 1 to 8 on {name}",
-                f"TensorLy and TLViz, at most {iterations:,} sweeps: {theirs:.1f} s",
-                f"{ours:.2f} s ({theirs / ours:.1f}×); {errors.min():.3f} to {errors.max():.3f} "
-                "of its squared error",
-            )
+        theirs, explained = once(partial(peer_study, x))
+        errors = (1 - found["explained_variance"]) / (1 - np.array(explained))
+        yield (
+            f"A study of ranks 1 to 8 on {name}",
+            f"TensorLy and TLViz: {theirs:.1f} s",
+            f"{ours:.2f} s ({theirs / ours:.1f}×); {errors.min():.3f} to {errors.max():.3f} "
+            "of its squared error",
+        )
 
 
 def bands(_: Path) -> Iterator[Row]:

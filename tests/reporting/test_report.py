@@ -77,7 +77,8 @@ def test_a_searched_fit_has_every_section(page):
     kept = [f for f in facts if (int(f[0][1:]) + int(f[2][1:]) + (f[1] == "like")) % 2]
     frame = pd.DataFrame(kept, columns=["subject", "relation", "object"])
     frame = frame[rng.random(len(frame)) < 0.8]
-    model = ldb.fit(frame, model="cp", rank=[1, 4], likelihood="bernoulli-odds", threads=1)
+    options = {"likelihood": "bernoulli-odds", "penalty": 0.01, "threads": 1, "max_seconds": 600}
+    model = ldb.fit(frame, model="cp", rank=[1, 4], **options)
     found = page(model, surprises=True)
     axes = {"recall", "stated probability", "iteration", "loss on held-out cells", "stability"}
     assert axes <= set(found.drawn)

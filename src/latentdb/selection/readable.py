@@ -128,10 +128,8 @@ class Reading:
             return None
         # Its clock is its own: whether the study ends has no bearing on the answers.
         budget = replace(budget, clock=replace(budget.clock))
-        effort = self._effort(
-            budget.share(ASIDE_CLOCK, "Studying components"),
-            min(ASIDE_SHARE * seconds, MOST_ASIDE) * SPEED,
-        )
+        operations = min(ASIDE_SHARE * seconds, MOST_ASIDE) * SPEED
+        effort = self._effort(budget.share(ASIDE_CLOCK, "Studying components"), operations)
         try:
             study = self._study(recipe, effort)
             if study.tensor.step_cost * FEWEST_STEPS > effort.operations:
