@@ -156,7 +156,8 @@ def test_a_numbered_graph_stops_with_a_command_that_works(write):
 
 def test_a_salary_stops_with_a_command_that_works(write):
     path = write("who,job,salary\nann,cook,100\nbob,cook,120\nann,maid,100\n")
-    predict, keep = corrections(path)
+    predict, wide, keep = corrections(path)
+    assert read(path, **wide).records[0].keys == ("row_number",)
     assert read(path, **predict).table().kind == "measurements"
     assert read(path, **keep).table().shape == (2, 2, 2)
 

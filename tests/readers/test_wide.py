@@ -81,6 +81,8 @@ def test_a_small_table_with_blanks_is_wide(kinds):
     columns = {"name": list("abcde"), "age": [30, 41, None, 25, 52], "town": [*"xyx", None, "y"]}
     assert (database := read(columns)).records[0].keys == ("name",)
     assert kinds(database) == {"age": "measurements", "town": "classes"}
+    birds = {"ring": list("abc"), "species": list("xxy"), "wing": [7.4, 7.6, 18.1]}
+    assert kinds(read(birds)) == {"species": "classes", "wing": "measurements"}
 
 
 def test_a_target_is_no_key(kinds):

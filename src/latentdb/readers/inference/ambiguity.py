@@ -103,7 +103,11 @@ def _are_no_facts(sheet: Sheet, options: ReadOptions) -> bool:
     measured = (len(sheet.text(key).labels) for key in plain if sheet.has_fractions(key))
     if len(plain) > _MANY or sum(measured) >= SHORT or not sheet.predicted.isdisjoint(keys):
         return True
-    if len(keys) < 3 or not sheet.named or not any(sheet.text(key).has_gaps for key in plain):
+    if (
+        len(sheet.columns) < 3
+        or not sheet.named
+        or not any(sheet.text(key).has_gaps for key in plain)
+    ):
         return False
     return bool(lacks_a_key(sheet, ReadOptions(keys=plain), pad=False).mean() > 1 - _NEARLY)
 
@@ -174,10 +178,13 @@ def is_wide(
     if _is_plainly_wide(sheet, options) and free():
         return True
     unique, gappy, value = _ambiguous(sheet, options)
-    if not (unique or gappy or value):
-        unsaid = not (given.mentioned() or given.unlisted)
-        return unsaid and _are_no_facts(sheet, options) and free()
     kept = [key for key in keys if key not in (*unique, *gappy, value)]
+    if not (unique or gappy or given.mentioned() or given.unlisted):
+        named = bool(value) and sheet.named and len(sheet) > 2 and sheet.never_repeats(keys[0])
+        if (named or _are_no_facts(sheet, replace(options, keys=kept))) and free():
+            return True
+    if not (unique or gappy or value):
+        return False
     causes = []
     ways: dict[str, dict[str, Any]] = {}
     # Further right, a column of numbers without repeats is more likely a measurement than a name.
@@ -214,8 +221,8 @@ def is_wide(
             ways[f"To group {key} by {size}"] = {"keys": own, "bin": {**given.bin, key: size}}
         if key == keys[0] and kept and not wide:
             ways[f"If each row describes one {key}"] = _as_entities(sheet, given, key)
-    if not ways:
-        ways["If each row describes one thing"] = _as_entities(sheet, given, ROW_NUMBER)
+    if (value or not ways) and not any("attributes" in way for way in ways.values()):
+        ways["If each row describes one thing"] = {"keys": [ROW_NUMBER]}
     ways["To keep every column as a key"] = {"keys": keys}
     message = f"{sheet.origin}: {'; and '.join(causes)}."
     message += sheet.header_hint if given.header is None else ""
