@@ -14,6 +14,7 @@ from latentdb.columns import Numbers, Target, with_rows
 from latentdb.features.view import View
 from latentdb.fitted import Answerer, Ensemble
 from latentdb.fitted.scoring import Columns, columns_at, over_ranges
+from latentdb.forecasting.hints import warn_if_later
 from latentdb.tables import Cells, Floats, Ints, Records
 
 
@@ -61,6 +62,7 @@ class Estimator:
         """For a column that has a predictor: `Numbers` or `Classes`."""
         answerer: Any = self.model.answerer(records.tables[column])
         view, places = self.rows_in_view(records, rows)
+        warn_if_later(Target(view, records.name, column), places)
         return answerer.for_rows(places, view)
 
     def __call__(self, records: Records, column: str, rows: Ints) -> Estimates:

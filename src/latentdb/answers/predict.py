@@ -8,7 +8,9 @@ import pandas as pd
 
 from latentdb.answers import frames
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
+from latentdb.forecasting.hints import later_notes
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 from latentdb.tables.database import Names
 
@@ -58,7 +60,10 @@ def predict(
         for key in errors.untested:
             unknown = answerer.support.unknown[key][cells[key]]
             faults[f"no known value for {table.keys[key]}"] = spread(unknown, False)
-    added["note"] = _notes(faults | {"outside the types": spread(~exists, False)})
+    if isinstance(answerer, ColumnAnswerer):
+        later = later_notes(answerer.target, answerer.rows(cells))
+        faults |= {words: spread(own, False) for words, own in later.items()}
+    added["note"] = notes_of(faults | {"outside the types": spread(~exists, False)})
     if explain:
         reasons = [*frames.because(answerer, cells, names), ""]
         added["because"] = frames.texts(reasons, spread(np.arange(len(rows)), -1))
@@ -96,7 +101,7 @@ def _best_classes(answerer: Answerer, tuples: Cells, columns: Columns) -> Ints:
     return over_ranges(best, tuples.shape[1], answerer.tuples_at_once).astype(np.int32)
 
 
-def _notes(faults: Mapping[str, Any]) -> Any:
+def notes_of(faults: Mapping[str, Any]) -> Any:
     """Each row's faults, in words."""
     codes, notes = np.zeros(len(next(iter(faults.values()))), np.intp), [""]
     for words, faulty in faults.items():

@@ -84,7 +84,12 @@ def sentences(model: Ensemble) -> Iterator[str]:
     spelled = (str(loss) for member in members for loss in member.recipe.likelihoods)
     several = len(model.answerers) > 1
     losses = ", ".join(dict.fromkeys(s.partition("(")[0] if several else s for s in spelled))
-    if count := len(summary.get("columns", ())):
+    if forecasts := list(summary.get("forecasts", {}).values()):
+        more = f", and {len(forecasts) - 3} more columns" * (len(forecasts) > 3)
+        how = _how({"seconds": summary.get("seconds")})
+        yield f"Learnt{how} to forecast {'; '.join(forecasts[:3])}{more}."
+        yield "The held-out rows were the latest, and were forecast from earlier ones."
+    elif count := len(summary.get("columns", ())):
         factors = f"; and {names} for the links" if members[0].values else ""
         each = "one column" if count == 1 else f"each of {count} columns"
         yield f"Fitted a predictor for {each}{factors}{_how({'seconds': summary.get('seconds')})}."

@@ -26,8 +26,10 @@ def numbers_of(column: Any) -> Floats:
     return as_numbers(column)
 
 
-def like_column(numbers: Floats, column: Any, rounding: Any = np.round) -> pa.Array:
-    """The nearest numbers that the column might have."""
+def like_column(
+    numbers: Floats, column: Any, rounding: Any = np.round, ahead: bool = False
+) -> pa.Array:
+    """The nearest numbers that the column might have. Those `ahead` in time may leave its range."""
     known, kind = numbers_of(column), column.type
     timed = is_date(kind) or pa.types.is_duration(kind)
     if pa.types.is_float32(kind):  # whose decimals are those that it prints
@@ -36,7 +38,11 @@ def like_column(numbers: Floats, column: Any, rounding: Any = np.round) -> pa.Ar
         if _are_whole(known[:: len(known) // EXAMPLES + 1] * unit, 1e-5 if timed else 0):
             numbers = rounding(numbers * unit) / unit + 0.0  # + 0.0 takes the sign off a zero
             break
-    numbers = np.clip(numbers, np.nanmin(known), np.nanmax(known))
+    if not ahead:
+        numbers = np.clip(numbers, np.nanmin(known), np.nanmax(known))
+    elif pa.types.is_integer(kind):
+        ends = np.iinfo(kind.to_pandas_dtype())
+        numbers = np.clip(numbers, ends.min, np.nextafter(ends.max + 1.0, 0))
     if not timed:
         return pa.array(numbers, from_pandas=True).cast(kind, safe=False)
     ticks = pa.array(np.round(numbers * DAY / 1000), from_pandas=True).cast(pa.int64())

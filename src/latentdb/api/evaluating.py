@@ -6,14 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from latentdb.answers.suggest import label_limits
+from latentdb.api.forecasting import served
 from latentdb.api.model import load
 from latentdb.api.options import number, parse_options, read_for, running
 from latentdb.errors import Error
 from latentdb.evaluation.folds import cross_validate
+from latentdb.evaluation.forecasts import check_test, forecasts_tested
 from latentdb.evaluation.rows import tested
 from latentdb.evaluation.scoring import Limits
 from latentdb.evaluation.splits import read_valid, score_split
 from latentdb.fitted import Ensemble
+from latentdb.forecasting import time_columns
 from latentdb.readers import read_records
 from latentdb.readers.sources import is_path
 from latentdb.selection.path import learn
@@ -34,6 +37,7 @@ def evaluate(
     valid_negatives: Any = None,
     where: Any = None,
     table: str | None = None,
+    rolling: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Cross-validate over cells, or score a `test` file. It takes every option of `fit`.
@@ -42,6 +46,7 @@ def evaluate(
 
     `valid` is used to choose, stop and calibrate, and is not trained on. `negatives` and
     `valid_negatives` hold facts known to be false. `where` and `table` score only a part.
+    Under `time`, each step of a `rolling` test also sees the test rows before it.
     """
     settings = parse_options(options)
     given = {
@@ -64,6 +69,7 @@ def evaluate(
         data = data if isinstance(data, Ensemble) else load(_model_file(data))
     with running(settings) as (request, budget, _):
         database = data.database if isinstance(data, Ensemble) else read_for(data, settings)
+        check_test(database, files, where, rolling)
         tables = [database.table(table)] if where else database.tables_of(table)
         limits = label_limits(tables[0], where) if where else {}
         if not files:
@@ -74,7 +80,10 @@ def evaluate(
                 held = None if valid is None else read_valid(valid, database)
                 model = learn(database, request, budget, held)
             found = {name: model.summary.get(name) for name in ABOUT}
-            found |= _tested(model, files, tables, limits, request.settings.seed)
+            if time_columns(database):
+                found |= forecasts_tested(model, test, served(model, table), rolling)
+            else:
+                found |= _tested(model, files, tables, limits, request.settings.seed)
     if found["cut_short"]:
         logging.getLogger("latentdb").info("The fit was cut short, so more time may score better.")
     return plain(found)

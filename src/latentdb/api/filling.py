@@ -99,16 +99,16 @@ def _with(
     model: Ensemble, original: Original, column: str, found: Estimates, details: bool
 ) -> Original:
     known = fitted_records(model, original.records.name).rows[column]
-    values, about = found.values, {}
+    values, about, ahead = found.values, {}, "time" in model.database.options
     if found.is_number:
-        values = like_column(values.to_numpy(), known)
+        values = like_column(values.to_numpy(), known, ahead=ahead)
     elif model.database.table(original.records.tables[column]).kind == "facts":
         values = truths(original.records, column, numbers_of(values) == 1) or values
     if found.probability is not None:
         about["probability"] = found.probability
     if found.interval is not None:
-        about["lower"] = like_column(found.interval[0], known, np.floor)
-        about["upper"] = like_column(found.interval[1], known, np.ceil)
+        about["lower"] = like_column(found.interval[0], known, np.floor, ahead)
+        about["upper"] = like_column(found.interval[1], known, np.ceil, ahead)
     original = patched(original, column, found.rows, values)
     if details:
         marks = pa.repeat(True, len(found.rows))

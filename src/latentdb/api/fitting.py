@@ -29,10 +29,10 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
 
     With no options it chooses the model, its rank and its penalty, and calibrates its answers.
     docs/fitting.md describes the options: model, likelihood, rank, penalty, solver, nonnegative,
-    smooth, center, scale, features, target, prior, init, starts, seed, iterations, max_seconds,
-    calibrate, missing, threads, device, cluster, checkpoint and resume. Those of `latentdb.read`
-    are taken too. `valid` holds cells that choose, stop and calibrate the fit, and are not
-    trained on.
+    smooth, center, scale, features, target, time, prior, init, starts, seed, iterations,
+    max_seconds, calibrate, missing, threads, device, cluster, checkpoint and resume. Those of
+    `latentdb.read` are taken too. `valid` holds cells that choose, stop and calibrate the fit, and
+    are not trained on.
     """
     given = parse_options(options)
     with running(given) as (request, budget, cluster):

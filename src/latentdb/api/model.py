@@ -44,6 +44,13 @@ class FittedModel(Ensemble):
 
         return with_names(self.database, names)
 
+    def _timeless(self, call: str) -> None:
+        if "time" in self.database.options:
+            raise Error(
+                f"{call} is not for a model with a time, which forecasts through predict and fill. "
+                "Fit another without time."
+            )
+
     def predict(
         self,
         cells: Any = None,
@@ -78,6 +85,8 @@ class FittedModel(Ensemble):
         """
         from latentdb.api.filling import fill
 
+        if repair is not None:
+            self._timeless("repair")
         return fill(self, data, output, table=table, details=details, repair=repair)
 
     def suggest(
@@ -98,6 +107,7 @@ class FittedModel(Ensemble):
         """
         from latentdb.answers.suggest import suggest
 
+        self._timeless("suggest")
         known = self.answerer(table), self.label_counts, self._missing(missing)
         return suggest(*known, self._named(names).names, where, top, per, include_known, explain)
 
@@ -105,7 +115,7 @@ class FittedModel(Ensemble):
         """A few suggestions for the first table, or None if there are none or they are slow."""
         from latentdb.answers.suggest import suggest
 
-        if sum(map(len, self.database.tables)) > PREVIEW_ROWS:
+        if sum(map(len, self.database.tables)) > PREVIEW_ROWS or "time" in self.database.options:
             return None
         try:
             known = self.answerers[0], self.label_counts, self.missing
@@ -120,6 +130,7 @@ class FittedModel(Ensemble):
         """The listed values that are likeliest to be errors, with what they may have been."""
         from latentdb.api.surprises import surprises
 
+        self._timeless("surprises")
         return surprises(self, table, top, self._named(names))
 
     def similar(
@@ -157,6 +168,7 @@ class FittedModel(Ensemble):
         """
         from latentdb.answers.query import query
 
+        self._timeless("query")
         given = data, self._missing(missing), seed, self._named(names)
         return query(self.answerers, self._catalog, sql, *given)
 
@@ -178,6 +190,7 @@ class FittedModel(Ensemble):
         from latentdb.answers.frames import with_names
         from latentdb.answers.sample import sample
 
+        self._timeless("sample")
         answerer = self.answerer(table)
         frame = sample(answerer, self._missing(missing), seed)
         return with_names(frame, answerer.table.domain_of, self._named(names).names)

@@ -20,6 +20,7 @@ from latentdb.kernels import threads
 from latentdb.likelihoods import parse_likelihood, parse_prior
 from latentdb.models import CP, FM, Model, Rank, Sum, parse_model
 from latentdb.readers import READ_OPTIONS, describe, read
+from latentdb.selection.forecasts import read_timed
 from latentdb.selection.request import Penalty, Request
 from latentdb.solvers import Budget, budget_of, parse_solver
 from latentdb.spelling import nearest
@@ -137,6 +138,10 @@ _CHECKS: dict[str, Any] = {
         _typed("target", one, str, "a column's name, such as 'track.genre', or a list of them")
         for one in (given if isinstance(given, list | tuple) else [given])
     ),
+    "time": lambda given: tuple(
+        _typed("time", one, str, "a column's name, such as 'orders.date', or a list of them")
+        for one in (given if isinstance(given, list | tuple) else [given])
+    ),
     "nonnegative": lambda given: bool(
         _typed("nonnegative", given, Integral | np.bool_, "True, False or a list of keys")
     ),
@@ -209,7 +214,10 @@ def read_for(data: Any, options: Options, read: Callable[..., Database] = read) 
         reading = {**reading, "target": request.target}
     if columns and not isinstance(data, Database):
         reading = {"columns": list(dict.fromkeys(columns)), **reading}
-    database = read(data, **reading, prefer=request.likelihood and request.likelihood.prefers)
+    if request.time:
+        database = read_timed(data, reading, request)
+    else:
+        database = read(data, **reading, prefer=request.likelihood and request.likelihood.prefers)
     if log.isEnabledFor(logging.INFO):
         log.info("%s", describe(database))
     return database

@@ -13,9 +13,12 @@ from latentdb.answers import predict as cellwise
 from latentdb.answers.estimates import Estimator, blank_rows, fitted_records
 from latentdb.answers.listed import Part, listed_values, together
 from latentdb.answers.values import like_column
-from latentdb.columns import Numbers
+from latentdb.api.forecasting import asked_rows, served
+from latentdb.columns import Numbers, Target
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
+from latentdb.forecasting import Forecaster
+from latentdb.forecasting.hints import later_notes
 from latentdb.readers import read_originals, read_records
 from latentdb.readers.sheet import find
 from latentdb.tables import Database, Ints, Records, Table
@@ -34,7 +37,7 @@ def predict(
     named: Database,
 ) -> pd.DataFrame:
     database = model.database
-    tables = database.tables_of(name)
+    tables = served(model, name, explain)
     if cells is not None:
         tables = [table for table in tables if table.name == name] or tables
     if len(tables) == 1:
@@ -72,7 +75,8 @@ def _blanks(
     elif table.kind == "classes":  # Dates and other binned values are no bare numbers.
         own = fitted_records(estimate.model, records.name).rows[column]
         values, *ends = (
-            as_strings(like_column(np.array(x), own)).to_pandas() for x in (values, *ends)
+            as_strings(like_column(np.array(x), own, ahead="time" in named.options)).to_pandas()
+            for x in (values, *ends)
         )
     answers = dict(zip(ANSWERS, (np.array(values, object), found.probability, *ends), strict=True))
     frame = pd.DataFrame({name: x for name, x in answers.items() if x is not None})
@@ -94,6 +98,8 @@ def _because(
 
 def _whole_rows(model: Ensemble, source: Any, table: Table) -> list[Original] | None:
     """The source's tables, if they tell a column's predictor more than which rows are meant."""
+    if isinstance(model.predictors.get(table.name), Forecaster):
+        return asked_rows(model, source, table)
     if table.name not in model.predictors or (isinstance(source, str) and source == "-"):
         return None
     try:
@@ -126,7 +132,11 @@ def _for_rows(
         # A given class is asked about, and a blank one is chosen.
         own, blank = records.rows[column], np.array(records.rows[column].is_null())
         if isinstance(found, Numbers):
-            best = like_column(found.expected, fitted_records(model, records.name).rows[column])
+            best = like_column(
+                found.expected,
+                fitted_records(model, records.name).rows[column],
+                ahead="time" in named.options,
+            )
         else:
             cells[-1] = np.where(blank, found.best()[0], cells[-1])
             best = pa.array(table.domains[-1].labels[cells[-1]], pa.string())
@@ -136,7 +146,8 @@ def _for_rows(
     seen, listing = (cells >= 0).all(axis=0), model.answerer(table.name).listing
     added["known"] = np.where(seen, listing.known(cells.clip(0)), np.nan)
     added["support"] = seen * frames.support(table, cells.clip(0), model.label_counts)
-    added["note"] = frames.texts([""], np.zeros_like(rows))
+    view, places = estimate.rows_in_view(records, rows)
+    added["note"] = cellwise.notes_of(later_notes(Target(view, records.name, column), places))
     if explain:
         added["because"] = _because(estimate, records, column, rows, named)
     return frames.with_names(cellwise.arranged(table, given, added), table.domain_of, named.names)

@@ -71,7 +71,11 @@ def inspect(
     elif as_json:
         show_json(readers.summarize(database), output)
     else:
-        show_text(readers.describe(database), output)
+        from latentdb.forecasting.hints import time_hint
+
+        show_text(
+            "\n".join(filter(None, [readers.describe(database), time_hint(database)])), output
+        )
 
 
 @app.command()

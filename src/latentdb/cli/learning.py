@@ -94,6 +94,9 @@ def evaluate(
     valid: Annotated[str | None, split_file("Choose settings on these cells.")] = None,
     negatives: Annotated[str | None, split_file("False facts to score with --test.")] = None,
     valid_negatives: Annotated[str | None, split_file("False facts to set thresholds.")] = None,
+    rolling: Annotated[
+        bool, Option("--rolling", help="With --time, each step also sees the test rows before it.")
+    ] = False,
     where: Where = None,
     output: Output = None,
     as_json: Json = False,
@@ -106,5 +109,5 @@ def evaluate(
     split = given(test=test, valid=valid, negatives=negatives, valid_negatives=valid_negatives)
     files = [*split.values(), *map(options.get, READ_FILES), *map(label_file, where or ())]
     check_table_output(output, [*data, *files])
-    chosen = given(folds=folds, where=conditions(where), **options)
+    chosen = given(folds=folds, where=conditions(where), rolling=rolling, **options)
     show_metrics(latentdb.evaluate(data, **split, **chosen), output, as_json=as_json)

@@ -76,6 +76,7 @@ FITTING = {
     "prior": option(str, "PRIOR", "A conjugate prior, such as 'beta(2,5)'."),
     "features": option(str, "A,B", "Numeric columns for a factorization machine."),
     "target": option(list[str], "TABLE.COLUMN", "Spend the time on this column. Default: all."),
+    "time": option(list[str], "TABLE.COLUMN", "Forecast: this column orders the rows."),
     "nonnegative": option(bool, None, "Keep every parameter at zero or more.", "--nonnegative"),
     "nonnegative_keys": option(str, "A,B", "Keep only these keys' factors of CP at zero or more."),
     "smooth": option(str, "A,B", "Ordered keys whose factors of CP are smooth curves."),

@@ -126,7 +126,7 @@ def blend_numbers(
         np.append(expected, guessed),
     )
     sizes = np.append(errors, (target.numbers[others] - guessed) / predictor.unit)
-    spread, scale = _spread(
+    spread, scale = learn_spread(
         given, sizes, folds_of(target.known)[np.append(rows, others)] % 2 == 1, budget
     )
     scale = scale[: len(rows)]
@@ -134,7 +134,7 @@ def blend_numbers(
     return predictor, predictor.numbers(expected, scale)
 
 
-def _spread(
+def learn_spread(
     x: Floats, errors: Floats, odd: Any, budget: Budget
 ) -> tuple[tuple[Forest, ...], Floats]:
     """Trees for the size of an error. Each half of the rows is scaled by the other half's."""

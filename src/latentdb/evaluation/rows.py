@@ -12,7 +12,7 @@ from latentdb.columns import Numbers, Target
 from latentdb.columns.fitting import baseline, metrics_of
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
-from latentdb.tables import Records, Table
+from latentdb.tables import Ints, Records, Table
 
 
 def tested(model: Ensemble, test: Sequence[Records], tables: Sequence[Table]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def tested(model: Ensemble, test: Sequence[Records], tables: Sequence[Table]) ->
     }
 
 
-def _blank(records: Records, column: str) -> Records:
+def blanked(records: Records, column: str) -> Records:
     at = records.rows.column_names.index(column)
     rows = records.rows.set_column(at, column, pa.nulls(len(records), records.rows[column].type))
     codes = {n: np.full_like(own, -1) if n == column else own for n, own in records.codes.items()}
@@ -37,7 +37,7 @@ def _column(
     model: Ensemble, test: Sequence[Records], records: Records, column: str
 ) -> dict[str, Any]:
     """The column is blank in all test rows at once, so that none learns from another."""
-    estimator = Estimator(model, [_blank(own, column) if own is records else own for own in test])
+    estimator = Estimator(model, [blanked(own, column) if own is records else own for own in test])
     truth = Target(View(model.database, test), records.name, column)
     rows = np.flatnonzero(np.array(records.rows[column].is_valid()))
     view, places = estimator.rows_in_view(records, rows)
@@ -45,6 +45,14 @@ def _column(
         Target(view, records.name, column),
         estimator.distribution(records, column, rows),
     )
+    return compared(answers, truth, rows, shown, places)
+
+
+def compared(
+    answers: Any, truth: Target, rows: Ints, shown: Target, places: Ints
+) -> dict[str, Any]:
+    """The metrics of answers for some rows, beside the baseline's. `shown` has them at `places`."""
+    view = shown.view
     found: dict[str, Any] = {"test_cells": len(rows), "unseen": int((~truth.known[rows]).sum())}
     found["also_in_training"] = int(shown.known[places].sum())
     for prefix, own in (("", answers), ("baseline_", baseline(shown).distribution(view, places))):

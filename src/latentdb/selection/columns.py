@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.columns import Target, predictable
+from latentdb.columns import Predictor, Target, predictable
 from latentdb.columns.fitting import FittedColumn, Rival, baseline
 from latentdb.columns.schedule import fit_columns, seconds_for
 from latentdb.errors import Error
@@ -121,15 +121,16 @@ class Division:
         request: Request,
         seconds: float,
         budget: Budget,
+        others: Mapping[str, Predictor] | None = None,
     ) -> Ensemble:
-        """Fit the columns, and make one model of them and the factors."""
+        """Fit the columns, and make one model of them, the factors and any `others`."""
         rivals = {
             name: rival
             for name, pair in checked.items()
             if name in self.columns and (rival := _rival(self.columns[name], *pair))
         }
         fits = fit_columns(self.targets, seconds, budget, request.settings.seed, rivals)
-        predictors = {
+        predictors = dict(others or {}) | {
             name: fits[name].predictor if name in fits else baseline(target)
             for name, target in self.columns.items()
         }

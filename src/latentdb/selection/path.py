@@ -8,8 +8,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from latentdb.errors import Error
 from latentdb.fitted import Ensemble, answerers
 from latentdb.fitted.missing import shares_used
+from latentdb.forecasting import time_columns
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
 from latentdb.selection.columns import Checked, Division, default_seconds
@@ -24,6 +26,7 @@ from latentdb.selection.constants import (
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
+from latentdb.selection.forecasts import forecast
 from latentdb.selection.outliers import without_outliers
 from latentdb.selection.readable import Reading
 from latentdb.selection.refitting import refit
@@ -58,6 +61,12 @@ def learn(
     began, seconds = budget.clock(), request.max_seconds
     if seconds is None or seconds == math.inf:
         seconds = default_seconds(sum(table.count for table in database.tables))
+    if time_columns(database):
+        if valid or outer:
+            raise Error(
+                "With time, the latest rows are held out. Use evaluate --test, and no --valid."
+            )
+        return forecast(database, request, seconds, budget)
     division = Division.of(database, request)
     if not division.columns:
         return factorize(database, request, seconds, budget, valid, outer, to_read)[0]

@@ -27,6 +27,7 @@ class Request:
     nonnegative: bool = False
     prior: Prior | None = None
     target: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()
     max_seconds: float | None = None
     calibrate: bool = True
     missing: float | None = None

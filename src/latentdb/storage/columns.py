@@ -15,6 +15,8 @@ from latentdb.columns.target import is_numeric, predictable
 from latentdb.features.catalogue import DEPTH, FAR
 from latentdb.features.relational import ROW, Aggregate, Join, Parent, Siblings, Value, source
 from latentdb.features.votes import Adjacent, Alike, Linked, Peers
+from latentdb.forecasting import Forecaster, Unserved
+from latentdb.forecasting.streams import Cycle, Stream
 from latentdb.storage.archive import Archive, require
 from latentdb.tables import Database, Floats, Ints, Records
 
@@ -105,7 +107,11 @@ class _Reader:
             case Alike(join, thing, over):
                 placed = thing.table == join.other and (over or join).table == join.table
                 return placed and join.own == (ROW,) and _is_grouping(thing)
-            case Predictor():
+            case Stream(Join(own=mine) as join, _, value):
+                return len(mine) == 1 and (value is None or value.table == join.other)
+            case Cycle(period, parts):
+                return period > 0 and parts > 0
+            case NumberPredictor() | ClassPredictor():
                 return _is_whole(part)
         return True
 
@@ -145,13 +151,20 @@ def read_predictors(
 ) -> dict[str, Predictor]:
     reader, columns, found = _Reader(archive, entry["arrays"], database), predictable(database), {}
     for name, own in entry["predictors"].items():
-        predictor = found[name] = reader.read(own, NumberPredictor | ClassPredictor)
+        kinds = NumberPredictor | ClassPredictor | Forecaster | Unserved
+        predictor = found[name] = reader.read(own, kinds)
+        if isinstance(predictor, Unserved):
+            continue
         (records, column), table = columns[name], database.table(name)
         require((records.name, column) == (predictor.table, predictor.column), "no such column")
         numeric = is_numeric(table, records, column)
+        size = table.shape[-1] if table.kind == "classes" else 2
+        if isinstance(predictor, Forecaster):
+            require(predictor.is_whole(numeric, size), "a forecast is wrong")
+            continue
         require(numeric == isinstance(predictor, NumberPredictor), "a column is of another kind")
         if not numeric:
-            classes, size = predictor.classes, table.shape[-1] if table.kind == "classes" else 2
+            classes = predictor.classes
             require(
                 classes.ndim == 1 and 0 <= classes.min() <= classes.max() < size, "no such class"
             )
