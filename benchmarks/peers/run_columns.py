@@ -1,7 +1,7 @@
 """Boosted trees on a table, or on featuretools' features: `python run_columns.py FOLDER`.
 
-The folder has problem.json and a Parquet file for each table, and gets answers.json. This needs
-requirements-columns.txt, in an environment of its own.
+The folder has problem.json and a Parquet file for each table, and gets answers.json, whose
+slower parts are kept if it is there. This needs requirements-columns.txt, in an environment of its own.
 """
 
 import json
@@ -114,7 +114,7 @@ LEARNERS = {
 }
 
 
-def answer(tables, problem, target):
+def answer(tables, problem, target, kept):
     table, column, classes = target["table"], target["column"], target["classes"]
     began, values, threads = time.perf_counter(), tables[table][column], problem["threads"]
     if problem["links"]:
@@ -123,11 +123,13 @@ def answer(tables, problem, target):
         x = typed(tables[table].drop(columns=column))
     known, asked = values.notna().to_numpy(), x.iloc[target["rows"]]
     y = np.array(as_text(values[known]), str) if classes else values[known].to_numpy(float)
-    found = {"answers": {}}
+    found = kept | {"answers": kept.get("answers", {})}
     for name, learn in LEARNERS.items():
-        found["answers"][name] = learn(x[known], y, classes, threads)(asked).tolist()
-        found.setdefault("seconds", time.perf_counter() - began)
-    if target["interval"]:
+        if learn is defaults or name not in found["answers"]:
+            found["answers"][name] = learn(x[known], y, classes, threads)(asked).tolist()
+        if learn is defaults:
+            found["seconds"] = time.perf_counter() - began
+    if target["interval"] and "interval" not in found:
         found["interval"] = conformal_quantiles(x[known], y, asked, threads)
     return found
 
@@ -137,5 +139,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     problem = json.loads((folder / "problem.json").read_text())
     tables = {name: pd.read_parquet(folder / f"{name}.parquet") for name in problem["keys"]}
-    answers = [answer(tables, problem, target) for target in problem["targets"]]
-    (folder / "answers.json").write_text(json.dumps(answers))
+    file, targets = folder / "answers.json", problem["targets"]
+    kept = json.loads(file.read_text()) if file.exists() else [{}] * len(targets)
+    answers = [answer(tables, problem, *pair) for pair in zip(targets, kept, strict=True)]
+    file.write_text(json.dumps(answers))

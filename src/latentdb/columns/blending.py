@@ -64,10 +64,11 @@ def blend_numbers(
     folds: Sequence[Fold],
     target: Target,
     factors: Factors | None,
-    budget: Budget,
+    budget: Budget | None,
     trusted: Any = None,
 ) -> tuple[NumberPredictor, Numbers]:
-    """The finished predictor, and its answers for the folds' held-out rows."""
+    """The finished predictor, and its answers for the folds' held-out rows. Without a budget, all
+    intervals have one width."""
     rows = np.concatenate([fold.held_out.rows for fold in folds])
     design, y = (np.concatenate([fold.examples[1][at] for fold in folds]) for at in (0, 1))
 
@@ -116,6 +117,9 @@ def blend_numbers(
         predictor = replace(predictor, factor_weight=_factor_weight(losses, ~np.isnan(theirs)))
     expected = predictor.blend(opinions, theirs)
     errors = (values - expected) / predictor.unit
+    if budget is None or budget.spent():
+        predictor = replace(predictor, errors=knots_of(errors))
+        return predictor, predictor.numbers(expected, np.ones(len(rows)))
     # Rows that lack more than usual teach how much wider the interval must then be.
     spare = [fold.deprived for fold in folds]
     guesses, others = opinions_of(spare), np.concatenate([own.rows for own in spare])
@@ -139,7 +143,7 @@ def learn_spread(
 ) -> tuple[tuple[Forest, ...], Floats]:
     """Trees for the size of an error. Each half of the rows is scaled by the other half's."""
     sizes, scale = np.abs(errors), np.ones(len(errors))
-    if min(odd.sum(), (~odd).sum()) < FEWEST_FOR_SPREAD or sizes.mean() < 1e-6 or budget.spent():
+    if min(odd.sum(), (~odd).sum()) < FEWEST_FOR_SPREAD or sizes.mean() < 1e-6:
         return (), scale
     # Capped, so that a few wild errors do not widen their neighbours' intervals.
     sizes = np.minimum(sizes, max(np.quantile(sizes, 0.99), sizes.mean()))

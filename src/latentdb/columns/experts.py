@@ -132,7 +132,8 @@ def look_ups(inputs: Inputs) -> list[Expert]:
 
 
 def fit_experts(folds: Sequence[Fold], labels: Any, effort: float, budget: Budget) -> list[Expert]:
-    """The cheapest first, for as long as there is time. `effort` is 1 where time is plenty."""
+    """The cheapest first, for as long as there is time. `effort` is 1 where time is plenty, and 0
+    where only the cheapest is wanted."""
     first, predictor = folds[0], folds[0].predictor
     found = look_ups(first.training)
     if len(first.training) < FEWEST_ROWS or np.ptp(first.outcomes[first.training.rows]) == 0:
@@ -152,8 +153,9 @@ def fit_experts(folds: Sequence[Fold], labels: Any, effort: float, budget: Budge
     if predictor.width:
         learners["network"] = network
     for at, (name, learn) in enumerate(learners.items()):
-        if budget.spent():
+        # The first costs less than the screening did, which would otherwise be wasted.
+        if at and (not effort or budget.spent()):
             break
         stage = budget.share(1 if at == len(learners) - 1 else 0.7)
-        found.append(_fitted(name, learn, folds, effort, stage))
+        found.append(_fitted(name, learn, folds, max(effort, 0.1), stage))
     return found

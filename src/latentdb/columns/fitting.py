@@ -29,6 +29,8 @@ from latentdb.tables import Floats, Ints
 
 ROWS_A_SECOND = 25_000
 """About how many rows one core takes through all the experts."""
+HURRIED = 0.06
+"""With fewer seconds than this, a column gets a linear model of a few features."""
 MOST_OUTPUTS = 256
 MOST_VOTES = 8
 
@@ -79,8 +81,12 @@ def baseline(target: Target, voters: Mask | None = None) -> Predictor:
     )
 
 
-def screened(predictor: Predictor, target: Target, voters: Mask) -> Predictor:
-    features = choose_features(target, voters)
+def screened(
+    predictor: Predictor, target: Target, voters: Mask, hurried: bool = False
+) -> Predictor:
+    features = choose_features(target, voters, hurried)
+    if hurried and not getattr(predictor, "shortlists", False):
+        return replace(predictor, features=features)
     most, plain = MOST_VOTES, 4
     if isinstance(predictor, ClassPredictor):
         # A vote is a feature for each class, unless a ranker reads it.
@@ -113,7 +119,7 @@ def learnt(
         predictor, experts=tuple(fit_experts(judged, labels, effort, budget.share(0.9)))
     )
     if isinstance(predictor, NumberPredictor):
-        return blend_numbers(predictor, folds, target, factors, budget, trusted)
+        return blend_numbers(predictor, folds, target, factors, budget if effort else None, trusted)
     assert isinstance(predictor, ClassPredictor)
     return blend_classes(predictor, folds, target, factors)
 
@@ -134,16 +140,16 @@ def fit_column(
         return FittedColumn(plain, rows[:0], None, {})
     if rival:
         rows = rows[np.argsort(~np.isin(rows, rival.rows), kind="stable")]
-    work = seconds * ROWS_A_SECOND
+    work, hurried = seconds * ROWS_A_SECOND, seconds < HURRIED
     splits = [split for split in splits_of(rows, work) if len(split[1])]
     held_out = np.concatenate([own for _, own in splits])
     predictor = plain
     if seconds and not budget.spent():
         voters = target.known.copy()
         voters[held_out] = 2 * len(held_out) > len(rows)
-        predictor = screened(plain, target, voters)
+        predictor = screened(plain, target, voters, hurried)
     folds = list(folds_for(predictor, target, target.known, splits, seed))
-    effort = float(np.clip(work / (len(splits[0][0]) + SETUP_ROWS), 0.25, 1))
+    effort = 0.0 if hurried else float(np.clip(work / (len(splits[0][0]) + SETUP_ROWS), 0.25, 1))
     predictor, answers = learnt(
         predictor, target, folds, effort, budget, rival.factors if rival else None
     )

@@ -110,20 +110,21 @@ def _stepwise(z: Floats, left: Floats, bar: float) -> Iterator[int]:
     """Forward selection for a linear model. Bins are too coarse to tell an exact relation, such as
     a total of other columns, from a close one."""
     z, left = z - z.mean(axis=1, keepdims=True), left.astype(np.float32)
+    lengths, basis = np.einsum("ij,ij->i", z, z) + 1e-4, z[:0]
     for _ in range(min(EACH_ROUND, len(left) // 20)):
-        lengths = np.einsum("ij,ij->i", z, z) + 1e-5
         at = int((((z @ left) ** 2).sum(axis=1) / lengths).argmax())
-        own = z[at] / np.sqrt(lengths[at])
+        own = z[at] - (basis @ z[at]) @ basis
+        own /= np.linalg.norm(own).clip(1e-9)
         products = own * (left @ (own @ left))
         if products.sum() <= bar * np.linalg.norm(products):
             return
         yield at
-        left = left - np.outer(own, own @ left)
-        z -= np.outer(z @ own, own)
+        left, basis = left - np.outer(own, own @ left), np.vstack([basis, own])
+        lengths = (lengths - (z @ own) ** 2).clip(1e-4)
 
 
-def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
-    """The most telling first."""
+def choose_features(target: Target, voters: Mask, hurried: bool = False) -> tuple[Feature, ...]:
+    """The most telling first. In a hurry, just those that a linear model needs."""
     view, table = target.view, target.table
     own = [feature for _, feature in catalogue.own_features(view, table)]
     offered = [*own, *catalogue.related_features(view, table)]
@@ -133,6 +134,9 @@ def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
         return ()
     rows, bins, z = _sample(target, voters, offered)
     left, chosen, bar = outcomes_of(target, rows), dict[int, None](), _by_chance(len(usable))
+    straight = usable[list(_stepwise(z[usable], left, bar))]
+    if hurried:
+        return tuple(offered[at] for at in straight)
     mine = usable[usable < len(own)]
     for turn, among in enumerate([mine, *[usable] * ROUNDS] if len(mine) else [usable] * ROUNDS):
         scores, before = _significance(bins[among], left)[0], len(chosen)
@@ -150,7 +154,6 @@ def choose_features(target: Target, voters: Mask) -> tuple[Feature, ...]:
         mine = mine[
             np.argsort(-_significance(bins[mine], outcomes_of(target, rows))[0])[: OWN // 3]
         ]
-    straight = usable[list(_stepwise(z[usable], outcomes_of(target, rows), bar))]
     return tuple(offered[at] for at in dict.fromkeys([*chosen, *straight, *mine]))
 
 

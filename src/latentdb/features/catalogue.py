@@ -28,6 +28,7 @@ MOST_RELATED, RELATED_VALUES = 600, 2e7
 """Features that need a join are at most this many, and read about this many values in all."""
 FAR = 8
 """The steps of a long walk over links."""
+MOST_REGRESSED = 10_000
 
 Costed = tuple[float, Feature]
 """A feature, after a guess of how unlikely it is to matter: about 1 for each join."""
@@ -37,7 +38,8 @@ def _columns(records: Records) -> list[str]:
     """The modelled columns, and the parts of a key that has several."""
     keys = records.keys if len(records.keys) > 1 else ()
     named = dict.fromkeys([*filter(None, records.tables), *keys])
-    return [name for name in named if name in records.rows.column_names]
+    kept = set(records.rows.column_names)
+    return [name for name in named if name in kept]
 
 
 def _is_quantity(view: View, records: Records, column: str) -> bool:
@@ -184,12 +186,19 @@ def has_many_labels(view: View, grouping: Feature) -> bool:
 def dates(view: View, table: str, depth: int = 1) -> list[Feature]:
     """The row's own, and then its parents'."""
     records = view.records[table]
-    found: list[Feature] = [
-        Value(table, column) for column in _columns(records) if is_date(records.rows[column].type)
-    ]
+    own = view.shared(
+        ("dates", table), lambda: [c for c in _columns(records) if is_date(records.rows[c].type)]
+    )
+    found: list[Feature] = [Value(table, column) for column in own]
     for at, key in enumerate(records.references if depth else ()):
         found += [Parent(table, at, inner) for inner in dates(view, key.table, depth - 1)]
     return found
+
+
+def _is_regressed(view: View, table: str, thing: Value) -> bool:
+    """A regression is dearer than a sum, and gains most where the things are many."""
+    small = view.length(table) <= MOST_REGRESSED and view.length(thing.table) <= 20 * MOST_REGRESSED
+    return small and has_many_labels(view, thing)
 
 
 def walks(view: View, table: str) -> list[Vote]:
@@ -199,7 +208,7 @@ def walks(view: View, table: str) -> list[Vote]:
     ends += [(a, (i, j)) for (a, i), (b, j) in itertools.combinations(children, 2) if a == b]
     near, far = ([Linked(table, *end, steps) for end in ends] for steps in (1, FAR))
     alike = [
-        Alike(Join(table, (ROW,), child, (at,)), thing, over)
+        Alike(Join(table, (ROW,), child, (at,)), thing, over, _is_regressed(view, table, thing))
         for child, at in children
         for thing in groupings(view, child, 0)
         if isinstance(thing, Value)

@@ -22,6 +22,8 @@ MOST_CLASSES = 32
 """A sparse tally keeps this many classes; the rest stay only in its total, which is column 0."""
 RESTART = 0.1
 """The chance that a walk over links stops at each step, as in personalized PageRank."""
+RIDGE, RIDGE_STEPS, SKETCH = 2.0, 6, 256
+"""For a regression on likeness: its penalty, its steps, and the projections that give a length."""
 
 
 def one_hot(columns: Ints, size: int, weights: Floats | None = None) -> Any:
@@ -160,6 +162,8 @@ class Alike:
     join: Join
     thing: Feature
     over: Linked | None = None
+    regressed: bool = False
+    """Whether voters that are alike share their say, and what all rows hold counts for nothing."""
 
     @property
     def table(self) -> str:
@@ -178,12 +182,44 @@ class Alike:
         lengths = np.sqrt((bags * bags).sum(axis=1)).clip(1e-9)
         return (sparse.diags_array(np.float32(1 / lengths)) @ bags).tocsr()
 
+    def _mixed(self, view: View, values: Any) -> Any:
+        return self.over.spread(view, values) if self.over else values
+
+    def _scales(self, view: View, bags: Any) -> Floats:
+        """One over the length of each row's mixed things, which random projections estimate."""
+        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (bags.shape[1], SKETCH))
+        lengths = np.sqrt((self._mixed(view, bags @ signs) ** 2).mean(axis=1, keepdims=True))
+        return (lengths > 0) / lengths.clip(1e-9)
+
+    def _regressed(self, view: View, bags: Any, ballots: Floats, voters: Mask) -> Floats:
+        """Kernel ridge regression on the centred cosines, by conjugate gradients."""
+        scales = view.shared((self, "scales"), lambda: self._scales(view, bags))
+        cast, votes = ballots[voters, 1:], np.zeros_like(ballots[:, 1:])
+
+        def likeness(weights: Floats) -> Floats:
+            votes[voters] = weights
+            things = bags.T @ self._mixed(view, scales * (votes - votes.mean(axis=0)))
+            sums = scales * self._mixed(view, bags @ things)
+            return sums - sums.mean(axis=0)
+
+        found = np.zeros_like(votes) + cast.mean(axis=0)
+        left = step = cast - cast.mean(axis=0)
+        for _ in range(RIDGE_STEPS):
+            change, size = likeness(step), (left**2).sum(axis=0) + 1e-12
+            bend = change[voters] + RIDGE * step
+            length = size / ((step * bend).sum(axis=0) + 1e-12)
+            found, left = found + length * change, left - length * bend
+            step = left + (left**2).sum(axis=0) / size * step
+        found = found.clip(cast.min(axis=0), cast.max(axis=0))
+        return np.column_stack([np.ones(len(found), np.float32), found]) * (scales > 0)
+
     def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
         bags = view.shared((self.join, self.thing), lambda: self._bags(view))
-        if self.over:
-            ballots = self.over.spread(view, ballots)
-        sums = _pruned(bags @ _pruned(bags.T @ ballots))
-        return one_hot(rows, len(voters)) @ (self.over.spread(view, sums) if self.over else sums)
+        if self.regressed and voters.any() and not sparse.issparse(ballots):
+            sums = self._regressed(view, bags, ballots, voters)
+        else:
+            sums = self._mixed(view, _pruned(bags @ _pruned(bags.T @ self._mixed(view, ballots))))
+        return one_hot(rows, len(voters)) @ sums
 
 
 Vote = Peers | Adjacent | Linked | Alike

@@ -17,6 +17,7 @@ from latentdb.fitted.column import factors_of, row_keys, rows_of
 from latentdb.models import Bias
 from latentdb.selection.candidates import is_constrained
 from latentdb.selection.constants import (
+    ASSISTING_SHARE,
     BASE_SECONDS,
     COLUMNS_MARGIN,
     LEAST_FOR_FACTORS,
@@ -102,7 +103,7 @@ class Division:
         needed = COLUMNS_MARGIN * seconds_for(self.targets) / max(seconds, 1e-9)
         share = max(1 - needed, LEAST_FOR_FACTORS)
         if len(self.targets) == len(self.wanted) < len(self.database.tables):
-            share = min(share, needed)  # The factors only assist the columns that were asked for.
+            share = min(share, max(needed, ASSISTING_SHARE))
         elif request.max_seconds is None:
             share = min(share, default_seconds(self._paired_rows) / seconds)
         return replace(request, max_seconds=share * seconds), share

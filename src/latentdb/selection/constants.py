@@ -56,6 +56,8 @@ COLUMNS_MARGIN = 2
 """The time kept for columns, as a multiple of what they are guessed to need."""
 LEAST_FOR_FACTORS = 0.25
 """The factor model's share of the time, where a database's columns could use all of it."""
+ASSISTING_SHARE = 0.02
+"""Where only some columns are asked for, factors get as much time as they do, or this share."""
 MOST_ATTRIBUTES = 10
 """The columns of one kind of thing that inform the factor model, whose cost is their square."""
 LEAST_FOR_COLUMNS = 0.3
