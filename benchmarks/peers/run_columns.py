@@ -1,7 +1,8 @@
 """Boosted trees on a table, or on featuretools' features: `python run_columns.py FOLDER`.
 
 The folder has problem.json and a Parquet file for each table, and gets answers.json, whose
-slower parts are kept if it is there. This needs requirements-columns.txt, in an environment of its own.
+slower parts are kept if it is there. This needs requirements-columns.txt, in an environment of
+its own.
 """
 
 import json

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from latentdb.columns.distributions import Classes, Numbers
-from latentdb.columns.folds import Fold
+from latentdb.columns.folds import Fold, typical_of
 from latentdb.columns.inputs import Inputs, folds_of
 from latentdb.columns.network import softmax
 from latentdb.columns.predictor import ClassPredictor, Factors, NumberPredictor, Predictor
@@ -117,8 +117,9 @@ def blend_numbers(
         predictor = replace(predictor, factor_weight=_factor_weight(losses, ~np.isnan(theirs)))
     expected = predictor.blend(opinions, theirs)
     errors = (values - expected) / predictor.unit
+    typical = typical_of(folds)
     if budget is None or budget.spent():
-        predictor = replace(predictor, errors=knots_of(errors))
+        predictor = replace(predictor, errors=knots_of(errors[typical]))
         return predictor, predictor.numbers(expected, np.ones(len(rows)))
     # Rows that lack more than usual teach how much wider the interval must then be.
     spare = [fold.deprived for fold in folds]
@@ -134,7 +135,7 @@ def blend_numbers(
         given, sizes, folds_of(target.known)[np.append(rows, others)] % 2 == 1, budget
     )
     scale = scale[: len(rows)]
-    predictor = replace(predictor, spread=spread, errors=knots_of(errors / scale))
+    predictor = replace(predictor, spread=spread, errors=knots_of((errors / scale)[typical]))
     return predictor, predictor.numbers(expected, scale)
 
 

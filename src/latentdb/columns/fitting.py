@@ -18,6 +18,7 @@ from latentdb.columns.folds import (
     fold_count,
     folds_for,
     splits_of,
+    typical_of,
 )
 from latentdb.columns.predictor import SLOTS, ClassPredictor, Factors, NumberPredictor, Predictor
 from latentdb.columns.screening import choose_features, choose_votes
@@ -155,8 +156,7 @@ def fit_column(
     )
     if not (predictor.experts or getattr(predictor, "spread", ())):
         predictor = replace(predictor, features=(), votes=())
-    scored = np.concatenate([fold.typical for fold in folds])
-    scored |= not scored.any()
+    scored = typical_of(folds)
     found = metrics_of(answers.take(scored), target, held_out[scored])
     usual = metrics_of(_unaided(plain, folds).take(scored), target, held_out[scored])
     found |= {f"baseline_{name}": value for name, value in usual.items()}

@@ -64,6 +64,12 @@ class Fold:
         return int(self.outcomes.max()) + 1 if isinstance(self.predictor, ClassPredictor) else 0
 
 
+def typical_of(folds: Sequence[Fold]) -> Mask:
+    """The held-out rows on which figures and intervals are measured."""
+    typical = np.concatenate([fold.typical for fold in folds])
+    return typical | (not typical.any())
+
+
 def _fold_size(rows: int) -> int:
     return min(math.ceil(rows / (MOST_FOLDS if rows <= ENOUGH_HELD_OUT else 10)), MOST_HELD_OUT)
 
