@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.features.view import View
+from latentdb.readers.text.numbers import FALSE, TRUE, among
 from latentdb.tables import Ints, Records
 from latentdb.tables.records import ForeignKey, comparable, matching_rows
 
@@ -34,6 +35,14 @@ def _known_rows(old: Records, new: Records) -> Ints:
     return np.where(repeats[at + 1] == 1, at, -1)
 
 
+def _as_truths(new: pa.ChunkedArray, old: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A file may spell as yes and no what the fitted frame had as booleans."""
+    if not (pa.types.is_boolean(old.type) and pa.types.is_string(new.type)):
+        return new
+    true, false = (among(new.fill_null("").combine_chunks(), words) for words in (TRUE, FALSE))
+    return pa.chunked_array([pa.array(true, mask=~(true | false))])
+
+
 def _merged(old: Records, new: Records) -> tuple[Records, Ints]:
     at = _known_rows(old, new)
     fresh = np.flatnonzero(at < 0)
@@ -43,7 +52,7 @@ def _merged(old: Records, new: Records) -> tuple[Records, Ints]:
         rows = order.copy()
         updates = np.flatnonzero((at >= 0) & np.array(new.rows[name].is_valid()))
         rows[at[updates]] = len(old) + updates
-        more, before = comparable(new.rows[name], old.rows[name])
+        more, before = comparable(_as_truths(new.rows[name], old.rows[name]), old.rows[name])
         columns[name] = pa.chunked_array([*before.chunks, *more.chunks], before.type).take(rows)
         if name in old.codes:
             codes[name] = np.concatenate([old.codes[name], new.codes[name]])[rows]
