@@ -119,7 +119,7 @@ def test_the_calibration_holds_for_newcomers(calibrated):
     everyone = [f"p{n}" for n in range(90)]
     pairs = [(everyone[87:], everyone), (everyone[:87], everyone[87:])]
     cells = pd.concat([every(*pair, r) for pair in pairs for r in ("likes", "knows")])
-    assert answers(extended, unlisted(extended, cells)).sum() == pytest.approx(
+    assert answers(extended, unlisted(extended, cells), missing=0.1).sum() == pytest.approx(
         len(new) - len(given), rel=0.5
     )
 

@@ -112,7 +112,7 @@ def test_a_time_limit_covers_the_time_before_the_kill(steps, monkeypatch, tmp_pa
 def test_a_start_from_labelled_factors_is_part_of_the_options(steps, tmp_path):
     factors = ldb.fit(counts(), model="cp", rank=2, iterations=2).factors
     factors = {key: factors[key] for key in ("subject", "object")}
-    options = {"iterations": 5, "checkpoint": tmp_path, "resume": True}
+    options = {"iterations": 5, "calibrate": False, "checkpoint": tmp_path, "resume": True}
     kill(steps, 3, counts(), init=factors, **options)
     with pytest.raises(ldb.Error, match="option init"):
         ldb.fit(counts(), init=factors | {"object": 2 * factors["object"]}, **options)
