@@ -10,6 +10,7 @@ import pytest
 
 from latentdb.errors import Error
 from latentdb.readers import describe, read, read_more, read_originals, read_records
+from latentdb.writers import handed_back
 
 N = 60
 
@@ -209,6 +210,8 @@ def test_rows_of_units_and_totals_are_no_things(write):
     assert "units (data.csv, line 2)" in describe(database)
     (original,) = read_originals(path, database)
     assert (len(original.rows), original.places.tolist()) == (N + 2, list(range(1, N + 1)))
+    back = handed_back(original)
+    assert (back.height[0], back.height[1], back.town[N + 1]) == ("cm", 170, "Total")
 
 
 def test_long_columns_of_fractions_keep_their_spelling_as_keys(write):

@@ -87,20 +87,21 @@ def lines(original: Original, suffix: str) -> Iterable[pa.Buffer]:
 
 
 def typed(original: Original) -> pa.Table:
-    """The fields of a text file get the types that they spell. A stray word stays a word."""
+    """A text file's fields get the types that they spell. Strays and skipped rows stay text."""
     rows, records = original.rows, original.records
     if not original.source.separator:
         return rows
     found = np.full(len(rows), -1)
     found[original.places] = np.arange(len(records))
-    back = pa.array(found, mask=found < 0)
+    back, skipped = pa.array(found, mask=found < 0), np.flatnonzero(found < 0)
     for at, name in enumerate(records.fields):
         column = records.rows[name]
         column = column if len(records) == len(rows) else column.take(back)
+        strays = original.places[list(records.suspects.get(name, ()))]
         if pa.types.is_string(column.type):
-            column = pc.if_else(column.is_valid(), rows.column(at), None)
-        elif strays := records.suspects.get(name):
-            places = original.places[list(strays)]
+            column, strays = pc.if_else(column.is_valid(), rows.column(at), None), strays[:0]
+        places = np.append(strays, skipped[rows.column(at).take(skipped).to_numpy() != ""])
+        if len(places):
             column = put(column, places, rows.column(at).take(places))
         rows = rows.set_column(at, rows.column_names[at], column)
     return rows
