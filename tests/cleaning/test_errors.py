@@ -97,7 +97,7 @@ def test_codes_that_resemble_each_other_are_no_misspellings():
     codes = [f"N{n}UA" for n in rng.choice(np.arange(100, 999), 300, replace=False)]
     counts = np.r_[rng.geometric(0.3, 300), 200, 1]
     every = np.ones(302, bool)
-    real = spellings([*codes, "unregistered", "unregistred"], counts, every, every).real
+    real = spellings([*codes, "unregistered", "unregistred"], counts, every, every, {}).real
     assert real[:-1].min() > 0.5 and real[-1] < 0.01
 
 

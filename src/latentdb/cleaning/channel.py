@@ -5,8 +5,8 @@ row's, misspelt, put in another unit, or made wild. EM finds how often each happ
 rule gives the odds that a value is wrong and its likeliest source.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -40,6 +40,8 @@ class Column:
     """The distinct numbers, rising. Any further texts are stray words."""
     amounts: bool = True
     """Whether the numbers have a unit, as dates have not."""
+    elsewhere: Mapping[int, float] = field(default_factory=dict)
+    """The misspellings of the table's other columns: how often each edit was made."""
 
     @cached_property
     def counts(self) -> Ints:
@@ -63,8 +65,9 @@ class Column:
                 np.zeros((size, 0), int),
                 *np.zeros((2, size, 0)),
             )
-        doubted = counts > 0 if self.numbers is None else self.strays
-        return spellings(self.texts, counts, doubted, (counts > 0) & ~self.strays)
+        if self.numbers is None:
+            return spellings(self.texts, counts, counts > 0, counts > 0, self.elsewhere)
+        return spellings(self.texts, counts.clip(1), self.strays, ~self.strays, self.elsewhere)
 
 
 @dataclass(frozen=True)

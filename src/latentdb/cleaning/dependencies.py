@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentdb.likelihoods import sigmoid
 from latentdb.tables import Floats, Ints
 
 MOST = 3
@@ -14,6 +15,9 @@ LEAST_GAIN = 0.6
 SCREENED = 5_000
 SLIP = 0.02
 """The chance that any one witness is itself wrong."""
+PECULIAR, MISFITS = 0.01, 0.8
+"""The chance that one of a column's groups has ways of its own, and the share of its rows that
+then look wrong."""
 
 
 def _pair_numbers(groups: Ints, values: Ints) -> Ints:
@@ -41,6 +45,18 @@ def deciding(values: Ints, columns: Sequence[Ints]) -> list[int]:
     some = slice(None, None, len(values) // SCREENED + 1)
     gains = np.array([_gain(groups[some], values[some]) for groups in columns])
     return [at for at in np.argsort(gains, kind="stable")[-MOST:].tolist() if gains[at]]
+
+
+def peculiar(wrong: Floats, groups: Ints) -> Floats:
+    """For each row, the chance that it looks wrong only because its whole group does.
+
+    Errors fall on rows one by one. Where the others of a group look wrong too, the fit is at fault.
+    """
+    rate, groups = np.clip(wrong.mean(), 1e-6, MISFITS / 2), groups + 1
+    evidence = wrong * np.log(MISFITS / rate) + (1 - wrong) * np.log((1 - MISFITS) / (1 - rate))
+    others = np.bincount(groups, evidence)[groups] - evidence
+    prior = np.log(PECULIAR / np.count_nonzero(np.bincount(groups)))
+    return (groups > 0) * sigmoid(others + prior)
 
 
 @dataclass(frozen=True)

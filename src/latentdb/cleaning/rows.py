@@ -1,15 +1,18 @@
 """All the values of one of the user's tables, judged together."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from latentdb.answers.values import class_values, like_column
 from latentdb.cleaning.channel import Column, Verdicts, judge
-from latentdb.cleaning.dependencies import deciding
+from latentdb.cleaning.dependencies import deciding, peculiar
 from latentdb.columns import Classes, Numbers, Predictor, Target
 from latentdb.columns.checking import out_of_fold
 from latentdb.features.view import View, is_date
@@ -24,6 +27,9 @@ SUSPECT = 0.25
 """The odds of being wrong from which a value may be blamed for the rest of its row."""
 SWAPPED = 0.5
 """A column is taken to have at least this many swapped classes for each error of a typical one."""
+FEW_EDITS = 5
+"""Fewer misspellings than this say nothing about those of other columns."""
+FIGURE = re.compile(r"-?[\w.]*\d[\w.]*")
 UNJUDGED = Verdicts(np.zeros(0), np.zeros(0))
 
 
@@ -79,23 +85,48 @@ def _checked(target: Target, seed: int) -> Checked:
     if not target.is_numeric:
         labels = target.cells.domains[-1].labels if target.cells.kind == "classes" else ()
         return Checked(target, rows, Column(target.labels[rows], labels), predictor, fit)
-    numbers, first, codes = np.unique(target.numbers[rows], return_index=True, return_inverse=True)
-    texts: list[str] = []
+    column = _numbers(target.numbers[rows], list(strays.values()), own)
     if strays:
-        words, places = np.unique(list(strays.values()), return_inverse=True)
-        texts = [*as_strings(own.take(rows[first])).to_pylist(), *words.tolist()]
-        codes, more = np.append(codes, len(numbers) + places), np.array(list(strays))
-        rows = np.append(rows, more)
+        rows = np.append(rows, more := np.array(list(strays)))
         fit = Numbers.joined([fit, predictor.distribution(target.view, more)])
-    return Checked(
-        target, rows, Column(codes, texts, numbers, not is_date(own.type)), predictor, fit
-    )
+    return Checked(target, rows, column, predictor, fit)
+
+
+def _numbers(values: Floats, strays: list[str], like: Any) -> Column:
+    """The values and then the stray words. A word such as "12 oxnces" is judged by its figure."""
+    numbers, amounts = np.unique(values), not is_date(like.type)
+    if not strays:
+        return Column(numbers.searchsorted(values), (), numbers, amounts)
+    words, places = np.unique(strays, return_inverse=True)
+    if amounts:
+        words = [(FIGURE.search(word) or [word])[0] for word in words]
+        figures = pd.to_numeric(pd.Series(words), errors="coerce").to_numpy(float)
+        numbers = np.union1d(numbers, figures[(figures > numbers[0]) & (figures < numbers[-1])])
+    texts = [*as_strings(like_column(numbers, like)).to_pylist(), *map(str, words)]
+    codes = np.append(numbers.searchsorted(values), len(numbers) + places)
+    return Column(codes, texts, numbers, amounts)
+
+
+def _typed_alike(found: Sequence[Checked]) -> list[Checked]:
+    """Each column learns which slips are usual from the others too."""
+    edits = threads.each(lambda own: own.column.spelling.edits, found)
+    usual = sum(edits, Counter[int]())
+    return [
+        replace(own, column=replace(own.column, elsewhere=usual - made))
+        if (usual - made).total() >= FEW_EDITS
+        else own
+        for own, made in zip(found, edits, strict=True)
+    ]
 
 
 def _judged(own: Checked, groups: Mapping[str, Ints], least: float = 0.0) -> Checked:
     others = [one[own.rows] for name, one in groups.items() if name != own.target.column]
     chosen = deciding(groups[own.target.column][own.rows], others)
-    return replace(own, verdicts=judge(own.column, own.fit, [others[at] for at in chosen], least))
+    verdicts = judge(own.column, own.fit, [others[at] for at in chosen], least)
+    wrong, strays = verdicts.probability, own.column.strays[own.column.codes]
+    excused = np.max([0 * wrong, *(peculiar(wrong, one) for one in others)], axis=0) * ~strays
+    odds = verdicts.odds * (1 - excused).clip(1e-6) / (1 + verdicts.odds * excused)
+    return replace(own, verdicts=replace(verdicts, odds=odds))
 
 
 def _misspelt(own: Checked) -> Any:
@@ -176,6 +207,7 @@ def check(view: View, name: str, columns: Sequence[str], seed: int = 0) -> list[
     share the blame by how well the row hangs together without each.
     """
     found = threads.each(lambda column: _checked(Target(view, name, column), seed), columns)
+    found = _typed_alike(found)
     groups = _groups(view, view.records[name], found)
     found = threads.each(lambda own: _judged(own, groups), found)
     odds = np.stack([own.spread(own.verdicts.odds, 0) for own in found])

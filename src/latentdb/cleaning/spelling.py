@@ -7,8 +7,9 @@ misspelt and which edits are usual.
 
 import math
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class Spellings:
     """For each source, the chance that a misspelling of it is this label."""
     kin: Floats
     """For each source, the chance that a row like its rows has this as a new real label."""
+    edits: Counter[int] = field(default_factory=Counter)
+    """How often each edit was made."""
 
 
 def manners(texts: Sequence[str]) -> Any:
@@ -144,21 +147,29 @@ class _Pairs:
         self.edits = sparse.csr_array(
             (np.ones(len(rows)), (rows, columns)), (len(found), len(kinds))
         )
+        self.kinds = kinds.tolist()
         self.usual = np.where(kinds <= _RESTYLE, 0.15, 0.275 / ALPHABET)
 
-    def chances(self, weights: Floats) -> Floats:
-        """Of each pair's edits, where each edit is as common as among the weighted pairs."""
+    def chances(self, weights: Floats, elsewhere: Mapping[int, float]) -> Floats:
+        """Of each pair's edits, where each is as common as among the weighted pairs and others."""
         seen = self.edits.T @ weights
-        shares = (seen + PRIOR_EDITS * self.usual) / (seen.sum() + PRIOR_EDITS)
+        total = seen.sum() + sum(elsewhere.values()) + PRIOR_EDITS
+        seen += [elsewhere.get(kind, 0) for kind in self.kinds]
+        shares = (seen + PRIOR_EDITS * self.usual) / total
         return np.exp((self.places + self.edits @ np.log(shares)).clip(-600))
 
 
-def spellings(texts: Sequence[str], counts: Ints, doubted: Any, trusted: Any) -> Spellings:
-    """`doubted` labels may be misspellings, and `trusted` ones may be their sources."""
+def spellings(
+    texts: Sequence[str], counts: Ints, doubted: Any, trusted: Any, elsewhere: Mapping[int, float]
+) -> Spellings:
+    """`doubted` labels may be misspellings, and `trusted` ones may be their sources.
+
+    `elsewhere` counts the edits in other columns, which the same hands are likely to have typed.
+    """
     size, in_manners = len(texts), manners(texts)
     sources, chances = np.full((size, SOURCES), -1), np.zeros((size, SOURCES))
     label, source = _pairs(texts, counts, doubted, trusted)
-    relatives = np.zeros((size, SOURCES))
+    relatives, edits = np.zeros((size, SOURCES)), Counter[int]()
     garbled = np.exp(
         -np.log(ALPHABET) * (np.array([len(text) for text in texts]).clip(max=150) + 1)
     )
@@ -177,11 +188,11 @@ def spellings(texts: Sequence[str], counts: Ints, doubted: Any, trusted: Any) ->
         real[label[counts[source] > 5 * counts[label]]] = 0.1
         for _ in range(STEPS):
             # Real labels such as codes are often a few edits apart too, whichever is commoner.
-            kin = related * pairs.chances(kinship) * real[source] / real.sum()
+            kin = related * pairs.chances(kinship, {}) * real[source] / real.sum()
             spelt = (1 - related) * spelt_by(real) + np.bincount(label, kin, size)
             # How many real labels, and how many misspellings, would be spelt so and be as common.
             genuine = spelt * (np.bincount(sizes, real)[sizes] - real + 0.3) / 2.0**sizes
-            slips, edited = rate * counts[source] * real[source], pairs.chances(blame)
+            slips, edited = rate * counts[source] * real[source], pairs.chances(blame, elsewhere)
             repeats = slips * np.sqrt(edited)  # People make the same slip again.
             mistaken = (
                 slips * edited * (repeats / (1 + repeats)) ** (counts[label] - 1) / (1 + repeats)
@@ -196,6 +207,7 @@ def spellings(texts: Sequence[str], counts: Ints, doubted: Any, trusted: Any) ->
         again = blame * (counts[label] - 1) / (counts[source] * max(rate, 0.01))
         sources[label, slots], chances[label, slots] = source, np.minimum(edited + again, 1)
         relatives[label, slots] = kin * counts.sum() / counts[source]
+        edits.update(dict(zip(pairs.kinds, pairs.edits.T @ blame, strict=True)))
     once = real * (counts == 1)
     new = (counts == 1) * (once.sum() - once + 0.5) / (counts.sum() + 1)
-    return Spellings(new * spelt, garbled, real, sources, chances, new[:, None] * relatives)
+    return Spellings(new * spelt, garbled, real, sources, chances, new[:, None] * relatives, edits)
