@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import latentdb as ldb
+from latentdb.cleaning.dependencies import peculiar
 from latentdb.cleaning.spelling import spellings
 
 TOWNS = np.array(["ashford", "bexley", "corby", "dover", "epsom", "frome"])
@@ -90,6 +91,13 @@ def test_repair_mends_new_rows_too_and_touches_nothing_else(model):
     assert mended["town_error_probability"].count() == 4
     with pytest.raises(ldb.Error, match="repair is a probability"):
         model.fill(given, repair=90)
+
+
+def test_a_group_that_looks_wrong_throughout_is_excused():
+    groups, wrong = np.arange(1000) // 10, np.zeros(1000)
+    wrong[[*range(10), 55, 120]] = 1
+    excused = peculiar(wrong, groups)
+    assert excused[:10].min() > 0.99 and excused[10:].max() < 0.01
 
 
 def test_codes_that_resemble_each_other_are_no_misspellings():

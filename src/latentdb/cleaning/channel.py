@@ -27,6 +27,9 @@ EXCEPTIONS = (0.001, 0.01, 0.03, 0.1, 0.3, 1.0, 10.0)
 """How freely a dependency is broken by rows that are right."""
 LEAST_NOVELTY = 0.2
 """A fit knows little of where new labels occur, so no row's lift for one is below this."""
+UNFORESEEN = 0.05
+"""Of the values that a fit misses, this share is taken to be right although nothing in the row
+suggests them. Such a value looks just like one that was put in the wrong row."""
 MOST_SPELLED = 50_000
 
 
@@ -144,11 +147,34 @@ def judge(
     right, wrong = channel.chances(beliefs, slice(None))
     sound, errors, _ = rates(right[:, some], wrong[:, some])
     errors[0] = max(errors[0], least * isinstance(fit, Classes))
-    odds = (errors @ wrong / (sound @ right).clip(1e-290)).clip(max=1e12)
-    # A stray word is wrong, unless it is a way of saying something that others use too.
-    habit = spelling.real * (1 - 1 / column.counts.clip(1) ** 2)
-    odds = np.where(column.strays[codes], (1 / habit.clip(1e-12) - 1)[codes], odds)
-    return Verdicts(odds, channel.likeliest(beliefs, errors, rival), sound @ right + errors @ wrong)
+    exceptions = UNFORESEEN * channel.looseness(beliefs)
+    exceptions *= errors[0] / (errors[0] + exceptions)
+    errors[0] -= exceptions
+    right = sound @ right + exceptions * wrong[0]
+    odds = (errors @ wrong / right.clip(1e-290)).clip(max=1e12)
+    likely: Any = channel.likeliest(beliefs, errors, rival)
+    odds = _one_of_two(column, odds, likely) if column.numbers is None else _strays(column, odds)
+    return Verdicts(odds, likely, right + errors @ wrong)
+
+
+def _one_of_two(column: Column, odds: Floats, likely: Ints) -> Floats:
+    """Two lone labels may each look like a slip for the other, but they cannot both be."""
+    rows = np.full(len(column.counts) + 1, -1)
+    lone = np.flatnonzero(column.counts[column.codes] == 1)
+    rows[column.codes[lone]] = lone
+    other = rows[likely]
+    mutual = (other >= 0) & (other[other] == np.arange(len(odds)))
+    return odds / (1 + mutual * odds[other])
+
+
+def _strays(column: Column, odds: Floats) -> Floats:
+    """A stray word is wrong, unless it is no number in disguise and others use it too."""
+    if not column.strays.any():
+        return odds
+    texts = np.array(column.texts)
+    worded = ~np.isin(texts, texts[~column.strays])
+    habit = worded * column.spelling.real * (1 - 1 / column.counts.clip(1) ** 2)
+    return np.where(column.strays[column.codes], (1 / habit.clip(1e-12) - 1)[column.codes], odds)
 
 
 class _ClassChannel:
@@ -185,6 +211,10 @@ class _ClassChannel:
         # A value is replaced by one of the others, which are few if it is itself common.
         others = 1 - true[0] + (true * self.crowding[:, rows]).max(axis=0)
         return same[None], np.stack([self.misplaced[rows] * others, misspelt, self.garbled[rows]])
+
+    def looseness(self, beliefs: _Beliefs) -> float:
+        """The share of the true values that are not their row's likeliest."""
+        return float(1 - beliefs.of(self.fitted).max(axis=0).clip(max=1).mean())
 
     def likeliest(self, beliefs: _Beliefs, errors: Floats, rival: Any) -> Ints:
         ways = errors[0] * self.misplaced + errors[1] * self.slips + errors[2] * self.garbled
@@ -226,6 +256,12 @@ class _NumberChannel:
             for own, match in zip(found.scaled, self.matches, strict=True)
         ]
         return right[None], np.stack([found.misplaced[rows], found.wild[rows], *scaled])
+
+    def looseness(self, beliefs: _Beliefs) -> float:
+        """About the share of the variance that is unexplained, whatever a few wild values add."""
+        spread = np.subtract(*np.nanquantile(self.values[0], [0.95, 0.05])) / 3 or np.inf
+        misses = (((self.values[0] - self.expected) / spread) ** 2).clip(max=1)
+        return float(min(np.nanmean(misses), 1 - beliefs.witnessed.max(axis=0).mean()))
 
     def likeliest(self, beliefs: _Beliefs, errors: Floats, rival: Any) -> Floats:
         found, stray = self.found, np.isnan(self.values[0])

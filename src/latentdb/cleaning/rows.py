@@ -29,7 +29,8 @@ SWAPPED = 0.5
 """A column is taken to have at least this many swapped classes for each error of a typical one."""
 FEW_EDITS = 5
 """Fewer misspellings than this say nothing about those of other columns."""
-FIGURE = re.compile(r"-?[\w.]*\d[\w.]*")
+FIGURE = re.compile(r"[-+<>≤≥]?[\w.]*\d[\w.+]*")
+"""The part of a stray word that may be a number. A bound such as <5 or 100+ stays none."""
 UNJUDGED = Verdicts(np.zeros(0), np.zeros(0))
 
 
@@ -97,12 +98,14 @@ def _numbers(values: Floats, strays: list[str], like: Any) -> Column:
     numbers, amounts = np.unique(values), not is_date(like.type)
     if not strays:
         return Column(numbers.searchsorted(values), (), numbers, amounts)
-    words, places = np.unique(strays, return_inverse=True)
-    if amounts:
-        words = [(FIGURE.search(word) or [word])[0] for word in words]
-        figures = pd.to_numeric(pd.Series(words), errors="coerce").to_numpy(float)
-        numbers = np.union1d(numbers, figures[(figures > numbers[0]) & (figures < numbers[-1])])
-    texts = [*as_strings(like_column(numbers, like)).to_pylist(), *map(str, words)]
+    distinct, places = np.unique(strays, return_inverse=True)
+    words = [((amounts and FIGURE.search(word)) or [str(word)])[0] for word in distinct]
+    figures = pd.to_numeric(pd.Series(words), errors="coerce").to_numpy(float)
+    usable = amounts & (figures >= numbers[0]) & (figures <= numbers[-1])
+    numbers = np.union1d(numbers, figures[usable])
+    texts = as_strings(like_column(numbers, like)).to_pylist()
+    for word, figure, is_number in zip(words, figures, usable, strict=True):
+        texts.append(texts[numbers.searchsorted(figure)] if is_number else word)
     codes = np.append(numbers.searchsorted(values), len(numbers) + places)
     return Column(codes, texts, numbers, amounts)
 

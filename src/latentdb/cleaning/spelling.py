@@ -28,6 +28,8 @@ MOST_WEIGHED = 60_000
 """Of the nearest pairs, whose edits are weighed."""
 ALPHABET, PRIOR_EDITS = 40, 20
 """Before any are seen, edits are taken to be spread over so many characters, and so many strong."""
+EDITS_EACH = 1.5
+"""And two labels that are akin, or a label and its misspelling, to be so many edits apart."""
 STEPS = 8
 _DELETE, _SWAP, _RESTYLE = range(3)
 """Edits. Each character has two more: being inserted, and replacing another."""
@@ -120,7 +122,7 @@ def _pairs(texts: Sequence[str], counts: Ints, doubted: Any, trusted: Any) -> tu
 
 
 def _edits(text: str, source: str) -> tuple[list[int], float]:
-    """The edits that make the text of the source, and the log-chance of their number and places."""
+    """The edits that make the text of the source, and the log-chance of their places."""
     from rapidfuzz.distance import OSA, Levenshtein
 
     if _folded(text) == _folded(source) != "":
@@ -133,7 +135,7 @@ def _edits(text: str, source: str) -> tuple[list[int], float]:
     if len(steps) == 2 and OSA.distance(source, text) == 1:
         edits = [_SWAP]
     places = math.comb(max(len(source), len(edits)), len(edits))
-    return edits, -math.log(places * len(edits) * (len(edits) + 1))
+    return edits, -math.log(places)
 
 
 class _Pairs:
@@ -147,16 +149,18 @@ class _Pairs:
         self.edits = sparse.csr_array(
             (np.ones(len(rows)), (rows, columns)), (len(found), len(kinds))
         )
-        self.kinds = kinds.tolist()
+        self.kinds, self.numbers = kinds.tolist(), self.edits.sum(axis=1)
         self.usual = np.where(kinds <= _RESTYLE, 0.15, 0.275 / ALPHABET)
 
     def chances(self, weights: Floats, elsewhere: Mapping[int, float]) -> Floats:
         """Of each pair's edits, where each is as common as among the weighted pairs and others."""
         seen = self.edits.T @ weights
+        stop = (weights.sum() + PRIOR_EDITS / EDITS_EACH) / (seen.sum() + PRIOR_EDITS)
+        lengths = np.log(stop) + (self.numbers - 1) * np.log1p(-stop)
         total = seen.sum() + sum(elsewhere.values()) + PRIOR_EDITS
         seen += [elsewhere.get(kind, 0) for kind in self.kinds]
         shares = (seen + PRIOR_EDITS * self.usual) / total
-        return np.exp((self.places + self.edits @ np.log(shares)).clip(-600))
+        return np.exp((lengths + self.places + self.edits @ np.log(shares)).clip(-600))
 
 
 def spellings(
