@@ -25,6 +25,8 @@ class _Type(NamedTuple):
     bin: str | None
     like: pa.DataType | None = None
     """The type that it had when the model was fitted."""
+    truths: pa.Array | None = None
+    """For a column of truths, the distinct values that it had then."""
 
 
 def keeps_rows(part: Part) -> bool:
@@ -158,7 +160,8 @@ def _old_types(names: Iterable[str], old: Records, database: Database) -> dict[s
     domains = database.domains
     bins = {column: domains[name].bin for column, name in old.domains.items()}
     types = dict(zip(old.rows.schema.names, old.rows.schema.types, strict=True))
-    return {name: _Type(kinds.get(name), bins.get(name), types.get(name)) for name in names}
+    truths = {name: old.rows[name].unique() for name in types if kinds.get(name) == "facts"}
+    return {n: _Type(kinds.get(n), bins.get(n), types.get(n), truths.get(n)) for n in names}
 
 
 def appended(old: Records, new: Records) -> Records:
@@ -189,9 +192,23 @@ def _columns(
     sheet: Sheet, types: Mapping[str, _Type]
 ) -> tuple[dict[str, pa.Array], dict[str, dict[int, str]]]:
     """The values of these columns, and their suspects."""
-    columns = {name: _alike(_values(sheet, name, own), own.like) for name, own in types.items()}
-    strays = {n: suspects(sheet, n, kind, bin) for n, (kind, bin, _) in types.items() if kind}
+    columns = {
+        name: _alike(_same_truths(_values(sheet, name, own), own.truths), own.like)
+        for name, own in types.items()
+    }
+    strays = {n: suspects(sheet, n, own.kind, own.bin) for n, own in types.items() if own.kind}
     return columns, {name: rows for name, rows in strays.items() if rows}
+
+
+def _same_truths(values: pa.Array, words: pa.Array | None) -> pa.Array:
+    """True and false as the fit knew them, since a later file may say yes where it said true."""
+    if words is None:
+        return values
+    given, known = (parse_truths(own.cast(pa.string()).fill_null("")) for own in (values, words))
+    if given is None or known is None:
+        return values
+    at = pc.index_in(*(pa.array(own, from_pandas=True) for own in (given, known)), skip_nulls=True)
+    return words.take(at) if at.null_count == values.null_count else values
 
 
 def _alike(values: pa.Array, like: pa.DataType | None) -> pa.Array:
