@@ -202,6 +202,21 @@ def test_rows_that_the_fit_did_not_see_are_filled_and_predicted(model):
     assert model.predict(pd.DataFrame({"id": [1]}), table="people.age")["note"][0] == "unseen id"
 
 
+def test_valid_rows_score_the_model_that_is_shipped():
+    valid = newcomers().assign(age=lambda rows: rows["age"] + 5)
+    model = ldb.fit({"people": people()}, valid=valid, target="age", threads=1)
+    found = ldb.evaluate(model, test=valid, table="people.age")
+    assert found["rmse"] > 4 and f"people.age RMSE {found['rmse']:.3g} " in str(model)
+    filled = model.fill(people()).isna().sum()
+    assert filled["age"] == 0 and filled["team"] == people()["team"].isna().sum()
+
+
+def test_folds_score_the_target_beside_its_mean():
+    found = ldb.evaluate({"people": people()}, folds=2, target="pay", threads=1)
+    assert found["baseline_rmse"] == pytest.approx(people()["pay"].std(), 0.05)
+    assert found["rmse"] < found["baseline_rmse"] / 4
+
+
 def test_a_saved_model_is_scored_on_new_rows(model, tmp_path):
     model.save(path := tmp_path / "people.ldb")
     found = ldb.evaluate(path, test=newcomers(), table="people.age")
@@ -210,7 +225,7 @@ def test_a_saved_model_is_scored_on_new_rows(model, tmp_path):
     assert found["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), 0.02)
     assert found["baseline_rmse"] == pytest.approx(given["age"].std(ddof=0), 0.01)
     assert (found["test_cells"], found["also_in_training"]) == (len(given), 0)
-    assert len(ldb.evaluate(model, test=newcomers())["tables"]) == 5
+    assert ldb.evaluate(model, test=newcomers())["tables"]["people.age"].items() <= found.items()
     for options, words in [({}, "Give --test"), ({"test": given, "rank": 2}, "rank has no use")]:
         with pytest.raises(ldb.Error, match=words):
             ldb.evaluate(model, **options)

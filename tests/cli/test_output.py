@@ -84,6 +84,18 @@ def test_a_terminal_gets_aligned_text_and_no_control_codes(capsys, monkeypatch):
     assert err == "No label \\x1b]0;title\\x07.\n"
 
 
+def test_a_terminal_gets_each_figure_beside_its_baseline(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    figures = {"folds": 3, "tables": {"a.b": {"rmse": 1.5, "baseline_rmse": 4.0}}}
+    show_metrics(figures, None, as_json=False)
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert rows == [
+        ["measure", "value", "baseline"],
+        ["folds", "3"],
+        ["tables.a.b.rmse", "1.500", "4"],
+    ]
+
+
 def test_figures_are_strict_json_or_a_flat_table(capsys, tmp_path):
     figures = {"auprc": np.float32(0.5), "sd": float("nan"), "by": {"a": {"n": np.int64(2)}}}
     show_metrics(figures, None, as_json=True)

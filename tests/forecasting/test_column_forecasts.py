@@ -116,7 +116,7 @@ def test_a_database_is_forecast_and_a_rolling_test_sees_more(games):
     found = model.predict(asked, table="awards.won").probability
     assert np.abs(found - chance[1000:]).mean() < 0.13
     frozen, rolling = (ldb.evaluate(model, test=later, rolling=own) for own in (False, True))
-    frozen, rolling = frozen["tables"]["awards_club"], rolling["tables"]["awards_club"]
+    frozen, rolling = frozen["tables"]["awards.club"], rolling["tables"]["awards.club"]
     assert frozen["baseline_accuracy"] + 0.5 < frozen["accuracy"] < rolling["accuracy"]
 
 

@@ -13,11 +13,10 @@ from latentdb.errors import Error
 from latentdb.evaluation.folds import cross_validate
 from latentdb.evaluation.forecasts import check_test, forecasts_tested
 from latentdb.evaluation.rows import tested
-from latentdb.evaluation.scoring import Limits
+from latentdb.evaluation.scoring import Limits, by_title
 from latentdb.evaluation.splits import read_valid, score_split
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import time_columns
-from latentdb.readers import read_records
 from latentdb.readers.sources import is_path
 from latentdb.selection.path import learn
 from latentdb.spelling import plain
@@ -70,7 +69,10 @@ def evaluate(
     with running(settings) as (request, budget, _):
         database = data.database if isinstance(data, Ensemble) else read_for(data, settings)
         check_test(database, files, where, rolling)
-        tables = [database.table(table)] if where else database.tables_of(table)
+        tables = served(data, table) if isinstance(data, Ensemble) else database.tables_of(table)
+        targets = [own for name in request.target for own in database.tables_of(name)]
+        tables = [own for own in tables if own in targets] or tables
+        tables = [database.table(table)] if where else tables
         limits = label_limits(tables[0], where) if where else {}
         if not files:
             found = cross_validate(database, folds, tables, limits, request, budget)
@@ -97,8 +99,6 @@ def _model_file(data: Any) -> Any:
 def _tested(
     model: Ensemble, files: Mapping[str, Any], tables: list[Table], limits: Limits, seed: int
 ) -> dict[str, Any]:
-    if not limits and any(table.name in model.predictors for table in tables):
-        scored = tested(model, read_records(files["test"], model.database), tables)
-        if scored:
-            return scored.popitem()[1] if len(scored) == 1 else {"tables": scored}
+    if not limits and (scored := tested(model, files["test"], tables)):
+        return by_title(model.database, scored)
     return score_split(model, files, tables[0] if len(tables) == 1 else None, limits, seed)

@@ -13,6 +13,7 @@ import pyarrow as pa
 from latentdb import writers
 from latentdb.answers.estimates import Estimates, Estimator, blank_rows, fitted_records
 from latentdb.answers.values import like_column, numbers_of, truths
+from latentdb.api.forecasting import served
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.kernels import threads
@@ -62,7 +63,7 @@ def filled(
         type(repair) is bool or not isinstance(repair, Real) or not 0 < repair <= 1
     ):
         raise Error(f"repair is a probability above 0, such as 0.9; not {repair!r}.")
-    wanted = {own.name for own in model.database.tables_of(table)}
+    wanted = {own.name for own in served(model, table)}
     originals = read_originals(data, model.database)
     with threads.limit():
         if repair:

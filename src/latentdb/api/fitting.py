@@ -12,6 +12,7 @@ from latentdb.cluster.connection import Cluster
 from latentdb.cluster.reading import read_on_workers
 from latentdb.cluster.scattered import Scattered
 from latentdb.errors import Error
+from latentdb.evaluation.rows import tested
 from latentdb.evaluation.splits import read_valid
 from latentdb.selection.candidates import candidates
 from latentdb.selection.path import learn
@@ -51,6 +52,8 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
         found.predictors,
     )
     model.components = found.components
+    if valid is not None:
+        _score_columns(model, valid)
     if not budget.interrupt.is_set():
         model.after_saving = checkpoint.remove if checkpoint else None
     elif checkpoint and checkpoint.claimed:
@@ -65,6 +68,15 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
     if "repeat_with" in model.summary:
         log.info("To fit this choice without the search: %s", model.summary["repeat_with"])
     return model
+
+
+def _score_columns(model: FittedModel, valid: Any) -> None:
+    """A column's predictor is tuned on folds of its own, so `valid` is a true test of it."""
+    tables = [model.database.table(name) for name in model.summary.get("columns", ())]
+    if scored := tested(model, valid, tables):
+        model.summary["hidden"] |= {table.name: own for table, own in scored.items()}
+        names = ", ".join(map(model.database.title, scored))
+        log.info("The held-out values are those of valid for %s.", names)
 
 
 def _checkpoint(database: Database, options: Options) -> Checkpoint | None:

@@ -11,7 +11,7 @@ from latentdb.tables.originals import Original
 
 
 def served(model: Ensemble, name: str | None, explain: bool = False) -> list[Table]:
-    """The tables that a name stands for. Under `time`, those that are the fit's targets, if any."""
+    """The tables that a name stands for. If some were the fit's targets, then only those."""
     named = model.database.tables_of(name)
     tables = [own for own in named if not isinstance(model.predictors.get(own.name), Unserved)]
     if not tables:

@@ -95,9 +95,19 @@ def show_metrics(figures: Mapping[str, Any], path: Path | None, *, as_json: bool
     from pandas import DataFrame
 
     rows = DataFrame(flattened(plain(figures)), columns=["measure", "value"], dtype=object)
-    if path and path.suffix.lower() == ".parquet":  # A Parquet column has one type.
+    if path is None and sys.stdout.isatty():
+        rows = beside_baselines(rows.dropna())
+    elif path and path.suffix.lower() == ".parquet":  # A Parquet column has one type.
         rows = rows.set_index("measure").T.infer_objects()
     show_table(rows, path)
+
+
+def beside_baselines(rows: "DataFrame") -> "DataFrame":
+    """For people, a figure's baseline moves from a row of its own to a third column."""
+    twins = rows["measure"].str.replace(r"(^|\.)baseline_(?=\w+$)", r"\1", regex=True)
+    moved = (twins != rows["measure"]) & twins.isin(rows["measure"])
+    baselines = dict(zip(twins[moved], rows["value"][moved], strict=True))
+    return rows[~moved].assign(baseline=rows["measure"].map(baselines))
 
 
 def flattened(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,7 +9,7 @@ import numpy as np
 from latentdb import metrics
 from latentdb.answers.suggest import within
 from latentdb.errors import Error
-from latentdb.evaluation.scoring import Limits, baseline, cell_metrics
+from latentdb.evaluation.scoring import Limits, baseline, by_title, cell_metrics, column_baseline
 from latentdb.fitted.answerer import Answerer
 from latentdb.selection.path import learn
 from latentdb.selection.request import Request
@@ -79,7 +79,8 @@ def cross_validate(
         results = {at: (FoldMetrics(), FoldMetrics()) for at in chosen}
         for at, (own, plain) in results.items():
             own.add(model.answerers[at], split.held_out[at], limits, seed)
-            plain.add(baseline(split.alone(at), seed), split.held_out[at], limits, seed)
+            usual = column_baseline(model.answerers[at]) or baseline(split.alone(at), seed)
+            plain.add(usual, split.held_out[at], limits, seed)
         return results
 
     scored = request.settings.executor.map(score, range(folds), budget, database)
@@ -89,9 +90,9 @@ def cross_validate(
         at: map(FoldMetrics.pooled, zip(*(f[at] for f in scored), strict=True)) for at in chosen
     }
     tables = {
-        database.tables[at].name: own.metrics() | plain.metrics("baseline_")
+        database.tables[at]: own.metrics() | plain.metrics("baseline_")
         for at, (own, plain) in results.items()
     }
     if not any(tables.values()):
         raise Error("No cell could be held out and scored. Give more data, or a wider --where.")
-    return {"folds": folds} | (tables.popitem()[1] if len(tables) == 1 else {"tables": tables})
+    return {"folds": folds} | by_title(database, tables)

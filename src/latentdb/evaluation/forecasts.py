@@ -9,6 +9,7 @@ from latentdb import metrics
 from latentdb.columns import Classes, Target, with_rows
 from latentdb.errors import Error
 from latentdb.evaluation.rows import blanked, compared
+from latentdb.evaluation.scoring import by_title
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Forecaster, is_timed, time_columns
@@ -35,7 +36,7 @@ def forecasts_tested(
     # With no column named, those that the fit forecast.
     names = names & model.summary["forecasts"].keys() or names
     found = {
-        name: _column(model, forecaster, test, records, rolling)
+        model.database.table(name): _column(model, forecaster, test, records, rolling)
         for records in test
         for column, name in records.tables.items()
         if name in names
@@ -44,7 +45,7 @@ def forecasts_tested(
     }
     if not found:
         raise Error("The test file has no values in a column that is forecast.")
-    return found.popitem()[1] if len(found) == 1 else {"tables": found}
+    return by_title(model.database, found)
 
 
 def _column(

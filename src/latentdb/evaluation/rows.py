@@ -12,17 +12,19 @@ from latentdb.columns import Numbers, Target
 from latentdb.columns.fitting import baseline, metrics_of
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
+from latentdb.readers import read_records
 from latentdb.tables import Ints, Records, Table
 
 
-def tested(model: Ensemble, test: Sequence[Records], tables: Sequence[Table]) -> dict[str, Any]:
-    """By the name of its cells, the metrics of each predicted column that has test values."""
-    names = {table.name for table in tables} & model.predictors.keys()
+def tested(model: Ensemble, source: Any, tables: Sequence[Table]) -> dict[Table, Any]:
+    """The metrics of each of these columns that has a predictor, and values in the source."""
+    named = {table.name: table for table in tables if table.name in model.predictors}
+    test = read_records(source, model.database) if named else ()
     return {
-        name: _column(model, test, records, column)
+        named[name]: _column(model, test, records, column)
         for records in test
         for column, name in records.tables.items()
-        if column and name in names and records.rows[column].null_count < len(records)
+        if column and name in named and records.rows[column].null_count < len(records)
     }
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from latentdb.columns import fitting
 from latentdb.fitted import Calibrator, answerers
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.column import ColumnAnswerer, row_keys
 from latentdb.fitted.quantiles import interval
 from latentdb.models import Bias
 from latentdb.selection.path import holdouts_for, learn
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
-from latentdb.tables import Floats, Ints
+from latentdb.tables import Database, Floats, Ints, Table
 from latentdb.validation.baseline import frequencies
 from latentdb.validation.intervals import coverage
 from latentdb.validation.samples import ValidationSample
@@ -38,10 +41,23 @@ def cell_metrics(
     return found, answers
 
 
+def by_title(database: Database, figures: Mapping[Table, dict[str, Any]]) -> dict[str, Any]:
+    """One column's figures as they are, and those of several under the user's names for them."""
+    titled = {database.title(table): own for table, own in figures.items()}
+    return {"tables": titled} if len(titled) > 1 else titled.popitem()[1]
+
+
 def rank_metrics(ranks: Floats) -> dict[str, float]:
     """An infinite rank is a miss."""
     hits = {f"hits_at_{top}": float(np.mean(ranks <= top)) for top in (1, 3, 10)}
     return {"mrr": float(np.mean(1 / ranks)), **hits}
+
+
+def column_baseline(own: Answerer) -> Answerer | None:
+    """The mean or the commonest class, where each row has a key of its own and so no effects."""
+    if not isinstance(own, ColumnAnswerer) or len(row_keys(own.table)) > 1:
+        return None
+    return ColumnAnswerer(own.table, fitting.baseline(own.target), lambda: own.target.view, None)
 
 
 def baseline(split: Holdout, seed: int, calibrate: bool = True) -> Answerer:

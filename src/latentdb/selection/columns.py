@@ -137,6 +137,7 @@ class Division:
         }
         factors = factors or _no_factors(self.factored, request)
         summary = factors.summary | _summary(factors.summary, fits, self.columns)
+        summary |= {"targets": list(self.wanted)} if request.target else {}
         return factors.within(self.database, predictors, summary)
 
 
