@@ -6,7 +6,9 @@ from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
+from latentdb.features.view import View
 from latentdb.readers import combine, read, read_more, read_records
 
 TYPED = pa.table(
@@ -65,6 +67,14 @@ def test_more_rows_are_added_and_known_ones_updated():
     (records,) = both.records
     assert records.rows.to_pydict() == {"id": [1, 2, 3], "x": [4.5, 5, 7], "town": ["u", "v", None]}
     assert both.cells_of(records, "town").tolist() == [[0, 1, 2], [0, 1, -1]]
+
+
+@pytest.mark.parametrize("fitted", [[True, False], [1, 0], ["yes", "no"]])
+def test_truths_may_be_spelt_otherwise_in_further_data(fitted):
+    database = read({"id": range(30), "member": fitted * 15})
+    asked = read_records({"id": [50, 51, 52], "member": ["N", "Y", "n/a"]}, database)
+    numbers = View(database, asked).numbers("data", "member")
+    assert np.array_equal(numbers, [0, 1, np.nan], equal_nan=True)
 
 
 def test_further_data_is_typed_alike_with_all_its_columns(write):

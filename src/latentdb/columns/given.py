@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.features.view import View
-from latentdb.readers.text.numbers import FALSE, TRUE, among
+from latentdb.readers.text.numbers import among
 from latentdb.tables import Ints, Records
-from latentdb.tables.records import ForeignKey, comparable, matching_rows
+from latentdb.tables.records import FALSE, TRUE, ForeignKey, comparable, matching_rows
 
 
 def with_rows(view: View, given: Sequence[Records]) -> tuple[View, dict[str, Ints]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latentdb.tables import Database, Floats, Ints, Records, pack
-from latentdb.tables.records import matching_rows
+from latentdb.tables.records import FALSE, TRUE, matching_rows
 
 Value = TypeVar("Value")
 DAY = 86_400e6
@@ -60,6 +60,13 @@ def as_numbers(column: Any) -> Floats:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
+def _as_truths(column: Any) -> Floats:
+    """1, 0 or NaN, whichever words these rows have for them."""
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string())))
+    found = pc.index_in(words, pa.array([*TRUE, *FALSE]))
+    return as_numbers(pc.less(found, len(TRUE)))
+
+
 def group_numbers(parts: Sequence[Ints]) -> Ints:
     """A number from 0 for each distinct combination, or -1 where any part is."""
     if len(parts) == 1:
@@ -98,25 +105,12 @@ class View:
         """See `as_numbers`. Truths are 0 and 1, even where they are written as words."""
         values = self.records[table].rows[column]
         if not is_number(values.type) and self.holds_truths(table, column):
-            return self.shared(("numbers", table, column), lambda: self._truths(table, column))
+            return self.shared(("numbers", table, column), lambda: _as_truths(values))
         return self.shared(("numbers", table, column), lambda: as_numbers(values))
 
     def holds_truths(self, table: str, column: str) -> bool:
         name = self.records[table].tables.get(column)
         return name is not None and self.database.table(name).kind == "facts"
-
-    def _truths(self, table: str, column: str) -> Floats:
-        """Each word means what it did in the fitted rows."""
-        fitted = next(own for own in self.database.records if own.name == table)
-        cells, listed = (
-            self.database.cells_of(fitted, column),
-            self.database.table(fitted.tables[column]),
-        )
-        meanings = take(listed.values.astype(float), listed.index.find(cells.clip(0)))
-        known = ~np.isnan(meanings) & (cells >= 0).all(axis=0)
-        words = fitted.rows[column].filter(known).combine_chunks()
-        found = pc.index_in(self.records[table].rows[column], words, skip_nulls=True)
-        return take(meanings[known], found.fill_null(-1).to_numpy())
 
     def groups(self, table: str, column: str) -> Ints:
         """A number for each distinct value, or -1. Unlike a label's, it holds in this view only."""

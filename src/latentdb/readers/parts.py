@@ -12,9 +12,10 @@ from latentdb.readers.rows import lacks_a_key
 from latentdb.readers.sheet import Sheet, count
 from latentdb.readers.strays import class_labels, suspects, suspects_remark
 from latentdb.readers.text.column import Text
-from latentdb.readers.text.numbers import FALSE, TRUE, Mask, among
+from latentdb.readers.text.numbers import Mask, among
 from latentdb.readers.values import Values, read_values
 from latentdb.tables import Domain, Floats, Ints, Kind, Table
+from latentdb.tables.records import FALSE, TRUE
 
 Coding = Mapping[str, tuple[Domain, Ints]]
 """For each column of labels: its domain, and each label's number there."""

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from latentdb.tables.cells import CellIndex, Ints
 
+TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 WHOLE = r"^-?\d+(\.0+)?$"
 
 

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from latentdb.tables import Floats
+from latentdb.tables.records import FALSE, TRUE
 
 Mask = NDArray[np.bool_]
 _UNKNOWN = (
@@ -16,7 +17,6 @@ _UNKNOWN = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#null!"),
 )
 _MARKS = " \t\r\n?.*_/…-‐‑‒–—―−－"
-TRUE, FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 _PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _GROUPED = r"^[+-]?([1-9]\d{{0,2}}({group}\d{{3}})+|\d+)({mark}\d*)?([eE][+-]?\d+)?$"
