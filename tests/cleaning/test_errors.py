@@ -109,6 +109,14 @@ def test_codes_that_resemble_each_other_are_no_misspellings():
     assert real[:-1].min() > 0.5 and real[-1] < 0.01
 
 
+def test_numbered_classes_are_no_misspellings_of_commoner_numbers():
+    rng = np.random.default_rng(0)
+    counts = rng.permutation(8000 // np.arange(1, 141) ** 1.3).astype(int) + 3
+    every = np.ones(140, bool)
+    found = spellings([str(n) for n in range(1, 141)], counts, every, every, {})
+    assert (1 - found.real) @ counts < 0.01 * counts.sum()
+
+
 def test_a_table_of_measurements_gains_the_two_columns_and_is_repaired():
     rng = np.random.default_rng(0)
     values = np.round(

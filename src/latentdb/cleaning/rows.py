@@ -20,6 +20,7 @@ from latentdb.kernels import threads
 from latentdb.likelihoods import sigmoid
 from latentdb.tables import Floats, Ints, Records
 from latentdb.tables.mixed import as_strings, put, single
+from latentdb.tables.records import matching_rows
 
 SECONDS = 1.0
 """How hard the fits of one column try."""
@@ -84,13 +85,24 @@ def _checked(target: Target, seed: int) -> Checked:
     rows, fit, predictor = out_of_fold(target, SECONDS, seed=seed)
     strays, own = target.records.suspects.get(target.column, {}), target.records.rows[target.column]
     if not target.is_numeric:
-        labels = target.cells.domains[-1].labels if target.cells.kind == "classes" else ()
+        # An id that names a row of another table is not misspelt, however like a commoner one.
+        spelt = target.cells.kind == "classes" and not _always_joins(target)
+        labels = target.cells.domains[-1].labels if spelt else ()
         return Checked(target, rows, Column(target.labels[rows], labels), predictor, fit)
     column = _numbers(target.numbers[rows], list(strays.values()), own)
     if strays:
         rows = np.append(rows, more := np.array(list(strays)))
         fit = Numbers.joined([fit, predictor.distribution(target.view, more)])
     return Checked(target, rows, column, predictor, fit)
+
+
+def _always_joins(target: Target) -> bool:
+    records = target.records
+    return any(
+        (matching_rows(records, key, target.view.records[key.table]) >= 0)[target.known].all()
+        for key in records.references
+        if key.columns == (target.column,) and key.table in target.view.records
+    )
 
 
 def _numbers(values: Floats, strays: list[str], like: Any) -> Column:

@@ -30,6 +30,9 @@ ALPHABET, PRIOR_EDITS = 40, 20
 """Before any are seen, edits are taken to be spread over so many characters, and so many strong."""
 EDITS_EACH = 1.5
 """And two labels that are akin, or a label and its misspelling, to be so many edits apart."""
+CROWDED = 0.05
+"""Where a real label is this likely to be spelt just so, as among short codes, nearness to another
+says nothing against one that recurs."""
 STEPS = 8
 _DELETE, _SWAP, _RESTYLE = range(3)
 """Edits. Each character has two more: being inserted, and replacing another."""
@@ -201,6 +204,7 @@ def spellings(
             mistaken = (
                 slips * edited * (repeats / (1 + repeats)) ** (counts[label] - 1) / (1 + repeats)
             )
+            mistaken *= ((spelt * real.sum() < CROWDED) | (counts <= 2))[label]
             total = genuine + np.bincount(label, mistaken, size)
             real, blame = (counts > 0) * genuine / total, mistaken / total[label]
             kinship = (real / spelt)[label] * kin
