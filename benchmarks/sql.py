@@ -14,6 +14,7 @@ from contextlib import closing
 from pathlib import Path
 
 import duckdb
+import lightgbm
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -46,6 +47,7 @@ BLANKED = {
 }
 """For each table, the column to blank and the ways to group its rows."""
 MOST_ROWS = 10_000
+SEEDS = 1, 2, 3, 4
 
 
 def opened(path: Path) -> closing[sqlite3.Connection]:
@@ -172,8 +174,43 @@ def beside_duckdb(data: Path, name: str) -> Iterator[tuple[str, ...]]:
         yield name, f"{len(queries)} {kind}", str(equal), *medians, str(quick)
 
 
+def imputed(given: pd.DataFrame, column: str, rng: np.random.Generator) -> np.ndarray:
+    """The rival's worlds: LightGBM's prediction plus a held-out error, drawn for each blank."""
+    x = given.drop(columns=column)
+    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    y, known = given[column].to_numpy(), np.flatnonzero(given[column].notna())
+    errors, guesses = [], []
+    for held in np.array_split(rng.permutation(known), 5):
+        rows = np.setdiff1d(known, held)
+        trees = lightgbm.train({"verbose": -1}, lightgbm.Dataset(x.iloc[rows], y[rows]))
+        guesses.append(trees.predict(x))
+        errors.append(y[held] - guesses[-1][held])
+    drawn = np.mean(guesses, axis=0)[:, None] + rng.choice(np.concatenate(errors), (len(y), 400))
+    return np.where(np.isnan(y)[:, None], drawn, y[:, None])
+
+
+def covered(truth: pd.DataFrame, column: str, groupings: list[str], seed: int):
+    """A fifth of one column is blanked. For each group that has a blank, which intervals hold."""
+    rng = np.random.default_rng(seed)
+    truth = truth.sample(min(len(truth), MOST_ROWS), random_state=seed, ignore_index=True)
+    blank = rng.random(len(truth)) < 0.2
+    given = truth.assign(**{column: truth[column].mask(blank)})
+    model = latentdb.fit({"t": given}, target=column, max_seconds=60)
+    worlds, peer = pd.DataFrame(imputed(given, column, rng)), duckdb.connect()
+    peer.register("t", truth.assign(blank=blank))
+    for keys in groupings:
+        name = f"concat_ws('/', {keys}) AS name"
+        select = f"SELECT {name}, SUM({column}) AS sum, AVG({column}) AS avg FROM t GROUP BY 1"
+        true = peer.sql(f"{select} HAVING bool_or(blank)").df().set_index("name")
+        found = model.query(select, data={"t": given}).set_index("name").loc[true.index]
+        sums = worlds.groupby(peer.sql(f"SELECT {name} FROM t").df()["name"]).sum().loc[true.index]
+        ends = {n: (true[n], found[f"{n}_lower"], found[f"{n}_upper"]) for n in true}
+        ends["rival"] = true["sum"], sums.quantile(0.05, axis=1), sums.quantile(0.95, axis=1)
+        held = {n: own.between(low - 1e-6, high + 1e-6) for n, (own, low, high) in ends.items()}
+        yield pd.DataFrame(held).assign(keys=keys)
+
+
 def intervals(data: Path) -> Iterator[tuple[str, ...]]:
-    """A fifth of one column is blanked. Only groups that have a blank count."""
     for source, (column, groupings) in BLANKED.items():
         file, _, table = source.partition(" ")
         if table:
@@ -181,30 +218,10 @@ def intervals(data: Path) -> Iterator[tuple[str, ...]]:
                 truth = pd.read_sql(f"SELECT * FROM {table}", database).dropna(axis=1)
         else:
             truth = pd.read_csv(data / file)
-        truth, rng = (
-            truth.sample(min(len(truth), MOST_ROWS), random_state=0),
-            np.random.default_rng(0),
-        )
-        blank = rng.random(len(truth)) < 0.2
-        given = truth.assign(**{column: truth[column].mask(blank)})
-        model = latentdb.fit({"t": given}, target=column, max_seconds=60)
-        peer = duckdb.connect()
-        peer.register("t", truth.assign(blank=blank))
-        for keys in groupings:
-            figures = f"SUM({column}) AS sum, AVG({column}) AS avg"
-            select = f"SELECT concat_ws('/', {keys}) AS name, {figures} FROM t GROUP BY 1"
-            true = peer.sql(f"{select} HAVING bool_or(blank)").df().set_index("name")
-            found = model.query(select, data={"t": given}).set_index("name").loc[true.index]
-            held = (
-                true[n].between(found[f"{n}_lower"] - 1e-6, found[f"{n}_upper"] + 1e-6)
-                for n in true
-            )
-            yield (
-                f"{Path(file).parent}: {column}",
-                keys,
-                str(len(true)),
-                *(f"{own.mean():.0%}" for own in held),
-            )
+        held = pd.concat(part for seed in SEEDS for part in covered(truth, column, groupings, seed))
+        for keys, own in held.groupby("keys", sort=False):
+            shares = (f"{own[name].mean():.0%}" for name in ("sum", "avg", "rival"))
+            yield f"{Path(file).parent}: {column}", keys, str(len(own)), *shares
 
 
 def show(header: tuple[str, ...], rows: Iterator[tuple[str, ...]]) -> None:
@@ -234,6 +251,6 @@ if __name__ == "__main__":
         show(header, (row for name in names for row in beside_duckdb(options.data, name)))
     if "intervals" in options.only:
         show(
-            ("Column", "Grouped by", "Groups", "SUM in its interval", "AVG in its interval"),
+            ("Column", "Grouped by", "Groups", "SUM in its interval", "AVG in its interval", "SUM by LightGBM's imputations"),
             intervals(options.data),
         )

@@ -52,7 +52,7 @@ def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -
             strata = rng.permuted(np.tile(np.arange(count)[:, None], cells.shape[1]), axis=0)
             values: Any = _classes(source, cells, (strata + jitter) / count)
         else:
-            quantiles = numbers.centred(source.distribution(cells), source.means(cells))
+            quantiles = numbers.centred(numbers.quantiles_of(source, cells), source.means(cells))
             values = quantiles((numbers.strata(reach, places, count, rng) + jitter) / count)
         drawn |= {key: values[:, own] for key, own in places.items()}
     for use in (use for use in uses if use.blanks):

@@ -49,6 +49,9 @@ def add_left_out(statement: Statement, use: Use, data: Data | None, session: Ses
 def _same_rows(records: Records, given: Records) -> pa.Array:
     """Each row's place in the given data. Rows that repeat a key are paired in their order."""
 
+    if all(records.rows[key].equals(given.rows[key]) for key in records.keys):
+        return pa.array(np.arange(len(records)))
+
     def index(own: Records) -> pd.MultiIndex:
         keys = pa.table({key: one_type(own.rows[key]) for key in records.keys}).to_pandas()
         repeats = keys.groupby(list(keys), dropna=False).cumcount()

@@ -27,6 +27,12 @@ WILD = 5
 Quantiles = Callable[[Floats], Floats]
 
 
+def quantiles_of(source: Source, blanks: Cells) -> Quantiles:
+    """A column of whole numbers gets whole ones, though pandas stores it as floats."""
+    quantiles = source.distribution(blanks)
+    return quantiles if np.any(source.table.values % 1) else lambda at: np.rint(quantiles(at))
+
+
 def centred(quantiles: Quantiles, means: Floats) -> Quantiles:
     """With the levels inside the 90% interval bent so that each blank has its expected value.
 
