@@ -31,6 +31,8 @@ STEP_CELLS = 500_000
 """The unlisted cells that one step may read."""
 NARROWEST = 8
 """The rows that a step follows however many labels each of them leads to."""
+SLIGHT = 0.02
+"""A chance, as a share of the likeliest row's."""
 
 
 def starts(parts: Conjunction) -> int:
@@ -222,6 +224,8 @@ def _step(rows: _Rows, atom: Atom) -> _Rows:
     labels = variable.labels
     order = np.argsort(-rows.chances[0], kind="stable")
     width = max(STEP_CELLS // max(len(labels), 1), NARROWEST)
+    if len(rows) > width:  # Since some are dropped anyway, so are those that hardly count.
+        width = np.count_nonzero(rows.chances[0, order[:width]] >= SLIGHT * rows.chances[0].max())
     beam, rest = rows.take(order[:width]), rows.take(order[width:])
     block = Binding({v: ids[:, None] for v, ids in beam.binding.items()}).plus(variable, labels)
     chance = np.broadcast_to(atom.chance(block), (len(beam), len(labels)))
