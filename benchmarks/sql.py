@@ -251,6 +251,13 @@ if __name__ == "__main__":
         show(header, (row for name in names for row in beside_duckdb(options.data, name)))
     if "intervals" in options.only:
         show(
-            ("Column", "Grouped by", "Groups", "SUM in its interval", "AVG in its interval", "SUM by LightGBM's imputations"),
+            (
+                "Column",
+                "Grouped by",
+                "Groups",
+                "SUM in its interval",
+                "AVG in its interval",
+                "SUM by LightGBM's imputations",
+            ),
             intervals(options.data),
         )

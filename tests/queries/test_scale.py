@@ -92,6 +92,14 @@ def test_paths_from_a_constant_read_few_cells(sql):
     assert source.cells_read < 1_200_000
 
 
+def test_any_query_of_a_path_draws_only_the_cells_that_a_world_reaches():
+    source = huge(50_000)
+    count = query(f"SELECT COUNT(*) {STEPS} WHERE a.subject = 'p7'", [source]).iloc[0]
+    fan = source.array[0].sum()
+    assert abs(count["count"] - fan**2) < 3 * count["count_standard_error"] < 0.6
+    assert source.cells_read < 2_000_000
+
+
 def test_constants_are_pushed_down():
     source = huge(50_000)
     frame = query("SELECT object FROM r WHERE subject = 'p7' LIMIT 2", [source])

@@ -91,7 +91,8 @@ def _with_outcomes(reach: Reach, result: Result, slots: Slots) -> tuple[str, lis
 def _possible_facts(reach: Reach, uses: Sequence[Use], outcomes: Outcomes) -> Slots:
     slots = {}
     for table, own in doubts.by_table(uses).items():
-        cells, chance = doubts.unlisted(reach.sources[table], own, np.asarray, MAX_ROWS, MAX_ROWS)
+        boxes, limits = [box for use in own for box in use.boxes], (MAX_ROWS, MAX_ROWS)
+        cells, chance = doubts.unlisted(reach.sources[table], boxes, np.asarray, limits)
         numbers = outcomes.add(chance[:, None])[:, 0]
         for use, facts in doubts.as_rows(reach, own, cells, __outcome=numbers).items():
             listed = f"SELECT {use.shown}, {CERTAIN} AS __outcome FROM {use.stored}"

@@ -11,7 +11,7 @@ from latentdb.queries.reach import Reach, conditions, is_inner
 from latentdb.queries.result import Result
 from latentdb.queries.source import CHUNK, Source, check_size
 from latentdb.queries.statement import Origin, Statement, Use, distinct_on, inside, sees_stored
-from latentdb.tables import Cells, Floats, Ints, Table, distinct
+from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
 Places = Mapping[tuple[Use, str], Ints]
 
@@ -39,11 +39,20 @@ def by_table(uses: Sequence[Use]) -> dict[Table, list[Use]]:
 
 
 def unlisted(
-    source: Source, uses: Sequence[Use], weigh: Callable[[Floats], Floats], cells: int, rows: int
+    source: Source,
+    boxes: Sequence[Box],
+    weigh: Callable[[Floats], Floats],
+    limits: tuple[int, int],
+    done: Sequence[Box] = (),
 ) -> tuple[Cells, Floats]:
-    """The uncertain cells within reach whose chance gets a weight above 0, and those weights."""
-    table = source.table
-    boxes = list({tuple(map(bytes, b.labels)): b for use in uses for b in use.boxes}.values())
+    """The boxes' uncertain cells whose chance gets a weight above 0, and those weights.
+
+    Those in `done` are left out. The limits are on the cells read and on the sum of the weights.
+    """
+    table, (cells, rows) = source.table, limits
+    unique = {tuple(map(bytes, box.labels)): box for box in boxes}
+    seen = {tuple(map(bytes, box.labels)) for box in done}
+    boxes = [box for labels, box in unique.items() if labels not in seen]
     check_size(sum(box.size for box in boxes), cells, "cells")
     found, total = [table.cells[:, :0]], 0
     weights: list[Floats] = [np.zeros(0)]
@@ -57,7 +66,7 @@ def unlisted(
             context, label = np.nonzero(weight)
             some, new = some[:, context], np.ones(len(label), bool)
             some[key] = labels[label]
-            for earlier in boxes[:at]:
+            for earlier in (*done, *boxes[:at]):
                 new &= ~earlier.contains(some)
             found.append(some[:, new])
             weights.append(weight[context, label][new])

@@ -1,6 +1,6 @@
 """Sampled worlds, as tables that depend on the world's number. World 0 has only what is listed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from latentdb.queries.engine import ROW
 from latentdb.queries.reach import Reach
 from latentdb.queries.source import CHUNK, MAX_CELLS, Source, check_size, outcome_count
 from latentdb.queries.statement import Use
-from latentdb.tables import Cells, Floats, Ints
+from latentdb.tables import Box, Cells, Floats, Ints, Table
 
 MAX_DRAWN = 50_000_000
 WORLD = "__worlds.__world"
@@ -26,9 +26,9 @@ def draw_facts(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) ->
         """A fact holds in its share of the worlds, rounded up or down at random."""
         return np.floor(count * chance + rng.random(chance.shape))
 
-    selects = {}
+    selects, drawn = {}, _along_joins(reach, [use for use in uses if use.boxes], worlds)
     for table, own in doubts.by_table(uses).items():
-        cells, held = doubts.unlisted(reach.sources[table], own, worlds, MAX_CELLS, MAX_DRAWN)
+        cells, held = drawn[table]
         cell = np.repeat(np.arange(len(held)), held.astype(int))
         world = np.arange(len(cell)) - (np.cumsum(held) - held).astype(int)[cell]
         # Each fact shuffles the worlds in its own way. After one round, some pairs would be alike.
@@ -38,6 +38,32 @@ def draw_facts(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) ->
         for use, facts in doubts.as_rows(reach, own, cells[:, cell], __drawn=1 + world).items():
             selects[use] = f"SELECT {use.shown} FROM ({facts}) WHERE __drawn = {WORLD}"
     return selects
+
+
+def _along_joins(
+    reach: Reach, uses: Sequence[Use], weigh: Callable[[Floats], Floats]
+) -> dict[Table, tuple[Cells, Floats]]:
+    """Draw the narrowest use first. One that joins it needs only the labels that some world has."""
+    pending = {use: use.boxes for use in uses}
+    done: dict[Table, list[Box]] = {}
+    drawn: dict[Table, tuple[Cells, Floats]] = {}
+    while pending:
+        use = min(pending, key=lambda own: sum(box.size for box in pending[own]))
+        table, boxes = use.view.tables[0], pending.pop(use)
+        earlier, limits = done.setdefault(table, []), (MAX_CELLS, MAX_DRAWN)
+        cells, held = doubts.unlisted(reach.sources[table], boxes, weigh, limits, earlier)
+        earlier += boxes
+        if table in drawn:
+            cells, held = np.hstack([drawn[table][0], cells]), np.append(drawn[table][1], held)
+        drawn[table] = cells, held
+        cells = np.hstack([reach.catalog.true_cells(table), cells])
+        inside = np.any([np.zeros(cells.shape[1]), *(box.contains(cells) for box in boxes)], axis=0)
+        for other in pending:
+            for key, theirs in reach.joins(other, use):
+                labels = {key: np.unique(cells[theirs, inside])}
+                parts = [box.within(labels) for box in pending[other]]
+                pending[other] = [part for part in parts if part.size]
+    return drawn
 
 
 def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -> dict[Use, str]:

@@ -1,6 +1,6 @@
 """Which rows and cells of each table a query can reach, by the conditions that are certain."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +42,15 @@ def conditions(use: Use) -> list[exp.Expr] | None:
 def is_plain(condition: exp.Expr) -> bool:
     """Whether it can be tested apart from its query, with the same outcome each time."""
     return not condition.find(exp.Query, exp.Rand, exp.Uuid, exp.Star, exp.Columns, exp.TableColumn)
+
+
+def _equated(test: exp.Expr) -> list[tuple[exp.Expr, exp.Expr]]:
+    if isinstance(test, exp.EQ):
+        return [(test.left, test.right), (test.right, test.left)]
+    query = test.args.get("query") if isinstance(test, exp.In) else None
+    if query and isinstance(select := query.unnest(), exp.Select):
+        return [(test.this, select.selects[0].unalias())]
+    return []
 
 
 class Reach:
@@ -119,6 +128,21 @@ class Reach:
             return None
         table = self.key_values(use, key) if key else self.listed(use)
         return f"SELECT {sql(column)} FROM {table} WHERE {' AND '.join(filters)}"
+
+    def joins(self, use: Use, other: Use) -> Iterator[tuple[int, int]]:
+        """Each key that must equal one of another table's for a row to matter, and that key."""
+
+        def key(column: exp.Expr, of: Use) -> int | None:
+            own = self.statement.origin(column)
+            return (
+                of.view.keys.get(own.column) if own and own.use is of and not own.through else None
+            )
+
+        domains = [own.view.tables[0].domains for own in (use, other)]
+        for pair in (pair for test in conditions(use) or () for pair in _equated(test)):
+            own, theirs = key(pair[0], use), key(pair[1], other)
+            if own is not None and theirs is not None and domains[0][own] is domains[1][theirs]:
+                yield own, theirs
 
     def _passing(self, table: str, filters: list[str]) -> Ints:
         return np.sort(

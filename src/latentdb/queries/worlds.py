@@ -7,7 +7,7 @@ from latentdb.queries.draws import MAX_DRAWN, draw_blanks, draw_facts
 from latentdb.queries.figures import Figures
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import SUFFIXES, Result
-from latentdb.queries.source import INTERVAL, NEARLY_ONE, check_size
+from latentdb.queries.source import INTERVAL, MAX_CELLS, NEARLY_ONE, check_size
 from latentdb.queries.statement import is_grouped
 
 WORLDS = 101, 251, 503, 1009, 2003, 4001
@@ -37,6 +37,9 @@ def sample(reach: Reach, result: Result, merges: bool, seed: int) -> tuple[str, 
     else:
         sure, share = "", 1
     returned, read = share * len(listed), share * sum(len(use.rows.values) for use in uses)
+    # In a large graph, each further world brings further entities, whose cells must all be read.
+    if sum(box.size for use in uses for box in use.boxes) > MAX_CELLS // 10:
+        read = WORK
     count = max(n for n in WORLDS if n * (returned + read) <= WORK or n == WORLDS[0])
     check_size(int(returned * count), MAX_DRAWN, "rows in sampled worlds")
     rng = np.random.default_rng(seed)

@@ -27,10 +27,10 @@ from latentdb.queries.plans.logic import (
 from latentdb.queries.source import MAX_ROWS, NEARLY_ONE, check_size
 from latentdb.tables import CellIndex, Floats, Ints, distinct, pack
 
-STEP_CELLS = 500_000
+STEP_CELLS = 250_000
 """The unlisted cells that one step may read."""
 NARROWEST = 8
-"""The rows that a step follows however many labels each of them leads to."""
+"""The rows that a step follows however many labels each leads to, unless they are slight."""
 SLIGHT = 0.02
 """A chance, as a share of the likeliest row's."""
 
@@ -223,9 +223,9 @@ def _step(rows: _Rows, atom: Atom) -> _Rows:
     (variable,) = rows.binding.free([atom])
     labels = variable.labels
     order = np.argsort(-rows.chances[0], kind="stable")
-    width = max(STEP_CELLS // max(len(labels), 1), NARROWEST)
-    if len(rows) > width:  # Since some are dropped anyway, so are those that hardly count.
-        width = np.count_nonzero(rows.chances[0, order[:width]] >= SLIGHT * rows.chances[0].max())
+    likeliest = rows.chances[0, order[:NARROWEST]]
+    weighty = int(np.sum(likeliest >= SLIGHT * likeliest[:1]))
+    width = max(STEP_CELLS // max(len(labels), 1), weighty)
     beam, rest = rows.take(order[:width]), rows.take(order[width:])
     block = Binding({v: ids[:, None] for v, ids in beam.binding.items()}).plus(variable, labels)
     chance = np.broadcast_to(atom.chance(block), (len(beam), len(labels)))
