@@ -34,6 +34,16 @@ def random_graph(density: float, mirrored: bool) -> pd.DataFrame:
     return "n" + pd.DataFrame(np.argwhere(linked), columns=["subject", "object"]).astype(str)
 
 
+def hub() -> pd.DataFrame:
+    """One entity linked to 20,000 others, which have three sparse relations at random."""
+    rng, others = np.random.default_rng(0), np.arange(1, 20_001)
+    parts = [pd.DataFrame({"subject": 0, "relation": "has", "object": others})]
+    for relation in "abc":
+        subjects, objects = rng.choice(others, (2, 5000))
+        parts.append(pd.DataFrame({"subject": subjects, "relation": relation, "object": objects}))
+    return "n" + pd.concat(parts).drop_duplicates().astype(str)
+
+
 def rows(name: str, whole: pd.DataFrame, share: float, seed: int, **options: Any) -> Iterator[list]:
     removed = np.random.default_rng(seed).random(len(whole)) < share
     began = time.perf_counter()
@@ -58,7 +68,7 @@ def rows(name: str, whole: pd.DataFrame, share: float, seed: int, **options: Any
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="holds a folder for each data set")
-    names = [*COMPLETE, "random", *LARGE]
+    names = [*COMPLETE, "random", "hub", *LARGE]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("--seconds", nargs="+", type=float, default=[None], help="time limits")
     parser.add_argument("--seed", type=int, default=0, help="of the facts that are removed")
@@ -71,7 +81,7 @@ def main() -> None:
             kinds = {"sparse": (0.02, False), "dense": (0.5, False), "undirected": (0.05, True)}
             works = [(f"Random, {n}", random_graph(*kind), 0.0, None) for n, kind in kinds.items()]
         else:
-            whole = facts(given.folder / name)
+            whole = hub() if name == "hub" else facts(given.folder / name)
             shares = (0, 0.1, 0.3, 0.5) if name in COMPLETE else (0.1,)
             works = [(name, whole, share, None if name in COMPLETE else share) for share in shares]
         for title, whole, share, missing in works:

@@ -126,13 +126,13 @@ def test_a_large_search_is_pruned_in_bounded_memory(monkeypatch):
     vectors = model.parameters["rescal/entity"]
     vectors *= np.random.default_rng(0).pareto(2, (50_000, 1)).astype(np.float32)
     model.suggest({"subject": "e1"})
-    scored, tile = [], scoring.Sides.tile
+    scored, tile = [], scoring.Sides.sums
 
     def counting(self, contexts, u, labels, v):
         scored.append(len(u) * len(v))
         return tile(self, contexts, u, labels, v)
 
-    monkeypatch.setattr(scoring.Sides, "tile", counting)
+    monkeypatch.setattr(scoring.Sides, "sums", counting)
     tracemalloc.start()
     found = model.suggest(top=10)
     peak = tracemalloc.get_traced_memory()[1]

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 
 import latentdb as ldb
 from fitted.handmade import every_cell, fitted, triples
-from latentdb.fitted.answerer import through
+from latentdb.fitted.curves import Curves
 from latentdb.likelihoods import sigmoid
 from latentdb.solvers import sgd
-from latentdb.validation.calibration import carried_over, knots, relation_lines
+from latentdb.validation.calibration import carried_over, knots, relation_curves
 from latentdb.validation.samples import ValidationSample
 
 
@@ -69,17 +69,21 @@ def test_a_refit_whose_scores_drift_keeps_the_answers_of_its_trial():
     assert_allclose(mended.unseen(cells)[inside], wanted[inside], rtol=0.02)
 
 
-def test_each_relation_gets_its_own_line():
+@pytest.mark.parametrize("share", [0.5, 0.015], ids=["its own", "corrected"])
+def test_each_relation_gets_a_curve_that_holds(share):
     rng = np.random.default_rng(0)
-    z, relations = rng.normal(size=(2, 30_000)) * 2, rng.integers(2, size=(2, 30_000))
-    true = 1.0 * (rng.random(z.shape) < sigmoid(np.where(relations, z - 1, z / 2 - 3)))
-    cases = true[0], np.ones(30_000)
-    lines, curve = relation_lines(z[0], relations[0], 2, *cases, knots(z[0], *cases))
-    slopes, intercepts = lines[:, relations[1]]
-    claimed = sigmoid(through(curve, slopes * z[1] + intercepts))
-    for relation in range(2):
-        top = (relations[1] == relation) & (z[1] > 2)
-        assert claimed[top].sum() == pytest.approx(true[1, top].sum(), rel=0.15)
+    z = np.split(rng.normal(size=300_000) * 2, [30_000])
+    relations = [1 * (rng.random(len(own)) < share) for own in z]
+    chances = [
+        np.where(r, sigmoid(own - 2), sigmoid(2 * own - 2) / 2)
+        for own, r in zip(z, relations, strict=True)
+    ]
+    cases = 1.0 * (rng.random(30_000) < chances[0]), np.ones(30_000)
+    curves = Curves(relation_curves(z[0], relations[0], 2, *cases, knots(z[0], *cases)))
+    claimed = sigmoid(curves(z[1], relations[1]))
+    for relation, least in [(0, 2), (0, 5), (1, 0)]:
+        top = (relations[1] == relation) & (z[1] > least)
+        assert claimed[top].sum() == pytest.approx(chances[1][top].sum(), rel=0.15)
 
 
 def test_a_table_with_few_false_rows_gets_its_base_rate():

@@ -76,6 +76,7 @@ class BoxSearch:
         keys = range(len(box.shape))
         self.key = keys[-1] if self.classes else max(keys, key=merit)
         self.sides = self.answerer.scoring.sides(self.key)
+        self.tile_cells = TILE_CELLS * (8 if self.sides.sparse else 1)
         self.contexts, self.labels = box.contexts(self.key), box.labels[self.key]
         self.prunes = (
             self.contexts.size > FEW_CONTEXTS
@@ -124,7 +125,7 @@ class BoxSearch:
 
     def _columns(self, contexts: int) -> Iterator[slice]:
         """Ranges of candidates; narrow at first where they are sorted, as few contexts go far."""
-        start, widest = 0, max(self.sides.tile_columns, TILE_CELLS // contexts)
+        start, widest = 0, max(self.sides.tile_columns, self.tile_cells // contexts)
         growth = 32 if self.sides.rest else 1
         while start < len(self.labels):
             width = min(max(32, growth * start), widest) if self.prunes else widest
@@ -162,13 +163,20 @@ class BoxSearch:
                 labels, v = self.labels[part], self.sides.candidates(self.labels[part])
             if not len(rows):
                 break
-            for chosen in ranges(len(rows), max(1, TILE_CELLS // len(labels))):
+            for chosen in ranges(len(rows), max(1, self.tile_cells // len(labels))):
                 some = contexts.take(rows[chosen], axis=1)
                 if self.classes:
                     tile = self.answerer.merit_block(some, self.key, labels)
                 else:
-                    tile = self.sides.tile(some, u[rows[chosen]], labels, v)
-                leaders.offer_tile(tile, some, self.key, labels, self.search.admits)
+                    tile = self.sides.sums(some, u[rows[chosen]], labels, v)
+                    if self.answerer.scoring.curves and not self.sides.by_relation:
+                        # Curves are dear, and most rows have nothing to offer.
+                        best = self.sides.scaled(tile.max(axis=1, keepdims=True), some, labels)
+                        live = best[:, 0] > self._floors(leaders, some)
+                        tile, some = tile[live], some[:, live]
+                    tile = self.sides.scaled(tile, some, labels)
+                if len(tile):
+                    leaders.offer_tile(tile, some, self.key, labels, self.search.admits)
         return leaders
 
 

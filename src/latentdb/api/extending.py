@@ -93,10 +93,7 @@ def _grown(
 
 
 def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:
-    """A multinomial's normalizers cover the new cells too, and a new relation has a plain line."""
-    if (lines := calibrator.lines) is not None:
-        new = member.scorers[at].table.relations - lines.shape[1]
-        return replace(calibrator, lines=np.hstack([lines, np.tile([[1.0], [0.0]], new)]))
+    """A multinomial's normalizers cover the new cells too."""
     if calibrator.scales is None:
         return calibrator
     device = Device(dtype=np.result_type(*member.values.values()).name)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from latentdb.fitted.curves import through
 from latentdb.fitted.errors import Support
 from latentdb.fitted.listing import Listing
 from latentdb.fitted.member import Calibrator, Member
@@ -41,16 +42,6 @@ def unlisted_probability(log_odds: Floats, missing: float, sharpness: float) -> 
     return bent - DOUBT * bent**12 * sigmoid(-log_r)  # A power above 20 would make it dip.
 
 
-def through(knots: Floats, position: Floats) -> Floats:
-    """The straight lines that join the knots, and continue past their ends."""
-    x, y = knots
-    if len(x) == 1:
-        return np.full(position.shape, y[0])
-    slopes = np.diff(y) / np.maximum(np.diff(x), 1e-300)
-    segment = np.searchsorted(x[1:-1], position)
-    return y[segment] + slopes[segment] * (position - x[segment])
-
-
 class Answerer:
     """One table's answers. `scorers` and `values` hold one entry for each member.
 
@@ -69,7 +60,7 @@ class Answerer:
         self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
         self.terms = weighed_terms(scorers, values, calibrator.weights)
         self.scoring = Scoring(
-            table, self.terms, calibrator.scales, likelihood.logarithmic, device, calibrator.lines
+            table, self.terms, calibrator.scales, likelihood.logarithmic, device, calibrator.curves
         )
         self.listing, self.support = Listing(table), Support(table, self.scoring, likelihood)
 
@@ -100,6 +91,12 @@ class Answerer:
             lambda part: self.scoring.scores(cells[:, part], columns_at(columns, part)),
             cells.shape[1],
             self.scoring.chunk,
+        )
+
+    def sums(self, cells: Cells) -> Floats:
+        """z, before any relation's scale or curve."""
+        return over_ranges(
+            lambda part: self.scoring.sums(cells[:, part]), cells.shape[1], self.scoring.chunk
         )
 
     def unseen(self, cells: Cells, columns: Columns = None) -> Floats:

@@ -130,8 +130,11 @@ class Calibrator:
     """For classes: the factor on z (on log z, under a non-negative likelihood) before softmax."""
     errors: Errors | None = None
     """For counts and measurements: their bounds, and their distribution about the mean."""
-    lines: Floats | None = None
-    """A row of positive slopes and a row of intercepts, which each relation applies to its z."""
+    curves: Floats | None = None
+    """Shape (2, relations + 1, knots). Each relation's own `knots`, which turn its sums into z.
+
+    The last are those of the whole table, which serve for relations that `extend` adds.
+    """
     missing: float = 0.1
     """The share of true facts that are unlisted, where the user gives none."""
     estimated: bool = False

@@ -65,11 +65,10 @@ def _rivals(sides: Sides, cells: Cells, labels: Ints, spared: Any, columns: Colu
     for part in ranges(len(labels), sides.tile_columns):
         some = labels[part]
         v = sides.candidates(some)
-        z = (
-            sides.product(u, some, v)
-            if sides.is_product
-            else sides.tile(cells, u, some, v, columns)
-        )
+        if sides.by_relation:
+            z = sides.scaled(sides.sums(cells, u, some, v, columns), cells, some)
+        else:
+            z = sides.sums(cells, u, some, v, columns) if sides.rest else sides.product(u, some, v)
         near = slice(*np.searchsorted(skipped, [some[0], some[-1] + 1]))
         at = np.searchsorted(some, skipped[near])
         hit = some[at] == skipped[near]
@@ -95,4 +94,4 @@ def _tie_band(sides: Sides, cells: Cells, u: Floats, columns: Columns) -> Floats
     size = sum(map(np.abs, rest), np.abs(products).sum(axis=1))
     error = np.finfo(u.dtype).eps * (u.shape[1] ** 0.5 + (32 if rest else 2)) * size
     ends = np.stack([score - error, score + error])
-    return sides.scoring.scaled(ends, sides.scoring.relations(cells))[..., None]
+    return (sides.scoring.scaled(ends, cells[sides.key]) if sides.by_relation else ends)[..., None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from latentdb.autodiff import Node, Parameters
 from latentdb.errors import Error
+from latentdb.fitted.curves import Curves
 from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.models import Batch, Scorer, SumScorer
 from latentdb.tables import Cells, Floats, Ints, Table
@@ -91,7 +92,7 @@ class ScoreTerm:
         self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
     ) -> None:
         if self.sparse:
-            cells = 8 * CHUNK_FLOATS // self.scorer.width
+            cells = 16 * CHUNK_FLOATS // self.scorer.width
             for rows in ranges(len(out), max(1, cells // len(labels))):
                 *at, values = self.scorer.support(
                     self.p, self.batch(contexts[:, rows]), key, labels
@@ -128,7 +129,7 @@ def weighed_terms(
 
 
 class Scoring:
-    """z for one table: the sum of the terms, with its relation's scale or line applied."""
+    """z for one table: the sum of the terms, with its relation's scale or curve applied."""
 
     def __init__(
         self,
@@ -137,12 +138,10 @@ class Scoring:
         scales: Floats | None,
         logarithmic: bool,
         device: Device | None = None,
-        lines: Floats | None = None,
+        curves: Floats | None = None,
     ) -> None:
-        self.table, self.terms, self.lines = table, terms, lines
-        if scales is not None:
-            ones, logs = np.ones(len(scales)), np.log(np.maximum(scales, 1e-300))
-            self.lines = np.stack([ones, logs] if logarithmic else [scales, 0 * ones])
+        self.table, self.terms, self.scales, self.logarithmic = table, terms, scales, logarithmic
+        self.curves = None if curves is None else Curves(curves)
         self.dtype = np.result_type(*(term.dtype for term in terms))
         self.device = Device(device.torch if device else None, self.dtype.name)
         floats = max(term.scorer.cell_floats for term in terms)
@@ -155,18 +154,25 @@ class Scoring:
         return np.zeros(cells.shape[1], np.int32) if relation is None else cells[relation]
 
     def scaled(self, sums: Floats, relations: Ints) -> Floats:
-        if self.lines is None:
+        if self.curves:
+            return self.curves(sums, relations)
+        if self.scales is None:
             return sums
-        slopes, intercepts = self.lines[:, relations].astype(sums.dtype)
-        return sums * slopes + intercepts
+        scales = self.scales[relations]
+        if self.logarithmic:
+            return sums + np.log(np.maximum(scales, 1e-300)).astype(sums.dtype)
+        return sums * scales.astype(sums.dtype)
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, on the calling thread."""
+        return self.scaled(self.sums(cells, columns), self.relations(cells))
+
+    def sums(self, cells: Cells, columns: Columns = None) -> Floats:
         sums = np.zeros(cells.shape[1])
         for part in ranges(len(sums), self.chunk):
             for term in self.terms:
                 sums[part] += term.scores(cells[:, part], columns_at(columns, part))
-        return self.scaled(sums, self.relations(cells))
+        return sums
 
     def sides(self, key: int) -> "Sides":
         if key not in self._sides:
@@ -178,7 +184,7 @@ class Sides:
     """z for many contexts at once, each with many labels in one key."""
 
     def __init__(self, scoring: Scoring, key: int) -> None:
-        self.scoring, self.key = scoring, key
+        self.scoring, self.key, self.by_relation = scoring, key, key == scoring.table.relation
         self.rest = [term for term in scoring.terms if key not in term.scorer.sided]
         # Terms with one V, such as a model's two directions, add their U and share one product.
         groups: dict[int, tuple[Floats, list[ScoreTerm]]] = {}
@@ -186,8 +192,9 @@ class Sides:
             if term not in self.rest:
                 v = term.scorer.candidates(term.p, key).value
                 groups.setdefault(id(v), (v, []))[1].append(term)
-        self.tile_columns = 1 << (14 if any(term.sparse for term in self.rest) else 11)
-        """A sparse term walks each context's graph anew for every tile, so it wants wide ones."""
+        self.sparse = any(term.sparse for term in self.rest)
+        self.tile_columns = 1 << (14 if self.sparse else 11)
+        """A sparse term walks each context's graph anew for every tile, so it wants large ones."""
         self._groups = [terms for _, terms in groups.values()]
         self.v = self._join([v for v, _ in groups.values()], scoring.table.shape[key])
 
@@ -221,25 +228,26 @@ class Sides:
             return device.floats(u) @ self._resident_v[device.ints(labels)].T
         return u @ v.T
 
-    @property
-    def is_product(self) -> bool:
-        """Whether z is U·Vᵀ and nothing more."""
-        return not self.rest and self.scoring.lines is None
-
-    def tile(
+    def sums(
         self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None
     ) -> Floats:
-        """z of shape (contexts, labels), given their sides."""
+        """The terms' sums of shape (contexts, labels), given their sides. Within one relation
+        they have the order of z."""
         sums = to_host(self.product(u, labels, v))
         for term in self.rest:
             term.add_block(sums, contexts, self.key, labels, columns)
-        by_label = self.key == self.scoring.table.relation
-        relations = labels if by_label else self.scoring.relations(contexts)[:, None]
+        return sums
+
+    def scaled(self, sums: Floats, contexts: Cells, labels: Ints) -> Floats:
+        relations = labels if self.by_relation else self.scoring.relations(contexts)[:, None]
         return self.scoring.scaled(sums, relations)
 
     def block(self, contexts: Cells, labels: Ints, columns: Columns = None) -> Floats:
-        u = self.u(contexts, columns)
-        return self.tile(contexts, u, labels, self.candidates(labels), columns)
+        """z of shape (contexts, labels)."""
+        sums = self.sums(
+            contexts, self.u(contexts, columns), labels, self.candidates(labels), columns
+        )
+        return self.scaled(sums, contexts, labels)
 
     def cost(self, contexts: float, cells: float) -> float:
         """The work of this many contexts and cells, in multiply-adds of a matrix product."""

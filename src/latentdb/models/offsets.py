@@ -19,6 +19,7 @@ from latentdb.models.sum import SumScorer
 from latentdb.tables import CellIndex, Floats, Ints, Table
 
 Keys = tuple[int, ...]
+MOST_COMBINATIONS = 64
 
 
 def block_name(layout: Layout, table: Table, keys: Keys | None = None) -> str:
@@ -45,15 +46,21 @@ class Offsets(Model):
 
 
 class MarginScorer(Scorer):
-    """Along a key outside the margin it is a row offset, and along one inside, a sparse part."""
+    """Along a key outside the margin it is a row offset. Along one inside it is a sparse part,
+    unless the margin's other keys have so few combinations that a product with them is cheaper."""
 
     cell_floats = 8
 
     def __init__(self, table: Table, layout: Layout, keys: Keys) -> None:
         self.table, self.keys, self.offsets = table, keys, block_name(layout, table, keys)
         self.rows = _add_block(layout, self.offsets, len(keys))
-        self.sided = [key for key in range(len(table.keys)) if key not in keys or len(keys) == 1]
-        self.width = 8 + int(500 * self.rows.shape[1] / math.prod(self._shape(keys)))
+        size = math.prod(self._shape(keys))
+        self.width = 8 + int(500 * self.rows.shape[1] / size)
+        self.sided = [
+            key
+            for key, labels in enumerate(table.shape)
+            if key not in keys or size <= labels * min(self.width, MOST_COMBINATIONS)
+        ]
         self._matrices: dict[int, tuple[CellIndex, Any]] = {}
 
     def _shape(self, keys: Keys | list[int]) -> list[int]:
@@ -72,16 +79,27 @@ class MarginScorer(Scorer):
     def scores(self, p: Parameters, batch: Batch) -> Node:
         return leaf(self._column(p, batch.cells[list(self.keys)])[:, 0])
 
+    def _combinations(self, cells: Ints, key: int) -> tuple[Ints, int]:
+        """The number of each cell's labels in the margin's other keys, and how many there are."""
+        others = [at for at, own in enumerate(self.keys) if own != key]
+        shape = [self.table.shape[self.keys[at]] for at in others]
+        numbers = np.ravel_multi_index(tuple(cells[others]), shape) if others else 0 * cells[0]
+        return numbers, math.prod(shape)
+
     def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
-        if key in self.keys:
-            return leaf(np.ones((len(batch), 1), p[self.offsets].value.dtype))
-        return self.scores(p, batch).reshape(-1, 1)
+        if key not in self.keys:
+            return self.scores(p, batch).reshape(-1, 1)
+        numbers, count = self._combinations(batch.cells[list(self.keys)], key)
+        return leaf(np.eye(count, dtype=p[self.offsets].value.dtype)[numbers])
 
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
-        labels = np.arange(self.table.shape[key]) if labels is None else labels
-        if key in self.keys:
-            return leaf(self._column(p, labels[None]))
-        return leaf(np.ones((len(labels), 1), p[self.offsets].value.dtype))
+        values, size = p[self.offsets].value, self.table.shape[key]
+        if key not in self.keys:
+            return leaf(np.ones((size if labels is None else len(labels), 1), values.dtype))
+        numbers, count = self._combinations(self.rows, key)
+        dense = np.zeros((size, count), values.dtype)
+        dense[self.rows[self.keys.index(key)], numbers] = values[:, 0]
+        return leaf(dense if labels is None else dense[labels])
 
     def support(
         self, p: Parameters, batch: Batch, key: int, labels: Labels = None

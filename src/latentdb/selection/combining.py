@@ -1,7 +1,7 @@
 """From the trials worth keeping to one model: a second stage for facts, a blend for numbers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -66,8 +66,11 @@ def combine(search: Search, trials: Sequence[Trial]) -> Choice:
     hurried = search.seconds < STACKING_SECONDS * sum(
         t.cells.size for t in search.holdouts[0].training.tables
     )
-    if plain or hurried or facts < FEWEST_STACKED or not search.request.calibrate:
+    if plain or not facts or not search.request.calibrate:
         return Choice.alone(best)
+    if hurried or facts < FEWEST_STACKED:
+        alone = Choice.alone(best)
+        return replace(alone, validation=_validate(search, alone.members, best.trained.calibrators))
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]
     members, calibrators = stack(fits, trials[0].trained.calibrators, search.seed, search.work)
     return Choice(trials, members, _validate(search, members, calibrators))
@@ -79,7 +82,7 @@ def _validate(
     fits = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    return validate(fits, search.seed, search.work, by_relation=True)
+    return validate(fits, search.seed, search.last_work, by_relation=True)
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:

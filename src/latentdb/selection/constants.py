@@ -14,6 +14,9 @@ OUTLIER_SHARE = 0.2
 """The most of it that may go into finding gross outliers first, which mostly takes far less."""
 VALIDATED_SHARES = {True: 0.85, False: 0.95}
 """The same with the user's own validation cells, where no refit follows."""
+LAST_SCAN_SHARE = 0.02
+"""Of the operations that the time allows, for calibrating the top of a large table's ranking. Such
+a scan runs at about a third of `SPEED`."""
 
 SPEED = 1e11
 """Operations a second on one core. It is not measured, so that one limit gives one plan."""

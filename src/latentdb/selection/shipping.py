@@ -82,7 +82,8 @@ def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Ca
         and not table.columns
     ):
         tried = answerers(training, choice.members[0], validation.calibrators)[at]
-        own = carried_over(tried, shipped, unseen)
+        # A rule of two steps needs two facts, and the refit has more of each.
+        own = carried_over(tried, shipped, unseen, (len(table) / len(tried.table)) ** 2)
     if not shipped.uses_missing:
         return own
     share, estimated = missing_share(cases, validation.answers[at])

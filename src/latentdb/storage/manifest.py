@@ -62,7 +62,7 @@ def save(model: Ensemble, path: FilePath) -> None:
         "links": [
             vars(calibrator)
             | {"weights": list(calibrator.weights), "scales": _real(calibrator.scales)}
-            | {"knots": _real(calibrator.knots), "lines": _real(calibrator.lines)}
+            | {"knots": _real(calibrator.knots), "curves": _real(calibrator.curves)}
             | {"errors": errors_entry(calibrator.errors)}
             for calibrator in model.calibrators
         ],
@@ -290,13 +290,13 @@ def _calibrator(archive: Archive, entry: Mapping[str, Any], table: Table) -> Cal
     knots = entry["knots"] and archive.array(entry["knots"], FLOATS, 2, None)
     require(knots is None or (knots.size and (np.diff(knots) >= 0).all()), "a calibration falls")
     weights = tuple(map(_number, entry["weights"]))
-    lines = entry.get("lines") and archive.array(entry["lines"], FLOATS, 2, table.relations)
-    require(lines is None or (lines[0] > 0).all(), "a calibration falls")
+    curves = entry.get("curves") and archive.array(entry["curves"], FLOATS, 2, None, None)
+    require(curves is None or (curves.size and (np.diff(curves) >= 0).all()), "a calibration falls")
     names = ("spread", "temperature", "missing", "sharpness")
     numbers: dict[str, Any] = {name: _number(entry[name]) for name in names if name in entry}
     errors, estimated = read_errors(archive, entry.get("errors"), table), entry.get("estimated")
     own = Calibrator(
-        weights, scales, knots, errors=errors, lines=lines, estimated=bool(estimated), **numbers
+        weights, scales, knots, errors=errors, curves=curves, estimated=bool(estimated), **numbers
     )
     require(0 <= own.missing < 1 <= own.sharpness, "a share is out of range")
     return own

@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from latentdb.fitted.answerer import Answerer, through
+from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.curves import through
 from latentdb.fitted.member import Calibrator
 from latentdb.likelihoods import sigmoid
 from latentdb.tables import Floats, Ints
@@ -18,8 +19,9 @@ FEWEST_CASES = 10
 CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
 SHARPNESS = 24.0
 """Where a model is sure, it is right nearly always, so its probabilities bend late."""
-LINE_ROUNDS, LINE_PRECISIONS = 3, (4, 25)
-"""A relation's line is expected to move its log-odds by about 1/2, and its slope by about 1/5."""
+CASES_FOR_A_CURVE = 100
+NEWTON_STEPS, PRECISIONS = 20, (4, 25)
+"""A smaller relation is expected to move the log-odds by about 1/2, and their slope by 1/5."""
 RANKS, FEWEST_ABOVE = 24, 10
 """A refit's scores are matched at so many ranks, of which the first has so many cells above it."""
 BINS = 2048
@@ -72,60 +74,76 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
     return np.stack([places, theta[0] + np.cumsum(rises)])
 
 
-def relation_lines(
-    z: Floats, relations: Ints, count: int, truth: Floats, weights: Floats, curve: Floats
-) -> tuple[Floats, Floats]:
-    """`Calibrator.lines`, and the knots that all relations then share, by Fisher scoring."""
+def relation_curves(
+    z: Floats, relations: Ints, count: int, truth: Floats, weights: Floats, shared: Floats
+) -> Floats:
+    """`Calibrator.curves`. A relation with few cases has the shared curve, shifted and tilted."""
+    shifts, tilts = _corrections(through(shared, z), relations, count, truth, weights)
+    curves = [np.stack([shared[0], a + b * shared[1]]) for a, b in zip(shifts, tilts, strict=True)]
+    for relation in np.flatnonzero(np.bincount(relations, truth > 0.5) >= CASES_FOR_A_CURVE):
+        rows = relations == relation
+        if (own := knots(z[rows], truth[rows], weights[rows])) is not None:
+            curves[relation] = own
+    most = max(one.shape[1] for one in [*curves, shared])
+
+    def padded(curve: Floats) -> Floats:
+        x = np.r_[curve[0, 0] - np.arange(most - curve.shape[1], 0, -1), curve[0]]
+        return np.stack([x, np.maximum.accumulate(through(curve, x))])
+
+    return np.stack([padded(one) for one in [*curves, shared]], axis=1)
+
+
+def _corrections(z: Floats, groups: Ints, count: int, truth: Floats, weights: Floats) -> Floats:
+    """For each group, Platt's intercept and slope on log-odds z that are about right already."""
 
     def total(values: Floats) -> Floats:
-        return np.bincount(relations, weights * values, count).astype(float)
+        return np.bincount(groups, weights * values, count).astype(float)
 
-    facts = weights * truth
-    centres = (total(truth * z) + np.average(z, weights=facts)) / (total(truth) + 1)
-    off = z - centres[relations]
-    reach = np.sqrt(np.average(off**2, weights=facts)) / 3 + 1e-9
-    ends = np.quantile(z[facts > 0], [0.1, 0.9]) + np.array([-reach, reach])
-    usual_slope = np.diff(through(curve, ends))[0] / np.diff(ends)[0]
-    prior = np.diag([LINE_PRECISIONS[0] * usual_slope**2 + 1e-9, LINE_PRECISIONS[1]])
-    moves, moved = np.zeros((count, 2)), z
-    for _ in range(LINE_ROUNDS):
-        p = sigmoid(through(curve, moved))
-        slope = (through(curve, moved + reach) - through(curve, moved - reach)) / (2 * reach)
-        parts = slope, slope * off
-        gradient = np.stack([total((truth - p) * part) for part in parts], axis=1) - moves @ prior
-        fisher = np.array([[total(p * (1 - p) * a * b) for a in parts] for b in parts]).T + prior
-        moves += 0.8 * np.linalg.solve(fisher, gradient[..., None])[..., 0]
-        moves[:, 1] = moves[:, 1].clip(-0.7, 1)
-        moved = z + moves[relations, 0] + moves[relations, 1] * off
-        curve = cast(Floats, knots(moved, truth, weights))
-    return np.stack([1 + moves[:, 1], moves[:, 0] - moves[:, 1] * centres]), curve
+    usual, prior = np.array([0, 1.0]), np.diag(PRECISIONS)
+    lines, parts = np.tile(usual, (count, 1)), (1, z)
+    for _ in range(NEWTON_STEPS):
+        p = sigmoid(lines[groups, 0] + lines[groups, 1] * z)
+        slopes = np.stack([total((truth - p) * a) for a in parts], axis=1) - (lines - usual) @ prior
+        hessians = np.array([[total(p * (1 - p) * a * b) for a in parts] for b in parts]).T + prior
+        steps = np.linalg.solve(hessians, slopes[..., None])[..., 0]
+        lines += steps / (np.abs(steps) @ [1, 5]).clip(min=1)[:, None]
+        lines[:, 1] = lines[:, 1].clip(min=0.1)
+        if np.abs(steps).max() < 0.01:
+            break
+    return lines.T
 
 
-def carried_over(tried: Answerer, shipped: Answerer, unseen: ValidationSample) -> Calibrator:
+def carried_over(
+    tried: Answerer, shipped: Answerer, unseen: ValidationSample, gain: float = 1.0
+) -> Calibrator:
     """The calibration of a trial, for its refit: a cell of the same rank gets the same answer.
 
     The ranks are among cells that neither fit saw listed. A refit's scores can drift, as when its
-    parts trade a constant or it takes more steps than the trial had time for.
+    parts trade a constant or it takes more steps than the trial had time for. It also knows more,
+    so up to `gain` times as many cells may pass a score before that counts as drift.
     """
-    own, relations = shipped.calibrator, shipped.scoring.relations(unseen.cells)
-    assert own.knots is not None
-    before, after = (one.linear(one.scores(unseen.cells)) for one in (tried, shipped))
-    if own.lines is not None:  # Each slope would stretch a common drift differently.
-        drift = np.median((after - before) / own.lines[0, relations])
-        after = after - drift * own.lines[0, relations]
-        own = replace(own, lines=own.lines - np.outer([0, drift], own.lines[0]))
+    own = shipped.calibrator
+    before, after = (
+        one.linear(one.scores(unseen.cells)) if own.curves is None else one.sums(unseen.cells)
+        for one in (tried, shipped)
+    )
     orders = [np.argsort(-z) for z in (before, after)]
     above = [unseen.weights[order].cumsum() for order in orders]
     ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
-    old, new = (
-        np.interp(ranks, counts, z[order])[::-1]
-        for z, order, counts in zip((before, after), orders, above, strict=True)
-    )
+    old = np.interp(ranks, above[0], before[orders[0]])[::-1]
+    new = old.clip(*(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1)))
+
+    def moved(x: Floats) -> Floats:
+        """Wherever many cells tie, the scores must still rise."""
+        return (
+            np.maximum.accumulate(x + np.interp(x, old, new - old) - 1e-3 * x, axis=-1) + 1e-3 * x
+        )
+
+    if own.curves is not None:
+        return replace(own, curves=np.stack([moved(own.curves[0]), own.curves[1]]))
     curve = cast(Floats, own.knots)
     x = np.union1d(curve[0], old)
-    # Wherever many cells tie, the scores must still rise.
-    moved = np.maximum.accumulate(x + np.interp(x, old, new - old) - 1e-3 * x) + 1e-3 * x
-    return replace(own, knots=np.stack([moved, np.maximum.accumulate(through(curve, x))]))
+    return replace(own, knots=np.stack([moved(x), np.maximum.accumulate(through(curve, x))]))
 
 
 def _temperature(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> float:
@@ -166,7 +184,7 @@ def calibrated(
         found, table = knots(answerer.linear(z), values, weights), answerer.table
         if found is not None and by_relation and table.relations > 1:
             relations = np.concatenate([answerer.scoring.relations(p.cells) for p in samples])
-            lines, found = relation_lines(z, relations, table.relations, values, weights, found)
-            calibrator = replace(calibrator, lines=lines)
+            curves = relation_curves(z, relations, table.relations, values, weights, found)
+            calibrator, found = replace(calibrator, curves=curves), np.array([[0, 1.0], [0, 1]])
         return replace(calibrator, knots=found, sharpness=SHARPNESS)
     return replace(calibrator, spread=answerer.likelihood.spread(values, z, weights))

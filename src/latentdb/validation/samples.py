@@ -18,7 +18,7 @@ STRATUM = 30_000
 SECOND_STRATUM_RATE = 1 / 16
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
-MOST_ENUMERATED = 30_000_000
+MOST_CONTEXTS, MOST_ENUMERATED = 500_000, 30_000_000
 MOST_RANKED, NEGATIVES = 8000, 24
 TEMPER = 0.8
 
@@ -94,13 +94,14 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
         apart[n] = rng.choice(size, half, p=chances[n])
     drawn = np.concatenate([listed[:, rng.integers(listed.shape[1], size=half)], apart], axis=1)
     every, places = distinct(np.concatenate([drawn, listed], axis=1), shape)
-    times, frequency = (
-        np.bincount(part, minlength=every.shape[1]) for part in np.split(places, [2 * half])
+    chosen, frequency = (
+        np.unique(places[: 2 * half]),
+        np.bincount(places[2 * half :], minlength=every.shape[1]),
     )
-    contexts = np.ascontiguousarray(every[:, times > 0])
-    chance = frequency[times > 0] / listed.shape[1]
+    contexts, chance = every.take(chosen, axis=1), frequency[chosen] / listed.shape[1]
     chance += np.prod([own[labels] for own, labels in zip(chances, contexts, strict=True)], axis=0)
-    return contexts, times[times > 0] / (half * chance)
+    # By the chance of being drawn at all, so that a frequent context stands for itself alone.
+    return contexts, -1 / np.expm1(-half * chance)
 
 
 def _stratified(
@@ -112,7 +113,7 @@ def _stratified(
     ]
     key = max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
-    count = int(np.clip(work / sides.cost(1, len(labels)), 500, 100_000))
+    count = int(np.clip(work / sides.cost(1, len(labels)), 500, MOST_CONTEXTS))
     contexts, weights = _contexts(table, key, count, rng)
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
     if size <= 3 * STRATUM:
