@@ -110,8 +110,10 @@ def test_codes_that_resemble_each_other_are_no_misspellings():
 
 
 def test_numbered_classes_are_no_misspellings_of_commoner_numbers():
-    rng = np.random.default_rng(0)
-    counts = rng.permutation(8000 // np.arange(1, 141) ** 1.3).astype(int) + 3
+    rng = np.random.default_rng(1)
+    counts = np.sort(rng.lognormal(2, 2.5, 140).astype(int) + 1)[::-1]
+    counts[5:] = rng.permutation(counts[5:])
+    counts[10:14] *= 10
     every = np.ones(140, bool)
     found = spellings([str(n) for n in range(1, 141)], counts, every, every, {})
     assert (1 - found.real) @ counts < 0.01 * counts.sum()
