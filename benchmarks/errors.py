@@ -1,10 +1,11 @@
 """How well `surprises` finds and mends wrong values.
 
-    python benchmarks/errors.py DATA_FOLDER [--only hospital diamonds f1 health-insurance]
+    python benchmarks/errors.py DATA_FOLDER [--only hospital clean diamonds f1 health-insurance]
 
-hospital has real typos and their corrections. In the others, errors are planted in 0.5% of each
-column. Their rival is LightGBM, which predicts each column from the others and from the rows that
-foreign keys name, out of fold, and ranks the values by their tail probability.
+hospital has real typos and their corrections, and `clean` counts false alarms in corrected tables.
+In the others, errors are planted in 0.5% of each column. Their rival is LightGBM, which predicts
+each column from the others and from the rows that foreign keys name, out of fold, and ranks the
+values by their tail probability.
 """
 
 import argparse
@@ -81,6 +82,15 @@ def hospital(folder, threads):
         ),
     ]
     return markdown(["hospital", "Flagged", "Detection F1", "Repair F1", "Time"], rows)
+
+
+def false_alarms(folder, threads):
+    rows = []
+    for name in ("hospital", "beers"):
+        model = latentdb.fit(folder / name / "clean.csv.gz", threads=threads, max_seconds=2)
+        chances = model.surprises(10**6)["error_probability"]
+        rows.append([name, len(chances), (chances >= 0.5).sum(), (chances >= 0.9).sum()])
+    return markdown(["Corrected table", "Values", "At 0.5 or more", "At 0.9 or more"], rows)
 
 
 def misspelt(word, rng):
@@ -226,13 +236,15 @@ def main():
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", default=["hospital", "diamonds", "f1"])
+    parser.add_argument("--only", nargs="+", default=["hospital", "clean", "diamonds", "f1"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     folder, settings = given.folder, (given.threads, given.seed)
     if "hospital" in given.only:
         print(hospital(folder, given.threads), end="\n\n", flush=True)
+    if "clean" in given.only:
+        print(false_alarms(folder, given.threads), end="\n\n", flush=True)
     runs = {
         "diamonds": lambda: wide(folder / "diamonds/diamonds.csv.gz", *settings),
         "health-insurance": lambda: wide(folder / "health-insurance/wives.csv.gz", *settings),
