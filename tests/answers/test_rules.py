@@ -36,7 +36,7 @@ def test_weights_are_the_models(model):
 
 
 def test_one_relation_and_names(model):
-    names = pd.DataFrame({"relation": ["parent_of"], "name": ["begat"]})
+    names = pd.DataFrame({"id": ["parent_of", "p1"], "name": ["begat", "Eve"]})
     first = model.rules(1, relation="grandparent_of", names=names)
     assert first["rule"].tolist() == [GRANDPARENT.replace(" parent_of", " begat")]
     with pytest.raises(ldb.Error, match="Did you mean 'parent_of'"):

@@ -91,7 +91,8 @@ def _of_table(answerer: Answerer, top: int, relation: int | None, names: Names) 
         support += np.bincount(walker.match(facts[:, part])[1], minlength=len(wanted))
     # Confidence is costly to count, and decides the order only where there are no weights.
     kept = np.lexsort((-support, -weight * support))[: top if weight.any() else 10 * top]
-    table = replace(table, domains=tuple(shown(domain, names) for domain in table.domains))
+    named = {domain: shown(domain, names) for domain in table.domains}  # A pair shares its domain.
+    table = replace(table, domains=tuple(named[domain] for domain in table.domains))
     columns = {
         "relation": pd.array([_relation(table, found[0, at]) for at in kept], "str"),
         "rule": pd.array([_in_words(table, found[:, at]) for at in kept], "str"),
