@@ -86,7 +86,7 @@ def test_newcomers_are_predictable_and_old_answers_stay(model, likelihood, penal
 
 def test_the_default_fit_is_extended_with_all_its_members(tmp_path):
     old, new = split(friends(), NEW)
-    fitted = ldb.fit(old, max_seconds=3, threads=1)
+    fitted = ldb.fit(old, iterations=6, max_seconds=600, threads=1)
     ldb.extend(fitted, new).save(tmp_path / "new.ldb")
     extended = ldb.load(tmp_path / "new.ldb")
     assert len(extended.members) == len(fitted.members)
@@ -167,7 +167,9 @@ def test_expected_counts_keep_their_totals(likelihood):
 def test_an_old_label_follows_its_many_new_rows():
     rows = grid("value")
     own = rows[rows["user"] == "u0"]
-    fitted = ldb.fit(rows.drop(own.index[2:]), model="cp(2)", penalty=0.01, threads=1)
+    fitted = ldb.fit(
+        rows.drop(own.index[2:]), model="cp(2)", penalty=0.01, iterations=50, threads=1
+    )
     later = own[2:].assign(value=3 * own["value"][2:])
     found = answers(ldb.extend(fitted, later[:12]), later[12:])
     assert found == pytest.approx(later["value"][12:].to_numpy(), rel=0.25)
@@ -175,7 +177,7 @@ def test_an_old_label_follows_its_many_new_rows():
 
 def test_a_label_without_values_gets_the_typical_answer():
     rows = grid("value")
-    fitted = ldb.fit(rows, model="cp(2)", threads=1)
+    fitted = ldb.fit(rows, model="cp(2)", iterations=50, threads=1)
     blank = pd.DataFrame({"user": ["new"], "item": ["i0"], "value": [np.nan]})
     found = ldb.extend(fitted, blank).predict()
     assert found["support"].tolist() == [0]

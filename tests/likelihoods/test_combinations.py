@@ -15,9 +15,10 @@ ROOT = Path(__file__).parents[2]
 GRID = runpy.run_path(str(ROOT / "scripts" / "grid.py"))
 PAGE = (ROOT / "docs" / "models.md").read_text()
 SETTINGS = {"binomial": "(trials=20)", "zero-inflated-poisson": "(share=0.1)"}
+ENOUGH = {"multiplicative": 100, "sgd": 40}
 
 
-def fits(model, likelihood, iterations=150):
+def fits(model, likelihood, iterations=None):
     """One for each solver that the grid offers."""
     loss = parse_likelihood(likelihood + SETTINGS.get(likelihood, ""))
     data = database(loss.prefers or loss.kinds[0], positive=not loss.valid(np.zeros(1)))
@@ -25,7 +26,7 @@ def fits(model, likelihood, iterations=150):
     if model == "cp":  # Its opening would leave the solver nothing to do.
         options["init"] = [np.random.default_rng(size).random((size, 9)) / 2 for size in SHAPE]
     for solver in GRID["solvers"](model, likelihood):
-        passes = min(iterations, 50) if solver == "sgd" else iterations
+        passes = iterations or ENOUGH.get(solver, 50)
         fitted = ldb.fit(data, solver=solver, iterations=passes, threads=1, **options)
         losses = [loss for _, _, loss in fitted.history]
         assert min(losses[1:]) < losses[0], (likelihood, solver)

@@ -89,6 +89,7 @@ def test_a_feature_has_its_slope_and_its_interaction(command):
     price, slopes = rng.normal(size=600), np.repeat(2 + rng.normal(size=20), 30)
     frame = pairs(20, 30, price=price, rating=3 + slopes * price)
     options = ["--keys", "user,item", "--features", "price", "--model", "fm", "--rank", "2"]
+    options += ["--no-calibrate", "--iterations", "100"]
     answers = command(frame[frame.index % 7 > 0], *options, asked=frame[::7])
     assert_allclose(answers["expected"], frame["rating"][::7], atol=0.1)
 
@@ -120,7 +121,9 @@ def test_ranks_for_each_domain(command):
     values = np.einsum("abc,ia,jb,kc->ijk", *sides).ravel()
     cells = dict(zip("xyz", np.indices((8, 7, 6)).reshape(3, -1), strict=True))
     frame = pd.DataFrame(cells | {"value": values})
-    answers = command(frame, "--model", "tucker({x: 2, y: 3, z: 4})", "--same", "none")
+    answers = command(
+        frame, "--model", "tucker({x: 2, y: 3, z: 4})", "--same", "none", "--iterations", "50"
+    )
     assert_allclose(answers["expected"], values, atol=0.05)
     assert [ldb.load("model.ldb").factors[key].shape[1] for key in "xyz"] == [2, 3, 4]
 
@@ -129,7 +132,9 @@ def test_ranks_for_each_domain(command):
 def test_the_constant_factor_is_one_and_is_fitted_around(model):
     rng = np.random.default_rng(0)
     values = 1 + np.outer(rng.normal(size=9), rng.normal(size=8))
-    fitted = ldb.fit(values, model=f"{model}(2, constant=true)", calibrate=False, starts=3)
+    fitted = ldb.fit(
+        values, model=f"{model}(2, constant=true)", calibrate=False, starts=3, iterations=100
+    )
     member = fitted.members[0]
     assert (member.scorers[0].vectors(Parameters(member.values), 0).value[:, 0] == 1).all()
     assert_allclose(fitted.scores(np.indices((9, 8)).reshape(2, -1)), values.ravel(), atol=0.02)

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import latentdb as ldb
 from latentdb.kernels import Device
+from latentdb.solvers import Budget
 from latentdb.training.init.start import random_start
 from latentdb.training.plan import plan
 
@@ -259,13 +259,16 @@ def test_max_seconds_keeps_the_best_so_far():
     assert model.summary["stopped_because"] == "max_seconds"
 
 
-def test_the_first_ctrl_c_keeps_the_best_so_far(request):
+def test_the_first_ctrl_c_keeps_the_best_so_far(request, monkeypatch):
     # A process started in the background ignores the signal.
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    fit(KINSHIP, **ENDLESS | {"iterations": 1})
-    timer = threading.Timer(1.5, signal.raise_signal, [signal.SIGINT])
-    timer.start()
+    presses = [signal.SIGINT]
+    monkeypatch.setattr(
+        Budget,
+        "report",
+        lambda _, step, loss: step == 3 and presses and signal.raise_signal(presses.pop()),
+    )
     model = fit(KINSHIP, **ENDLESS | {"calibrate": True, "max_seconds": 120})
     assert model.summary["stopped_because"] == "interrupted"
     assert "probability" in model.suggest()
