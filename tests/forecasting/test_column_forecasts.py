@@ -168,8 +168,8 @@ def test_a_damaged_forecast_is_not_loaded(sales, tmp_path):
 def test_what_time_does_not_serve_is_refused(sales):
     blank, future, model = sales
     calls = {
+        "time key": [model.suggest],
         "not for a model with a time": [
-            model.suggest,
             model.surprises,
             model.sample,
             lambda: model.fill(blank, repair=0.9),

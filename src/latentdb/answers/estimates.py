@@ -62,7 +62,7 @@ class Estimator:
         """For a column that has a predictor: `Numbers` or `Classes`."""
         answerer: Any = self.model.answerer(records.tables[column])
         view, places = self.rows_in_view(records, rows)
-        warn_if_later(Target(view, records.name, column), places)
+        warn_if_later(Target(view, answerer.target.table, column), places)
         return answerer.for_rows(places, view)
 
     def __call__(self, records: Records, column: str, rows: Ints) -> Estimates:

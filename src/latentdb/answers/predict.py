@@ -10,7 +10,8 @@ from latentdb.answers import frames
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
-from latentdb.forecasting.hints import later_notes
+from latentdb.forecasting.hints import advice, is_beyond, later_notes
+from latentdb.readers.sheet import find
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 from latentdb.tables.database import Names
 
@@ -60,6 +61,9 @@ def predict(
         for key in errors.untested:
             unknown = answerer.support.unknown[key][cells[key]]
             faults[f"no known value for {table.keys[key]}"] = spread(unknown, False)
+    for name, domain in table.domain_of.items():
+        if faults[f"unseen {name}"].any() and (title := find(name, map(str, given))) in given:
+            faults[advice(name)] = is_beyond(domain, name, given[title])
     if isinstance(answerer, ColumnAnswerer):
         later = later_notes(answerer.target, answerer.rows(cells))
         faults |= {words: spread(own, False) for words, own in later.items()}

@@ -13,6 +13,7 @@ from latentdb.answers.search import HOPELESS, TopK
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
+from latentdb.forecasting.hints import advice, is_beyond
 from latentdb.spelling import nearest
 from latentdb.tables import Box, Cells, Domain, Ints, Table, distinct
 from latentdb.tables.database import Names
@@ -88,6 +89,8 @@ def label_limits(table: Table, where: Mapping[str, Any]) -> dict[int, Ints]:
         labels = [wanted] if isinstance(wanted, str) or not np.iterable(wanted) else list(wanted)
         numbers = label_numbers(table.domains[key], labels)
         if (numbers < 0).any():
+            if is_beyond(table.domains[key], name, labels).any():
+                raise Error(f"That is later than any known {name}; {advice(table.keys[key])}.")
             raise unseen_label(labels[numbers.argmin()], table.keys[key], [table.domains[key]])
         limits[key] = np.union1d(limits[key], numbers) if key in limits else numbers
     return limits

@@ -88,7 +88,8 @@ def sentences(model: Ensemble) -> Iterator[str]:
         more = f", and {len(forecasts) - 3} more columns" * (len(forecasts) > 3)
         how = _how({"seconds": summary.get("seconds")})
         yield f"Learnt{how} to forecast {'; '.join(forecasts[:3])}{more}."
-        yield "The held-out rows were the latest, and were forecast from earlier ones."
+        if summary.get("hidden"):
+            yield "The held-out rows were the latest, and were forecast from earlier ones."
     elif count := len(summary.get("columns", ())):
         factors = f"; and {names} for the links" if members[0].values else ""
         each = "one column" if count == 1 else f"each of {count} columns"

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from latentdb.answers.events import suggest_events
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
-from latentdb.forecasting import Forecaster, Unserved
+from latentdb.forecasting import Events, Forecaster, Unserved
 from latentdb.readers import read_originals
-from latentdb.tables import Table
+from latentdb.tables import Database, Table
 from latentdb.tables.originals import Original
 
 
@@ -17,9 +18,35 @@ def served(model: Ensemble, name: str | None, explain: bool = False) -> list[Tab
     if not tables:
         raise Error(f"{name} is a table of links, which time does not serve. Fit without time.")
     tables = [own for own in tables if own.name in model.summary.get("targets", ())] or tables
-    if explain and any(isinstance(model.predictors.get(own.name), Forecaster) for own in tables):
+    if explain and any(
+        isinstance(model.predictors.get(own.name), Forecaster | Events) for own in tables
+    ):
         raise Error("Forecasts have no explanations. Leave explain out.")
     return tables
+
+
+def suggested(
+    model: Ensemble,
+    name: str | None,
+    named: Database,
+    where: Any,
+    top: int,
+    per: Any,
+    explain: bool,
+) -> Any:
+    tables = [
+        own
+        for own in served(model, name, explain)
+        if isinstance(model.predictors.get(own.name), Events)
+    ]
+    if not tables:
+        raise Error(
+            "Under time, suggest is for a table of facts or counts with a time key. "
+            "Forecast a column through predict or fill."
+        )
+    if len(tables) > 1:
+        raise Error(f"Choose one with --table: {', '.join(own.name for own in tables)}.")
+    return suggest_events(model, tables[0], named.names, where, top, per)
 
 
 def asked_rows(model: Ensemble, source: Any, table: Table) -> list[Original]:

@@ -47,8 +47,8 @@ class FittedModel(Ensemble):
     def _timeless(self, call: str) -> None:
         if "time" in self.database.options:
             raise Error(
-                f"{call} is not for a model with a time, which forecasts through predict and fill. "
-                "Fit another without time."
+                f"{call} is not for a model with a time, which forecasts through predict, fill "
+                "and suggest. Fit another without time."
             )
 
     def predict(
@@ -107,7 +107,10 @@ class FittedModel(Ensemble):
         """
         from latentdb.answers.suggest import suggest
 
-        self._timeless("suggest")
+        if "time" in self.database.options:
+            from latentdb.api.forecasting import suggested
+
+            return suggested(self, table, self._named(names), where, top, per, explain)
         known = self.answerer(table), self.label_counts, self._missing(missing)
         return suggest(*known, self._named(names).names, where, top, per, include_known, explain)
 
@@ -140,6 +143,7 @@ class FittedModel(Ensemble):
         from latentdb.answers.frames import with_names
         from latentdb.components.similar import similar
 
+        self._timeless("similar")
         frame = similar(self, label, top, domain)
         own = {frame.columns[0]: self.database.domains[frame.columns[0]]}
         return with_names(frame, own, self._named(names).names)
@@ -279,6 +283,7 @@ class FittedModel(Ensemble):
         or else a folder of TSV."""
         from latentdb.components.export import export
 
+        self._timeless("export")
         export(self, path, member)
 
     def save(self, path: FilePath) -> None:

@@ -11,13 +11,14 @@ from latentdb import writers
 from latentdb.answers import frames
 from latentdb.answers import predict as cellwise
 from latentdb.answers.estimates import Estimator, blank_rows, fitted_records
+from latentdb.answers.events import predict_events
 from latentdb.answers.listed import Part, listed_values, together
 from latentdb.answers.values import like_column
 from latentdb.api.forecasting import asked_rows, served
 from latentdb.columns import Numbers, Target
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
-from latentdb.forecasting import Forecaster
+from latentdb.forecasting import Events, Forecaster
 from latentdb.forecasting.hints import later_notes
 from latentdb.readers import read_originals, read_records
 from latentdb.readers.sheet import find
@@ -41,6 +42,8 @@ def predict(
     if cells is not None:
         tables = [table for table in tables if table.name == name] or tables
     if len(tables) == 1:
+        if isinstance(model.predictors.get(tables[0].name), Events):
+            return predict_events(model, tables[0], cells, named.names)
         if cells is not None and (whole := _whole_rows(model, cells, tables[0])):
             return _for_rows(model, whole, tables[0], explain, named)
         known = database.options, model.label_counts, missing

@@ -8,11 +8,12 @@ import numpy as np
 from latentdb import metrics
 from latentdb.columns import Classes, Target, with_rows
 from latentdb.errors import Error
+from latentdb.evaluation.events import events_tested
 from latentdb.evaluation.rows import blanked, compared
 from latentdb.evaluation.scoring import by_title
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
-from latentdb.forecasting import Forecaster, is_timed, time_columns
+from latentdb.forecasting import Events, Forecaster, is_timed, time_columns
 from latentdb.forecasting.timeline import times_of
 from latentdb.readers import read_records
 from latentdb.tables import Database, Records, Table
@@ -32,6 +33,8 @@ def check_test(database: Database, files: Mapping[str, Any], where: Any, rolling
 def forecasts_tested(
     model: Ensemble, source: Any, tables: Sequence[Table], rolling: bool
 ) -> dict[str, Any]:
+    if isinstance(model.predictors.get(tables[0].name), Events) and len(tables) == 1:
+        return events_tested(model, source, tables[0], rolling)
     test, names = read_records(source, model.database), {table.name for table in tables}
     # With no column named, those that the fit forecast.
     names = names & model.summary["forecasts"].keys() or names

@@ -10,6 +10,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters, leaf
 from latentdb.columns import Classes, Numbers, Predictor, Target
 from latentdb.columns.predictor import Factors
+from latentdb.errors import Error
 from latentdb.features.view import View, as_numbers, take
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.member import Calibrator
@@ -123,6 +124,8 @@ class ColumnAnswerer(Answerer):
 
     @cached_property
     def target(self) -> Target:
+        if not self.predictor.column:
+            raise Error(f"Under time, ask about {self.table.name} through predict or suggest.")
         return Target(self._view(), self.predictor.table, self.predictor.column)
 
     @cached_property

@@ -56,7 +56,7 @@ def _columns(target: Target, rows: Ints) -> dict[Place, Mask]:
     return found
 
 
-def identity(target: Target) -> set[str]:
+def identity(target: Target, skipped: str | None = None) -> set[str]:
     """The first few columns, none of them a measurement, that tell the rows of one time apart."""
     view, records, found = target.view, target.records, set[str]()
     moments = np.unique(times_of(view, target.table), return_inverse=True)[1]
@@ -68,7 +68,7 @@ def identity(target: Target) -> set[str]:
             break
         numbers = view.numbers(target.table, column)
         repeats = groups.max(initial=0) < 0.9 * len(records) and not (numbers % 1 > 0).any()
-        if column != target.column and repeats:
+        if column != skipped and repeats:
             found.add(column)
             parts.append(groups + 1)
     return found | timed
@@ -103,7 +103,7 @@ def first_question(target: Target) -> Question:
         return Question(
             patterns.most_common(1)[0][0], float(max(all_times[asked].max() - end, step))
         )
-    own = {(target.table, column) for column in identity(target)}
+    own = {(target.table, column) for column in identity(target, target.column)}
     lacking = sorted(_columns(target, asked).keys() - own)
     return Question(tuple(lacking), float(max((end - float(np.nanmin(times))) / 10, step)))
 

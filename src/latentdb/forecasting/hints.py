@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from latentdb.columns import Target
 from latentdb.errors import Error
 from latentdb.features.view import View, is_date, take
 from latentdb.features.votes import Mask
-from latentdb.forecasting.timeline import parsed, time_columns
+from latentdb.forecasting.timeline import asked_times, label_times, parsed, time_columns
 from latentdb.readers.inference.names import words
-from latentdb.tables import Database, Floats, Ints, Records
+from latentdb.tables import Database, Domain, Floats, Ints, Records
 
 log = logging.getLogger("latentdb")
 
@@ -49,13 +52,13 @@ def advice(column: str) -> str:
 
 
 def time_hint(database: Database) -> str | None:
-    """For `inspect`. It names only times that order rows with something to forecast."""
+    """For `inspect`. It names the time of the largest table that has one."""
     view = View(database, database.records)
     found = [
         _title(view, records.name, column)
         for records in sorted(database.records, key=len, reverse=True)
         for column, _ in _clocks(view, records)[:1]
-        if any(own not in (None, column) for own in records.tables) or view.children(records.name)
+        if set(records.tables) - {column} or view.children(records.name)
     ]
     return (
         f"{found[0]} looks like a time. If your questions are about later, {advice(found[0])}."
@@ -78,6 +81,16 @@ def later_rows(target: Target, rows: Ints) -> tuple[str, Mask]:
         if later.sum() > best[1].sum():
             best = _title(view, table, column), later
     return best
+
+
+def is_beyond(domain: Domain, key: str, labels: Any) -> Mask:
+    """Which of the labels are later than all of a key's, if that is a time."""
+    labels = pd.Series(labels)
+    if domain.order == "date" or (domain.order and CLOCKS & set(words(key))):
+        with suppress(Error):
+            times, dated = label_times(domain.labels[domain.labels != ""], key)
+            return asked_times(labels, domain, key, dated) > times.max()
+    return np.zeros(len(labels), bool)
 
 
 def later_notes(target: Target, rows: Ints) -> dict[str, Mask]:

@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.features.view import DAY, View, as_numbers, is_date, is_number, take
 from latentdb.readers.sheet import count, find
+from latentdb.readers.text.bins import binned
+from latentdb.readers.text.column import as_column, as_text
 from latentdb.readers.text.dates import parse_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.spelling import nearest
-from latentdb.tables import Database, Floats, Ints
+from latentdb.tables import Database, Domain, Floats, Ints
 
 UNITS = {"year": 365.25, "day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
 EPOCH_SECONDS = 3e8, 4e9
@@ -77,6 +80,23 @@ def parsed(values: Any, title: str) -> tuple[Floats, bool]:
     return take(times.astype(float), words.indices.fill_null(-1).to_numpy()), dated
 
 
+def label_times(labels: Any, title: str) -> tuple[Floats, bool]:
+    return parsed(pa.array(labels, pa.string()), title)
+
+
+def asked_times(column: Any, domain: Domain, title: str, dated: bool) -> Floats:
+    """The times of a pandas column, spelled and binned as the labels of a time key are."""
+    text = as_text(as_column(column))
+    try:
+        text = binned(text, domain.bin) if domain.bin else text
+    except BadLabel as bad:
+        raise Error(f"For {title}, {text.labels[bad.position].as_py()!r} {bad.problem}.") from None
+    times, are_dates = parsed(pc.if_else(pc.equal(text.labels, ""), None, text.labels), title)
+    if are_dates != dated and not np.isnan(times).all():
+        raise Error(f"Write {title} as the data do, such as {domain.labels[-1]}.")
+    return times[text.codes]
+
+
 def _stamps(numbers: Floats) -> Floats | None:
     """The days of numbers that spell dates, as 20240131 and 202401 do, or are epoch seconds."""
     if ((EPOCH_SECONDS[0] < numbers) & (numbers < EPOCH_SECONDS[1])).all():
@@ -125,6 +145,16 @@ def step_of(times: Floats) -> float:
     """The usual distance from one time to the next."""
     distances = np.diff(np.unique(times[~np.isnan(times)]))
     return float(np.median(distances)) if len(distances) else 1.0
+
+
+def time_after(time: float, step: float, dated: bool) -> float:
+    """Months and years differ in length."""
+    months = round(step / UNITS["year"] * 12)
+    if not (dated and months and abs(step - months * UNITS["year"] / 12) < 2.5):
+        return time + step
+    month = np.datetime64(int(time), "D").astype("datetime64[M]")
+    first, then = (own.astype("datetime64[D]").astype(float) for own in (month, month + months))
+    return float(then + time - first)
 
 
 def phases(times: Floats, period: float, parts: int) -> Ints:

@@ -12,9 +12,11 @@ from latentdb.errors import Error
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Forecaster, Unserved, is_timed, time_columns, with_time
+from latentdb.forecasting.events import Events, fit_events
 from latentdb.forecasting.fitting import can_learn, fit_outlook, too_little
 from latentdb.forecasting.forecaster import described, first_question, identity
-from latentdb.forecasting.timeline import is_dated, moment, times_of
+from latentdb.forecasting.ledger import ledger_of, time_key
+from latentdb.forecasting.timeline import duration, is_dated, moment, times_of
 from latentdb.kernels import threads
 from latentdb.readers import read
 from latentdb.readers.sheet import ROW_NUMBER, find
@@ -85,7 +87,27 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         for name, target in division.columns.items()
         if is_timed(target.view, target.table) and not _tells_time(target)
     }
-    wanted = _wanted(division, timed, request)
+    view = View(database)
+    keyed = [
+        t
+        for t in database.tables
+        if t.name in division.wanted and time_key(database, t) is not None
+    ]
+    wanted = (
+        _wanted(division, timed, request) if not keyed or timed.keys() & {*division.wanted} else []
+    )
+    each = len(keyed) / (len(keyed) + len(wanted)) / max(len(keyed), 1)
+    events = {
+        table.name: fit_events(
+            ledger_of(view, table),
+            table.name,
+            each * seconds,
+            budget.share(each),
+            request.settings.seed,
+        )
+        for table in keyed
+    }
+    seconds *= 1 - each * len(keyed)
     rest = {name: target for name, target in division.columns.items() if name not in timed}
     # A column without a time needs a predictor only to fill its blanks.
     filled = [
@@ -97,6 +119,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
     predictors: dict[str, Predictor] = {
         table.name: Unserved(table=database.owner(table)[0], column="") for table in database.tables
     }
+    predictors |= events
     for name, target in timed.items():
         later = Forecaster(
             table=target.table,
@@ -110,10 +133,9 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
     model.summary |= {
         "targets": list(division.wanted) if request.target else [],
         "model": "forecasts",
-        "forecasts": {
-            name: described(timed[name], own.question) for name, (own, _) in fits.items()
-        },
-        "time": _spans(View(database)),
+        "forecasts": {name: described(timed[name], own.question) for name, (own, _) in fits.items()}
+        | {name: _ahead(view, own) for name, own in events.items()},
+        "time": _spans(view),
         "seconds": budget.clock() - began,
         "cut_short": budget.cut_short,
     }
@@ -147,6 +169,8 @@ def _has_blanks_ahead(target: Target) -> bool:
 
 def _fitted(targets: list[Target], seconds: float, budget: Budget, seed: int) -> dict[str, Any]:
     """A column that gets no time is learnt when it is first asked about."""
+    if not targets:
+        return {}
     each, workers = (
         seconds * min(2, len(targets)) / len(targets) / 2,
         min(threads.count(), len(targets)),
@@ -165,6 +189,11 @@ def _fitted(targets: list[Target], seconds: float, budget: Budget, seed: int) ->
 
     threads.each(work, range(workers))
     return {name: found[name] for target in targets if (name := target.cells.name) in found}
+
+
+def _ahead(view: View, events: Events) -> str:
+    ledger = ledger_of(view, view.database.table(events.table))
+    return f"{events.table} up to {duration(events.reach, ledger.dated)} ahead"
 
 
 def _spans(view: View) -> dict[str, list[str]]:

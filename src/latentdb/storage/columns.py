@@ -14,8 +14,9 @@ from latentdb.columns.predictor import ClassPredictor, Expert, NumberPredictor, 
 from latentdb.columns.target import is_numeric, predictable
 from latentdb.features.catalogue import DEPTH, FAR
 from latentdb.features.relational import ROW, Aggregate, Join, Parent, Siblings, Value, source
+from latentdb.features.view import View
 from latentdb.features.votes import Adjacent, Alike, Linked, Peers
-from latentdb.forecasting import Forecaster, Unserved
+from latentdb.forecasting import Events, Forecaster, Unserved, ledger_of
 from latentdb.forecasting.streams import Cycle, Stream
 from latentdb.storage.archive import Archive, require
 from latentdb.tables import Database, Floats, Ints, Records
@@ -151,9 +152,12 @@ def read_predictors(
 ) -> dict[str, Predictor]:
     reader, columns, found = _Reader(archive, entry["arrays"], database), predictable(database), {}
     for name, own in entry["predictors"].items():
-        kinds = NumberPredictor | ClassPredictor | Forecaster | Unserved
+        kinds = NumberPredictor | ClassPredictor | Forecaster | Events | Unserved
         predictor = found[name] = reader.read(own, kinds)
-        if isinstance(predictor, Unserved):
+        if isinstance(predictor, Events):
+            ledger = ledger_of(View(database), database.table(name))
+            require(predictor.is_whole(ledger), "a forecast is wrong")
+        if isinstance(predictor, Events | Unserved):
             continue
         (records, column), table = columns[name], database.table(name)
         require((records.name, column) == (predictor.table, predictor.column), "no such column")
