@@ -84,6 +84,19 @@ def test_lists_with_one_header_stay_apart(key, folder, write):
     }
 
 
+def test_columns_may_begin_with_their_tables_initials(folder):
+    n = np.arange(40)
+    path = folder(
+        part={"p_partkey": n, "p_size": n % 7},
+        supplier={"s_suppkey": n[:4], "s_debt": n[:4] / 3},
+        partsupp={"ps_partkey": n // 2, "ps_suppkey": n % 4, "ps_cost": n / 7},
+    )
+    assert structure(read(path))["partsupp"] == (
+        ("ps_partkey", "ps_suppkey"),
+        {(("ps_partkey",), "part"), (("ps_suppkey",), "supplier")},
+    )
+
+
 def test_people_are_named_by_what_they_do(folder, write):
     n = np.arange(40)
     path = folder(

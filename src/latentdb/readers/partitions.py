@@ -86,7 +86,9 @@ def of_parquet(name: str, source: Path | list[Path]) -> list[Partition]:
 
 def suit(options: Mapping[str, Any]) -> bool:
     """Whether these options of `read` can be followed in each partition alone."""
-    whole = (options.get(name) for name in ("types", "schema", "attributes", "tables", "target"))
+    whole = (
+        options.get(name) for name in ("types", "schema", "attributes", "tables", "target", "names")
+    )
     return all(one is None for one in whole) and isinstance(options.get("weight", ""), str)
 
 

@@ -97,7 +97,7 @@ def _is_wide(sheet: Sheet, keys: Sequence[str]) -> bool:
 def _are_no_facts(sheet: Sheet, options: ReadOptions) -> bool:
     """Whether, with no value column, keys would be too many, too fine, targets or often blank."""
     keys = options.keys or []
-    if options.value or len(keys) < 2 or called(keys, GRAPH):
+    if options.value or called(keys, GRAPH):
         return False
     plain = [key for key in keys if not is_identifier(key)]
     measured = (len(sheet.text(key).labels) for key in plain if sheet.has_fractions(key))

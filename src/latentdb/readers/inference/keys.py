@@ -90,7 +90,8 @@ def _naming(column: str, parent: Sheet, key: str) -> int:
     own = words(column)
     if things & _PEOPLE and set(own) & _ACTORS and own[-1] in ("by", *OF_A_KEY):
         return int(_UPWARD.isdisjoint(own))
-    marked = bool(own) and (own[-1] in OF_A_KEY or own[0] in (*ENDS, "home", "away"))
+    keyed = bool(own) and (own[-1] in OF_A_KEY or own[-1].endswith(("id", "key")))
+    marked = keyed or (bool(own) and own[0] in (*ENDS, "home", "away"))
     tails = {noun_of(" ".join(own[at:])) for at in range(1, len(own))}
     return int(marked and not tails.isdisjoint(things))
 
