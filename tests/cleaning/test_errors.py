@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 
 import latentdb as ldb
+from latentdb.cleaning.cells import QUARTILES
+from latentdb.cleaning.channel import Column, judge
 from latentdb.cleaning.dependencies import peculiar
 from latentdb.cleaning.spelling import spellings
+from latentdb.columns import Numbers
 
 TOWNS = np.array(["ashford", "bexley", "corby", "dover", "epsom", "frome"])
 PLANTED = {
@@ -98,6 +101,16 @@ def test_a_group_that_looks_wrong_throughout_is_excused():
     wrong[[*range(10), 55, 120]] = 1
     excused = peculiar(wrong, groups)
     assert excused[:10].min() > 0.99 and excused[10:].max() < 0.01
+
+
+def test_a_whole_number_in_another_unit_is_found_although_it_was_rounded():
+    true = np.arange(3000) % 20 + 1.0
+    given = np.where(np.arange(3000) < 20, np.round(true * 1.609344), true)
+    numbers, codes = np.unique(given, return_inverse=True)
+    fit = Numbers(true, np.full(3000, 0.01), QUARTILES, 1, 32)
+    found = judge(Column(codes, numbers=numbers), fit)
+    assert np.array_equal(found.probability > 0.9, given != true)
+    assert np.array_equal(found.likely[:20].round(), true[:20])
 
 
 def test_codes_that_resemble_each_other_are_no_misspellings():

@@ -243,9 +243,9 @@ class _NumberChannel:
             column.numbers, places, fit.expected, fit.scale * typical, column.amounts
         )
         self.factors = FACTORS[: len(self.found.scaled)]
-        with np.errstate(all="ignore"):
-            ratios = self.values[0] / self.values
-        self.matches = [np.abs(ratios / factor - 1) < 0.005 for factor in self.factors]
+        own, near = self.values[0], np.maximum(self.found.slack, 0.005 * np.abs(self.values[0]))
+        changed = (self.values != own) & (own != 0)
+        self.matches = [changed & (np.abs(k * self.values - own) < near) for k in self.factors]
 
     def chances(self, beliefs: _Beliefs, rows: Any) -> tuple[Floats, Floats]:
         """Of the rows' values: if right; and if misplaced, wild, or scaled by each factor."""

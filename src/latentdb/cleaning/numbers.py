@@ -59,6 +59,8 @@ class NumberChances:
     """Shape (FACTORS, rows)."""
     plausible: Floats
     """Shape (candidates, rows): the chance that each is the right value."""
+    slack: float
+    """How far a value may have moved when it was rounded."""
 
 
 def number_chances(
@@ -101,14 +103,15 @@ def number_chances(
     weights = rates(parts[:, some], others)[0]
     # Only a value that is some way from its expectation can gain by another unit.
     far = np.flatnonzero((np.abs(x - expected) > 2 * scale) & (x != 0) & (codes >= 0))
-    scaled = np.zeros((len(factors), len(x)))
+    scaled, slack = np.zeros((len(factors), len(x))), float(steps.min()) / 2
     for _ in range(2):
         for row, factor in zip(scaled, factors, strict=True):
-            row[far] = mixed(x[far] / factor, weights, far) / factor * width[0, far]
+            near = np.clip(factor * expected[far], x[far] - slack, x[far] + slack)
+            row[far] = mixed(near / factor, weights, far) / factor * width[0, far]
         weights = rates(parts[:, some], np.vstack([others, scaled[:, some]]))[0]
     plausible = np.zeros(candidates.shape)
     for row, own, widths in zip(plausible[1:], candidates[1:], width[1:], strict=True):
         rows = np.flatnonzero(own >= 0)
         row[rows] = mixed(distinct[own[rows]], weights, rows) * widths[rows]
     plausible[0] = right = np.minimum(weights @ parts, 1)
-    return NumberChances(right, misplaced, wild, scaled, plausible.clip(max=1))
+    return NumberChances(right, misplaced, wild, scaled.clip(max=1), plausible.clip(max=1), slack)
