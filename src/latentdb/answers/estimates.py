@@ -15,6 +15,7 @@ from latentdb.features.view import View
 from latentdb.fitted import Answerer, Ensemble
 from latentdb.fitted.scoring import Columns, columns_at, over_ranges
 from latentdb.forecasting.hints import warn_if_later
+from latentdb.kernels import threads
 from latentdb.tables import Cells, Floats, Ints, Records
 
 
@@ -64,6 +65,12 @@ class Estimator:
         view, places = self.rows_in_view(records, rows)
         warn_if_later(Target(view, answerer.target.table, column), places)
         return answerer.for_rows(places, view)
+
+    def each(self, asked: Sequence[tuple[Records, str, Ints]]) -> list[Estimates]:
+        """A column's votes are counted on one thread, so enough columns get a thread each."""
+        if len(asked) < threads.count():
+            return [self(*one) for one in asked]
+        return threads.each(lambda one: self(*one), asked)
 
     def __call__(self, records: Records, column: str, rows: Ints) -> Estimates:
         if records.tables[column] not in self.model.predictors:

@@ -78,16 +78,20 @@ def _filled(
 ) -> list[Original]:
     asked, report = [own.records for own in originals], []
     estimate = Estimator(model, [records for records in asked if records.name])
-    for at, records in enumerate(asked):
-        for column in records.fields:
-            if records.tables.get(column) in wanted and len(rows := blank_rows(records, column)):
-                found = estimate(records, column, rows)
-                originals[at] = _with(model, originals[at], column, found, details)
-                report.append((f"{originals[at].name}.{column}", len(found.rows), len(rows)))
+    blanks = [
+        (records, column, rows)
+        for records in asked
+        for column in records.fields
+        if records.tables.get(column) in wanted and len(rows := blank_rows(records, column))
+    ]
+    for (records, column, rows), found in zip(blanks, estimate.each(blanks), strict=True):
+        at = asked.index(records)
+        originals[at] = _with(model, originals[at], column, found, details)
+        report.append((f"{originals[at].name}.{column}", len(found.rows), len(rows)))
     done = [f"{name} ({n:,})" for name, n, _ in report if n]
     total = count(sum(n for _, n, _ in report), "blank")
     log.info("%s", f"Filled {total}: {', '.join(done)}." if done else "Filled no blanks.")
-    if left := [f"{name} ({blanks - n:,})" for name, n, blanks in report if n < blanks]:
+    if left := [f"{name} ({size - n:,})" for name, n, size in report if n < size]:
         log.warning(
             "Left blank, as the model knows nothing of their rows' labels: %s. `extend` takes "
             "those in.",
