@@ -99,6 +99,14 @@ def test_blank_later_rows_follow_growth_and_rhythm_without_a_column_that_they_la
     assert np.allclose(model.predict(table="units").expected, filled.units, atol=0.01)
 
 
+def test_the_report_draws_forecasts_beside_what_happened(sales, tmp_path):
+    track = sales[2].summary["tracks"]["data_units"]
+    assert np.corrcoef(track["forecast"], track["happened"])[0, 1] > 0.8
+    assert track["time"][-1][:10] in ("2024-05-30", "2024-05-31")
+    ldb.report(sales[2], tmp_path / "page.html")
+    assert "Forecasts and what happened" in (tmp_path / "page.html").read_text()
+
+
 def test_a_column_that_is_given_is_learnt_from(sales):
     _, future, model = sales
     asked = future[["date", "shop", "visitors"]].copy()

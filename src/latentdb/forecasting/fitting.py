@@ -17,7 +17,7 @@ from latentdb.forecasting.learners import Lesson, Split, later_splits
 from latentdb.forecasting.outlook import ClassOutlook, Guess, NumberOutlook, Outlook, Question
 from latentdb.forecasting.screening import has_many_classes, screened
 from latentdb.forecasting.streams import Cases, Past, Series
-from latentdb.forecasting.timeline import step_of, times_of
+from latentdb.forecasting.timeline import is_dated, moment, step_of, times_of
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Loss
@@ -29,6 +29,7 @@ FEWEST_CASES, MOST_CASES, COPIES = 3000, 300_000, 3
 SCREENED = 6000
 ENOUGH_HELD_OUT = 3000
 MOST_COMMON = 10
+POINTS = 60
 FAR = 1e300
 
 
@@ -108,10 +109,19 @@ class _Course:
         return Lesson(kind, loss, rows, self.seed, self.budget.share(share))
 
 
+@dataclass(frozen=True, eq=False)
+class FittedOutlook:
+    outlook: Outlook
+    metrics: dict[str, float]
+    """On the held-out cases."""
+    track: dict[str, list[Any]]
+    """Over those cases' times, the mean forecast beside what happened; empty for many classes."""
+
+
 def fit_outlook(
     target: Target, question: Question, seconds: float, budget: Budget, seed: int
-) -> tuple[Outlook, dict[str, float]]:
-    """With its metrics on the held-out cases. `seconds` of one core decide how much is tried."""
+) -> FittedOutlook:
+    """`seconds` of one core decide how much is tried."""
     times, rng = known_times(target), np.random.default_rng(seed)
     if not can_learn(target):
         raise too_little(target)
@@ -139,7 +149,21 @@ def fit_outlook(
     found = metrics_of(answers, target, tested.rows)
     plain = _unaided(target, times < starts[0], len(tested))
     found |= {f"baseline_{n}": value for n, value in metrics_of(plain, target, tested.rows).items()}
-    return outlook, found
+    return FittedOutlook(outlook, found, _track(course.past, tested, answers))
+
+
+def _track(past: Past, tested: Cases, answers: Numbers | Classes) -> dict[str, list[Any]]:
+    if has_many_classes(past.target):
+        return {}
+    ones = np.ones(len(tested), int)
+    said = answers.expected if isinstance(answers, Numbers) else answers.chance(ones)
+    moments, ranks = np.unique(tested.times, return_inverse=True)
+    points = ranks * min(POINTS, len(moments)) // len(moments)
+    lines = {"time": tested.times, "forecast": said, "happened": past.outcomes[tested.rows]}
+    means = {name: np.bincount(points, own) / np.bincount(points) for name, own in lines.items()}
+    dated = is_dated(past.view, past.target.table)
+    times = [moment(time, dated) if dated else time for time in means["time"].tolist()]
+    return {name: own.tolist() for name, own in means.items()} | {"time": times}
 
 
 def _unaided(target: Target, voters: Mask, count: int) -> Any:

@@ -171,7 +171,8 @@ class Forecaster(Predictor):
         learnt = self._learnt.setdefault(fitted.view.database, {})
         if question not in learnt:
             log.info("Learning to forecast %s.", described(fitted, question))
-            learnt[question] = fit_outlook(fitted, question, self.seconds, Budget(), self.seed)[0]
+            found = fit_outlook(fitted, question, self.seconds, Budget(), self.seed)
+            learnt[question] = found.outlook
         return learnt[question]
 
     def distribution(

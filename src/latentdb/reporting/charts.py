@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from latentdb.api.model import FittedModel
@@ -51,6 +52,19 @@ def progress(history: Sequence[tuple[int, float, float]]) -> Picture | None:
     axes.plot(steps[:, 0], steps[:, 2], marker="o" if len(steps) < 30 else None, markersize=3)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     _scale_losses(axes, steps[:, 2])
+    return figure
+
+
+def track(lines: Mapping[str, Sequence[Any]], title: str) -> Picture:
+    """Forecasts against what happened."""
+    figure, axes = _chart("time", short(title, 40))
+    dated = isinstance(lines["time"][0], str)
+    times = np.array(lines["time"], "datetime64[s]" if dated else float)
+    for name in ("happened", "forecast"):
+        axes.plot(times, np.array(lines[name], float), marker="o" if len(times) < 30 else None)
+    if dated:
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    _legend(axes, ["happened", "forecast"])
     return figure
 
 

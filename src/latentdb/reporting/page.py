@@ -64,6 +64,10 @@ def report(
             reasons=listings.reasons(model),
             tried=listings.worded(pd.DataFrame(summary.get("tried", []))),
             charts=_charts(model, tables),
+            tracks=[
+                charts.track(lines, model.database.title(model.database.table(name)))
+                for name, lines in list(summary.get("tracks", {}).items())[:MOST_MAPS]
+            ],
             relations=[(t, listings.relations(model, t)) for t in tables if t.relation is not None],
             components=[(t, draw_cp(model, t, f, COMPONENTS, groups)) for t, f in forms.items()],
             rank=max((len(weights) for weights, _ in forms.values()), default=0),

@@ -127,14 +127,17 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
             seconds=min(seconds, LATER_SECONDS),
             seed=request.settings.seed,
         )
-        predictors[name] = replace(later, outlook=fits[name][0]) if name in fits else later
+        predictors[name] = replace(later, outlook=fits[name].outlook) if name in fits else later
     model = others.joined(None, {}, request, share * seconds, budget, predictors)
-    model.summary["hidden"] |= plain({name: metrics for name, (_, metrics) in fits.items()})
+    model.summary["hidden"] |= plain({name: own.metrics for name, own in fits.items()})
     model.summary |= {
         "targets": list(division.wanted) if request.target else [],
         "model": "forecasts",
-        "forecasts": {name: described(timed[name], own.question) for name, (own, _) in fits.items()}
+        "forecasts": {
+            name: described(timed[name], own.outlook.question) for name, own in fits.items()
+        }
         | {name: _ahead(view, own) for name, own in events.items()},
+        "tracks": plain({name: own.track for name, own in fits.items() if own.track}),
         "time": _spans(view),
         "seconds": budget.clock() - began,
         "cut_short": budget.cut_short,
