@@ -107,6 +107,14 @@ def test_the_report_draws_forecasts_beside_what_happened(sales, tmp_path):
     assert "Forecasts and what happened" in (tmp_path / "page.html").read_text()
 
 
+def test_a_newcomer_is_not_answered_with_confidence(sales, games):
+    _, future, model = sales
+    (found,) = model.predict(pd.DataFrame({"date": [END], "shop": ["new"]})).itertuples()
+    assert future.units.between(found.lower, found.upper).mean() > 0.7
+    asked = games[0]["awards"][1000:1001][["award_id", "date"]].assign(player_id=99)
+    assert games[2].predict({"awards": asked}, table="club").probability.item() < 0.25
+
+
 def test_a_column_that_is_given_is_learnt_from(sales):
     _, future, model = sales
     asked = future[["date", "shop", "visitors"]].copy()

@@ -140,6 +140,9 @@ def fit_outlook(
     tested = cases.take(course.later)
     gaps = tested.times - last_before(times, tested.own_cutoffs)
     shared: dict[str, Any] = {"question": question, "design": design, "reach": float(gaps.max())}
+    some = tested.take(slice(None, None, 1 + len(tested) // SCREENED))
+    newcomers = design.newcomers(design.of(design.past(target, some)))
+    shared["met_newcomers"] = len(np.unique(some.rows[newcomers])) >= FEWEST_ROWS
     outlook: Outlook
     answers: Numbers | Classes
     if target.is_numeric:

@@ -6,9 +6,11 @@ from typing import Literal
 import numpy as np
 
 from latentdb.columns import Classes, Numbers, Target
+from latentdb.columns.distributions import INTERVAL
 from latentdb.columns.network import softmax
 from latentdb.features.relational import Feature, Place
 from latentdb.features.view import take
+from latentdb.features.votes import Mask
 from latentdb.forecasting.learners import Learner, output
 from latentdb.forecasting.streams import BLOCK, Cases, Cycle, Past, Series, Stream
 from latentdb.tables import Floats, Ints
@@ -17,6 +19,8 @@ from latentdb.trees import Forest
 RECENT = 2
 """How many of the latest labels of each series are a case's candidates."""
 SPREAD_WIDTH = 4
+NORMAL_END = 1.645
+"""The standard deviations from the middle of a 90% interval to its end."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,15 @@ class Design:
         own = (at for at, stream in enumerate(self.streams) if stream.holds == "target")
         return [feature for at in own for feature in self.block(at)]
 
+    def newcomers(self, x: Floats) -> Mask:
+        """The cases with no earlier row in the most telling series."""
+        own = [
+            at
+            for at, one in enumerate(self.streams)
+            if isinstance(one.rows, Series) and one.rows.peers.by
+        ]
+        return np.isnan(x[:, self.block(own[0])]).any(axis=1) if own else np.zeros(len(x), bool)
+
     def past(self, target: Target, cases: Cases) -> Past:
         return Past(target, cases, self.lives, self.step)
 
@@ -90,6 +103,8 @@ class Outlook:
     guesses: tuple[Guess, ...] = ()
     reach: float = 0.0
     """The longest gap that it was tested on."""
+    met_newcomers: bool = False
+    """Whether it was tested on enough of them. If not, it claims to know little about one."""
 
     @property
     def weights(self) -> Floats:
@@ -188,6 +203,10 @@ class NumberOutlook(Outlook):
         if self.spread:
             doubts = self.doubts(x, opinions)
             scale = scale * np.exp(np.mean([own(doubts)[:, 0] for own in self.spread], axis=0))
+        if not self.met_newcomers:
+            ends = np.interp(INTERVAL, self.errors[1], self.errors[0])
+            widest = NORMAL_END * self.unit / max(np.abs(ends).min(), np.ptp(ends) / 4)
+            scale = np.where(self.design.newcomers(x), np.maximum(scale, widest), scale)
         # Beyond what could be tested, errors are taken to add up like the steps of a random walk.
         gaps = past.cases.times - past.frontier(past.target.table)
         return self.numbers(expected, scale * np.sqrt(np.fmax(gaps / self.reach, 1)))
@@ -271,7 +290,9 @@ class ClassOutlook(Outlook):
             self.opinion(output(one.learner, x), prior) if one.learner else 0 * prior
             for one in self.guesses
         ]
-        found = self.classes(slots, np.array(opinions), size)
+        own = x[:: prior.shape[1] if self.series else 1, -self.design.width :]
+        trusted = self.met_newcomers | ~self.design.newcomers(own)
+        found = self.classes(slots, np.array(opinions) * trusted[:, None], size)
         # All of a column's outlooks have as many slots, so that their answers can be joined.
         spare = len(self.common) + 2 * RECENT - slots.shape[1]
         chances = np.insert(found.chances, [-1] * spare, 0, axis=1)
