@@ -2,7 +2,7 @@
 
 python benchmarks/components.py DATA_FOLDER [--only NAME ...]
 
-It needs TLViz (see peers/requirements.txt), and `amino-acids/cells`, `covid-serology/cells` and
+It needs `pip install tlviz==0.1.1`, and `amino-acids/cells`, `covid-serology/cells` and
 `nyc-taxi/counts` as .tsv.gz files in the data folder.
 """
 
@@ -22,6 +22,7 @@ from tlviz import factor_tools, model_evaluation, outliers
 import latentdb
 from latentdb.components.measures import match
 from latentdb.study.ranks import SPLITS, STARTS
+from latentdb.study.tensors import SWEEPS
 from timing import THREADS, fewest_iterations, once, timed
 
 Row = tuple[str, str, str]
@@ -105,9 +106,9 @@ def planted_ranks(_: Path, likelihood: str) -> Iterator[Row]:
     yield f"Planted ranks 2 to 8, {likelihood}", "", "; ".join([right, *wrong])
 
 
-def peer_study(x: np.ndarray) -> list[float]:
-    """Our fits and figures, with TensorLy's own stopping rule. Returns the shares explained."""
-    fit = partial(parafac, linesearch=True, init="random")
+def peer_study(x: np.ndarray, iterations: int) -> list[float]:
+    """The same fits and figures as ours. Returns each rank's share explained."""
+    fit = partial(parafac, n_iter_max=iterations, linesearch=True, init="random")
     rng, key, explained = np.random.default_rng(0), int(np.argmax(x.shape)), []
     orders = [rng.permutation(x.shape[key]) for _ in range(SPLITS)]
     for rank in range(1, 9):
@@ -132,15 +133,17 @@ def peer_study(x: np.ndarray) -> list[float]:
 def study(folder: Path) -> Iterator[Row]:
     for name in REAL:
         x = dense(folder, name)
+        cp(x, rank=1).diagnostics()  # It loads the compiled code.
         ours, found = timed(lambda x=x: cp(x, rank=1, penalty=0).diagnostics(range(1, 9))["ranks"])
-        theirs, explained = once(partial(peer_study, x))
-        errors = (1 - found["explained_variance"]) / (1 - np.array(explained))
-        yield (
-            f"A study of ranks 1 to 8 on {name}",
-            f"TensorLy and TLViz: {theirs:.1f} s",
-            f"{ours:.2f} s ({theirs / ours:.1f}×); {errors.min():.3f} to {errors.max():.3f} "
-            "of its squared error",
-        )
+        for iterations in (SWEEPS, 100):  # Our limit, and TensorLy's default.
+            theirs, explained = once(partial(peer_study, x, iterations))
+            errors = (1 - found["explained_variance"]) / (1 - np.array(explained))
+            yield (
+                f"A study of ranks 1 to 8 on {name}",
+                f"TensorLy and TLViz, at most {iterations:,} sweeps: {theirs:.1f} s",
+                f"{ours:.2f} s ({theirs / ours:.1f}×); {errors.min():.3f} to {errors.max():.3f} "
+                "of its squared error",
+            )
 
 
 def bands(_: Path) -> Iterator[Row]:
