@@ -1,6 +1,7 @@
 """Diagnostics, the rank that can be defended, and degeneracy."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -98,6 +99,7 @@ def test_when_a_poor_core_is_waived(shared, gain, degeneracy, objection):
     matrices[2] += 10 * shared
     found = Finding(Fit(0, matrices), 0, 0.9, -100, degeneracy, 1, 1, gain)
     assert found.objection == objection
+    assert replace(found, below_holds=False).objection == "inconsistent"
 
 
 def test_a_few_blanks_leave_the_study_as_it_was():

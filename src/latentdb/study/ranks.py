@@ -24,7 +24,7 @@ CONSISTENT = 50.0
 """Below it, interactions between components count for about as much as the components."""
 ALIKE, SLIGHT = 0.95, 0.01
 """Where two components have one profile in some key, as doses and times often do, the data hardly
-determine the core. It is then waived, unless the gain is slight or components oppose."""
+determine the core. It is then waived, if the gain is more than slight and nothing else is amiss."""
 PATIENCE, MOST_RANK = 8, 32
 """Too few components may be unstable too, so the study looks this far past a defensible rank."""
 
@@ -44,6 +44,7 @@ class Finding:
     """In `explained_variance`, over the rank below."""
     noise: float = 0.0
     """What a component of noise would gain. One that is split in two may pass all other checks."""
+    below_holds: bool = True
 
     @property
     def rank(self) -> int:
@@ -61,6 +62,7 @@ class Finding:
     def objection(self) -> str | None:
         """Why its components should not be read."""
         waived = self.has_twins and self.gain >= SLIGHT and self.degeneracy >= 0
+        waived = waived and self.below_holds
         faults = {
             "within noise": self.gain <= self.noise,
             "degenerate": self.degeneracy < DEGENERATE,
@@ -139,7 +141,8 @@ class Study:
         found = Finding(fit, penalty, *figures, self.stability(fit, fits))
         if below and below.rank == rank - 1:
             gain = found.explained_variance - below.explained_variance
-            found = replace(found, gain=gain, noise=self._noise(found))
+            noise, holds = self._noise(found), not below.objection
+            found = replace(found, gain=gain, noise=noise, below_holds=holds)
         if found.stability is None or not (thorough or found.objection == "unchecked"):
             return found
         return replace(found, split_half=self.split_half(fit, penalty))
