@@ -72,7 +72,7 @@ class DenseCP:
         plain, taken = factors.copy(), 0
         batch = 10 * math.ceil(BATCH_COST / 10 / self.cost(len(factors)))  # It checks every fifth.
         while True:
-            asked = min(batch, count - taken)
+            asked = 1 if budget.spent() else min(batch, count - taken)
             done = self.sweep(factors, plain, state, penalty, asked, tolerance)
             taken += done
             if done < asked or taken == count or budget.spent():
