@@ -12,6 +12,8 @@ from latentdb.solvers import Budget
 
 CORES = 2
 """The cores that a plan counts on, so that the number of threads changes no answer."""
+LEEWAY = 1.3
+"""Needs are only guesses, so a column may overrun its share. More than this starves the last."""
 VALUES_A_SECOND = 2e7
 """Of related rows, that one core sums up."""
 
@@ -52,8 +54,7 @@ def fit_columns(
             with lock:
                 if not waiting:
                     return
-                # Needs are only guesses, so a column may take twice its share.
-                share = 2 * workers * needs[waiting[-1]] / sum(needs[one] for one in waiting)
+                share = LEEWAY * workers * needs[waiting[-1]] / sum(needs[one] for one in waiting)
                 target = waiting.pop()
             name, stage = target.cells.name, budget.share(min(share, 1), f"Fitting {target.column}")
             own = fit_column(target, pace * natural_seconds(target), stage, seed, rivals.get(name))

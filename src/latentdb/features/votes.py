@@ -68,8 +68,10 @@ class Peers:
     def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
         groups = self.groups(view)
         size = int(groups.max(initial=0)) + 1
-        members = view.shared((self, "members"), lambda: one_hot(groups, size).T.tocsr())
-        return one_hot(take(groups, rows, -1), size) @ _pruned(members @ ballots)
+        # Group 0 takes the rows that have none, and is left out.
+        ones, starts = np.ones(len(groups), np.float32), np.arange(len(groups) + 1, dtype=np.int32)
+        members = sparse.csc_array((ones, groups + 1, starts), (size + 1, len(groups)))
+        return one_hot(take(groups, rows, -1), size) @ _pruned(members @ ballots)[1:]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from latentdb.selection.constants import (
     MOST_ATTRIBUTES,
     MOST_SECONDS,
     ROWS_A_SECOND,
+    UNWANTED_ITERATIONS,
 )
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
@@ -90,16 +91,18 @@ class Division:
 
     @property
     def _paired_rows(self) -> int:
-        """The user's rows that the factor model reads, however many columns they have."""
-        rows = Counter[str]()
+        """The user's rows that need the factor model, as they have few columns to go by."""
+        rows, widths = Counter[str](), Counter(one.table for one in self.columns.values())
         for table in self.factored.tables:
-            rows |= Counter({self.database.owner(table)[0]: table.count})
+            if widths[owner := self.database.owner(table)[0]] <= MOST_ATTRIBUTES:
+                rows |= Counter({owner: table.count})
         return rows.total()
 
     def for_factors(self, request: Request, seconds: float) -> tuple[Request, float]:
         """The factor model's request, and its share of the time."""
         if not any(table.name in self.wanted for table in self.factored.tables):
-            return replace(request, model=Bias(), penalty=((1.0, 1.0),)), 0.2
+            brief = replace(request, model=Bias(), penalty=((1.0, 1.0),))
+            return brief.but(iterations=UNWANTED_ITERATIONS), 0.2
         needed = COLUMNS_MARGIN * seconds_for(self.targets) / max(seconds, 1e-9)
         share = max(1 - needed, LEAST_FOR_FACTORS)
         if len(self.targets) == len(self.wanted) < len(self.database.tables):

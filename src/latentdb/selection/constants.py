@@ -61,6 +61,8 @@ LEAST_FOR_FACTORS = 0.25
 """The factor model's share of the time, where a database's columns could use all of it."""
 ASSISTING_SHARE = 0.02
 """Where only some columns are asked for, factors get as much time as they do, or this share."""
+UNWANTED_ITERATIONS = 5
+"""For the frequencies of link tables, where `target` names none of them."""
 MOST_ATTRIBUTES = 10
 """The columns of one kind of thing that inform the factor model, whose cost is their square."""
 LEAST_FOR_COLUMNS = 0.3
