@@ -31,7 +31,7 @@ from latentdb.tables import Floats, Ints
 ROWS_A_SECOND = 25_000
 """About how many rows one core takes through all the experts."""
 HURRIED = 0.06
-"""With fewer seconds than this, a column gets a linear model of a few features."""
+"""With no more seconds than this, a column gets a linear model of a few features."""
 MOST_OUTPUTS = 256
 MOST_VOTES = 8
 
@@ -141,7 +141,7 @@ def fit_column(
         return FittedColumn(plain, rows[:0], None, {})
     if rival:
         rows = rows[np.argsort(~np.isin(rows, rival.rows), kind="stable")]
-    work, hurried = seconds * ROWS_A_SECOND, seconds < HURRIED
+    work, hurried = seconds * ROWS_A_SECOND, seconds <= HURRIED
     splits = [split for split in splits_of(rows, work) if len(split[1])]
     held_out = np.concatenate([own for _, own in splits])
     predictor = plain

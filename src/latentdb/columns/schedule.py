@@ -1,10 +1,11 @@
 """Many columns within one time limit."""
 
+import math
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from latentdb.columns.fitting import FittedColumn, Rival, fit_column, natural_seconds
+from latentdb.columns.fitting import HURRIED, FittedColumn, Rival, fit_column, natural_seconds
 from latentdb.columns.target import Target
 from latentdb.features.catalogue import values_read
 from latentdb.kernels import threads
@@ -14,6 +15,8 @@ CORES = 2
 """The cores that a plan counts on, so that the number of threads changes no answer."""
 LEEWAY = 1.3
 """Needs are only guesses, so a column may overrun its share. More than this starves the last."""
+RESERVE = 0.2
+"""Columns far behind their plan, with fewer seconds than this left for each, are hurried."""
 VALUES_A_SECOND = 2e7
 """Of related rows, that one core sums up."""
 
@@ -55,9 +58,13 @@ def fit_columns(
                 if not waiting:
                     return
                 share = LEEWAY * workers * needs[waiting[-1]] / sum(needs[one] for one in waiting)
+                reserve = sum(min(RESERVE, pace * needs[one] / 3) for one in waiting)
+                behind = budget.spent(reserve / workers)
                 target = waiting.pop()
+            planned = min(pace * natural_seconds(target), HURRIED if behind else math.inf)
+            budget.clock.ran_out |= planned <= HURRIED
             name, stage = target.cells.name, budget.share(min(share, 1), f"Fitting {target.column}")
-            own = fit_column(target, pace * natural_seconds(target), stage, seed, rivals.get(name))
+            own = fit_column(target, planned, stage, seed, rivals.get(name))
             found[name] = own
             stage.report(len(found), own.metrics.get("rmse", own.metrics.get("log_loss", 0)))
 

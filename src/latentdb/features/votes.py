@@ -189,8 +189,9 @@ class Alike:
 
     def _scales(self, view: View, bags: Any) -> Floats:
         """One over the length of each row's mixed things, which random projections estimate."""
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (bags.shape[1], SKETCH))
-        lengths = np.sqrt((self._mixed(view, bags @ signs) ** 2).mean(axis=1, keepdims=True))
+        signs = np.random.default_rng(0).choice([-1, 1], (bags.shape[1], SKETCH))
+        sketch = self._mixed(view, bags @ signs.astype(np.float32))
+        lengths = np.sqrt((sketch**2).mean(axis=1, keepdims=True))
         return (lengths > 0) / lengths.clip(1e-9)
 
     def _regressed(self, view: View, bags: Any, ballots: Floats, voters: Mask) -> Floats:

@@ -94,7 +94,7 @@ def grow_tree(
             found = _best_split(histograms[slots[node]], offsets, allowed[node], least)
             gains[node], nodes[node, 0], numbers[node], nodes[node, 3] = found
             nodes[node, 1] = 0
-        node = gains.argmax()
+        node = int(gains.argmax())
         if size == most or gains[node] <= 1e-9:
             break
         feature, start, end = nodes[node, 0], spans[node, 0], spans[node, 1]

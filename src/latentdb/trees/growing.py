@@ -71,7 +71,7 @@ def _binned(x: Floats) -> tuple[tuple[Any, ...], Floats]:
 def _start(loss: Loss, y: Any) -> tuple[Floats, Callable[[Any], Floats]]:
     """The outputs before any tree, and what turns targets to shape (outputs, rows)."""
     if loss != "log_loss":
-        mean = np.mean(y, keepdims=True, dtype=np.float64)
+        mean = np.full(1, np.mean(y, dtype=np.float64))
         return mean if loss == "squared_error" else np.log(mean), lambda own: own[None]
     logs = np.log(np.bincount(y, minlength=2).clip(0.5))
     first = int(len(logs) == 2)
