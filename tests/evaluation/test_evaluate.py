@@ -103,8 +103,10 @@ def test_no_entity_is_stranded(graph):
         assert len(np.unique(training.cells[[0, 2]])) == training.shape[0]
 
 
-def test_hidden_facts_do_not_leak_into_the_fit(graph):
-    """Nothing can predict a random graph."""
+def test_hidden_facts_do_not_leak_into_the_fit():
+    """Nothing can predict a random graph. A smaller one would pool more holdouts, and be slower."""
+    cells = np.argwhere(np.random.default_rng(0).random((40, 10, 40)) < 0.15)
+    graph = facts(*(f"e{s} r{r} e{o}" for s, r, o in cells))
     found = latentdb.evaluate(graph, folds=2, iterations=10, max_seconds=600, threads=1)
     assert found["roc_auc"] == pytest.approx(0.5, abs=0.06)
     assert found["calibration_error"] < 0.1

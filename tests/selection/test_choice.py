@@ -75,7 +75,7 @@ def test_variational_refuses_other_models(model):
 
 
 def test_units_change_nothing():
-    values = planted((9, 8, 7), 2) + np.random.default_rng(1).normal(size=(9, 8, 7)) / 3
+    values = planted((15, 14, 11), 2) + np.random.default_rng(1).normal(size=(15, 14, 11)) / 3
     values[0, :, 0] = np.nan
     plain, moved = (
         fit(x, iterations=3).predict()["expected"] for x in (values, 3e12 * values + 1e14)
