@@ -33,7 +33,8 @@ def fill(model: Ensemble, data: Any, output: FilePath | None, **options: Any) ->
         return frames if len(frames) > 1 or _is_dict_of_tables(data) else frames.popitem()[1]
     path, inputs = Path(output).expanduser(), list(_files(data))
     writers.check_destination(path, inputs)
-    return writers.write_originals(filled(model, data, **options), path, inputs)
+    with threads.limit():
+        return writers.write_originals(filled(model, data, **options), path, inputs)
 
 
 def _is_dict_of_tables(data: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentdb.kernels import threads
 from latentdb.tables.mixed import as_strings
 from latentdb.tables.originals import FORMULA
 
@@ -12,6 +13,8 @@ BLOCK_ROWS = 1 << 16
 NEGATIVE_NUMBER = r"(?i)^-((\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 SIGNED = f"^[+-]|{FORMULA}"
 """All that a spreadsheet would not show as it is written."""
+PLAIN = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean
+"""Types whose text needs neither quotes nor a guard."""
 
 
 def blocks(
@@ -32,13 +35,13 @@ def joined(*parts: pa.Array | str, separator: str = "") -> pa.Buffer:
 
 
 def _lines(columns: Iterable[pa.Array], separator: str, guarded: str | None) -> pa.Buffer:
-    fields = [_fields(column, separator, guarded) for column in columns]
+    fields = threads.each(lambda column: _fields(column, separator, guarded), list(columns))
     return joined(pc.binary_join_element_wise(*fields, separator), "\n")
 
 
 def _fields(column: pa.Array, separator: str, guarded: str | None) -> pa.Array:
     text = as_strings(column).fill_null("")
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+    if any(is_plain(column.type) for is_plain in PLAIN):
         return text
     matches = pc.match_substring_regex
     if guarded and (formula := matches(text, guarded)).true_count:

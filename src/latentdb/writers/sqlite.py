@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
@@ -99,8 +100,10 @@ def _update(
     ).fetchall()
     keys = {_quoted(column): rows[column] for column, place, _ in about if place}
     if not keys or any(key.null_count for key in keys.values()):
-        # With all columns, so that the rows come in the order in which they were read.
-        numbers = [row[0] for row in database.execute(f"SELECT _rowid_, * FROM {table}")]
+        # With all columns if there is an index, so that rows come in the order that they were read.
+        indexed = database.execute("SELECT 1 FROM pragma_index_list(?)", [name]).fetchall()
+        listing = f"SELECT _rowid_{', *' if indexed else ''} FROM {table}"
+        numbers = [row[0] for row in database.execute(listing)]
         keys = {"_rowid_": pa.array(numbers)}
     generated = {column: hidden for column, _, hidden in about}
     condition = " AND ".join(f"{key} = ?" for key in keys)
@@ -108,6 +111,8 @@ def _update(
         if column not in generated:
             kind = _declared(rows.field(column)).replace("BOOLEAN", "INTEGER")
             kind = kind if kind in ("INTEGER", "REAL") else "TEXT"  # as STRICT tables allow
+            if pa.types.is_boolean((own := rows[column]).type) and not own.null_count:
+                kind, at = f"{kind} DEFAULT 0", np.flatnonzero(own)  # Most rows need no update.
             database.execute(f"ALTER TABLE {table} ADD COLUMN {_quoted(column)} {kind}")
         if len(at) and not generated.get(column):
             values = (_values(one.take(at)) for one in (rows[column], *keys.values()))
