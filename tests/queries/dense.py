@@ -24,6 +24,8 @@ class Dense:
 
     is_complete = False
 
+    has_exact_dates = False
+
     def __init__(self, name, keys, array, kind="facts", blank=False, **options):
         self.array, self.cells_read = np.asarray(array, float), 0
         blanks = np.zeros((len(keys), 0), np.int32)

@@ -11,8 +11,10 @@ import pandas as pd
 
 from latentdb import queries
 from latentdb.answers.frames import stating, with_names
+from latentdb.answers.values import like_column, numbers_of
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
 from latentdb.queries.source import NEARLY_ONE
 from latentdb.tables import Cells, Database, Floats, Ints, Table
@@ -33,6 +35,20 @@ class _Source:
     def is_complete(self) -> bool:
         self.asked.add(self.answerer)
         return self.answerer.share(self.missing) == 0 and self.table.unlisted == "zero"
+
+    @property
+    def has_exact_dates(self) -> bool:
+        own = self.answerer
+        if not isinstance(own, ColumnAnswerer) or not own.predictor.column:
+            return False
+        return self.table.kind == "classes" and own.target.is_numeric
+
+    def dates(self, blanks: Cells, levels: Floats) -> Floats:
+        own = self.answerer
+        assert isinstance(own, ColumnAnswerer)
+        days = own.for_rows(own.rows(blanks)).ppf(levels)
+        listed = own.target.records.rows[own.predictor.column]
+        return numbers_of(like_column(days.ravel(), listed)).reshape(days.shape)
 
     def distribution(self, blanks: Cells) -> Any:
         if self.table.kind == "classes":

@@ -14,6 +14,7 @@ from latentdb.queries.statement import Use
 from latentdb.tables import Box, Cells, Floats, Ints, Table
 
 MAX_DRAWN = 50_000_000
+DAY_SECONDS = 86_400
 WORLD = "__worlds.__world"
 
 Generator = np.random.Generator
@@ -76,11 +77,16 @@ def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -
         # Each blank's draws are stratified: one world has its lowest level, another the next.
         if outcome_count(table):
             strata = rng.permuted(np.tile(np.arange(count)[:, None], cells.shape[1]), axis=0)
-            values: Any = _classes(source, cells, (strata + jitter) / count)
+            levels = (strata + jitter) / count
+            values: Any = _classes(source, cells, levels)
         else:
             quantiles = numbers.centred(numbers.quantiles_of(source, cells), source.means(cells))
             values = quantiles((numbers.strata(reach, places, count, rng) + jitter) / count)
-        drawn |= {key: values[:, own] for key, own in places.items()}
+        for (use, column), own in places.items():
+            is_date = outcome_count(table) and use.blanks[column].outcomes is None
+            drawn[use, column] = (
+                source.dates(cells[:, own], levels[:, own]) if is_date else values[:, own]
+            )
     for use in (use for use in uses if use.blanks):
         rows, worlds = doubts.blank_rows(use), np.arange(count + 1)
         columns = {ROW: np.tile(rows, len(worlds)), "world": np.repeat(worlds, len(rows))}
@@ -100,6 +106,9 @@ def draw_blanks(reach: Reach, uses: Sequence[Use], count: int, rng: Generator) -
 
 
 def _typed(values: Floats, outcomes: pa.Array | None, kind: pa.DataType) -> pa.Array:
+    if outcomes is None and pa.types.is_temporal(kind):
+        seconds = _typed(values * DAY_SECONDS, None, pa.int64())
+        return seconds.cast(pa.timestamp("s")).cast(kind, safe=False)
     if outcomes is None and not pa.types.is_integer(kind):
         return pa.array(values, from_pandas=True)
     whole = pa.array(np.rint(values), from_pandas=True).cast(pa.int64(), safe=False)

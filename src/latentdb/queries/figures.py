@@ -10,6 +10,7 @@ from latentdb.queries.result import Result
 from latentdb.queries.statement import Statement, group_keys, inside, is_grouped, sees_stored
 
 NUMBERS = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")
+DATES = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 PICKS = exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Mode, exp.Lag, exp.Lead
 """They return one of their first argument's values, which may be a label."""
 SEE_NULLS = exp.Case, exp.If, exp.Is, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Exists, exp.Subquery
@@ -21,7 +22,14 @@ class Figures:
     def __init__(self, statement: Statement, result: Result, types: Sequence[str]) -> None:
         self._statement, self._result = statement, result
         numeric = (at for at, kind in enumerate(types) if kind.lstrip("u") in NUMBERS)
-        self.all = [at for at in numeric if any(map(self._is_figure, self._items(at)))]
+        self.dates = {
+            at: kind
+            for at, kind in enumerate(types)
+            if kind in DATES and any(map(self._has_drawn_dates, self._items(at)))
+        }
+        """The types of the columns that are computed from drawn dates."""
+        candidates = sorted([*numeric, *self.dates])
+        self.all = [at for at in candidates if any(map(self._is_figure, self._items(at)))]
         anywhere = self._has_uncertain_rows(range(result.width))
         self.uncertain = [
             at
@@ -33,6 +41,10 @@ class Figures:
 
     def _items(self, at: int) -> list[exp.Expr]:
         return [select.selects[at].unalias() for select in self._result.selects]
+
+    def _has_drawn_dates(self, node: exp.Expr) -> bool:
+        reads = doubts.drawn_reads(self._statement, node)
+        return any(origin.has_drawn_numbers for _, origin in reads)
 
     def _is_figure(self, node: exp.Expr, seen: frozenset[int] = frozenset()) -> bool:
         clauses = node.parent_select.args if node.parent_select else {}

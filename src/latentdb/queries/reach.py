@@ -207,6 +207,9 @@ class Reach:
         rows = self._passing(self.listed(use), filters) if filters else None
         for column, blanks in found.items():
             kept = slice(None) if rows is None else np.isin(blanks.rows, rows)
+            is_timed = pa.types.is_temporal(use.rows.values[column].type)
+            if is_timed and self.sources[blanks.table].has_exact_dates:
+                blanks = replace(blanks, outcomes=None)
             if len(blanks.rows[kept]):
                 use.blanks[column] = replace(
                     blanks, rows=blanks.rows[kept], cells=blanks.cells[:, kept]

@@ -27,6 +27,13 @@ class Source(Protocol):
     def is_complete(self) -> bool:
         """Whether every fact that it does not mention is false."""
 
+    @property
+    def has_exact_dates(self) -> bool:
+        """Whether it predicts dates themselves, though its classes are only their bins."""
+
+    def dates(self, blanks: Cells, levels: Floats) -> Floats:
+        """Quantiles of such dates, in days since 1970. Both have shape (worlds, blanks)."""
+
     def answers(self, cells: Cells) -> Floats:
         """One float64 for each cell."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from latentdb.queries import doubts
-from latentdb.queries.draws import MAX_DRAWN, draw_blanks, draw_facts
+from latentdb.queries.draws import DAY_SECONDS, MAX_DRAWN, draw_blanks, draw_facts
 from latentdb.queries.figures import Figures
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import SUFFIXES, Result
@@ -81,14 +81,18 @@ def _merged(rows: str, result: Result, figures: Figures, merges: bool, count: in
     items.append(f"if({is_sure}, 0, sqrt({share} * (1 - {share}) / {count})) AS standard_error")
     for at in others:
         padding = count if figures.adds_up(at) else 0
-        items += _summary(at, padding) if at in figures.uncertain else [f"min(c{at}) AS c{at}"]
+        if at in figures.uncertain:
+            items += _summary(at, padding, figures.dates.get(at))
+        else:
+            items.append(f"min(c{at}) AS c{at}")
     groups = ", ".join(["copy", *identity])
     return f"SELECT {', '.join(items)} FROM ({rows}) GROUP BY {groups} HAVING {held} > 0"
 
 
-def _summary(at: int, worlds: int) -> list[str]:
+def _summary(at: int, worlds: int, date_type: str | None) -> list[str]:
     """A figure's mean and spread in the worlds that have it, or in `worlds` with 0 for the rest."""
-    values = f"list_sort(list(c{at}::DOUBLE) FILTER (__world > 0 AND c{at} IS NOT NULL))"
+    number = f"epoch(c{at})" if date_type else f"c{at}::DOUBLE"
+    values = f"list_sort(list({number}) FILTER (__world > 0 AND c{at} IS NOT NULL))"
     if worlds:
         values = f"list_resize({values}, {worlds}, 0)"
     # Summed and divided, equal values would not quite give that value back.
@@ -96,5 +100,12 @@ def _summary(at: int, worlds: int) -> list[str]:
     lower, upper = (f"list_aggregate({values}, 'quantile_disc', {level})" for level in INTERVAL)
     listed = f"min(c{at}) FILTER (__world = 0)"
     error = f"list_stddev_pop({values}) / sqrt(len({values}))"
+    if date_type:
+        unit = DAY_SECONDS if date_type == "date" else 1
+        mean, lower, upper = (
+            f"make_timestamp(round({seconds} / {unit})::BIGINT * {unit * 10**6})::{date_type}"
+            for seconds in (mean, lower, upper)
+        )
+        error += f" / {DAY_SECONDS}"
     items = zip((mean, lower, upper, listed, error), ("", *SUFFIXES), strict=True)
     return [f"{item} AS c{at}{suffix}" for item, suffix in items]
