@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
@@ -96,6 +97,22 @@ def test_the_first_format_still_opens():
     found = model.suggest(top=2)
     assert listed(found) == [("e3", "r1", "e5"), ("e0", "r0", "e5")]
     assert_allclose(found.probability, [0.362713, 0.116788], rtol=1e-4)
+
+
+def test_the_second_format_opens_and_answers():
+    """`formats/make_2.py` made the file, and plants what is expected here."""
+    model = load(FIRST_FORMAT.with_name("2.ldb"))
+    jazz, rock, length = model.predict(table="track").itertuples()
+    assert (jazz.name, jazz.value, rock.value) == ("Song 3", "jazz", "rock")
+    assert min(jazz.probability, rock.probability) > 0.9
+    assert 300 < length.lower < 320 < length.upper < 340
+    new = {"track_id": [500], "album_id": [2], "genre": [None], "seconds": [318.5]}
+    assert model.fill({"track": pd.DataFrame(new)})["track"].genre.tolist() == ["folk"]
+    entries = model.suggest(table="entry", top=5).astype({"playlist_id": int, "track_id": int})
+    assert (entries.playlist_id % 3 == entries.track_id // 10 % 3).all()
+    early = "FROM track JOIN album USING (album_id) WHERE released < '2002-01-01' AND live"
+    found = model.query(f"SELECT title, COUNT(*) {early} GROUP BY title")
+    assert found.to_numpy().tolist() == [["Album 0", 10, 1]]
 
 
 def test_a_users_loss_is_given_again(tmp_path):
