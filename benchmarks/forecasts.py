@@ -77,7 +77,8 @@ def simple_deviance(
     pair, pairs = pd.factorize(first * (second.max() + 1) + second)
     counts = np.zeros((len(pairs), step.max() + 1))
     np.add.at(counts, (pair, step), rows["count"])
-    ends, size = np.divmod(pairs, second.max() + 1), (first.max() + 1) * (second.max() + 1)
+    ends = np.divmod(pairs, second.max() + 1)
+    size = (max(first.max(), second.max()) + 1) ** 2  # Both keys name the same things.
 
     def deviance(end: int, life: float, period: int, smoothing: float) -> float:
         total = 0.0

@@ -1,7 +1,7 @@
 """A column's fitted answer to one kind of question: so far ahead, and with these columns given."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from latentdb.columns.distributions import INTERVAL
 from latentdb.columns.network import softmax
 from latentdb.features.relational import Feature, Place
 from latentdb.features.view import take
-from latentdb.features.votes import Mask
 from latentdb.forecasting.learners import Learner, output
 from latentdb.forecasting.streams import BLOCK, Cases, Cycle, Past, Series, Stream
 from latentdb.tables import Floats, Ints
@@ -65,7 +64,7 @@ class Design:
         own = (at for at, stream in enumerate(self.streams) if stream.holds == "target")
         return [feature for at in own for feature in self.block(at)]
 
-    def newcomers(self, x: Floats) -> Mask:
+    def newcomers(self, x: Floats) -> Any:
         """The cases with no earlier row in the most telling series."""
         own = [
             at
