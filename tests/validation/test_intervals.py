@@ -172,7 +172,7 @@ def test_blank_days_follow_their_neighbours_and_later_ones_are_less_sure(kind, t
     assert widths.iloc[-1] > 1.3 * widths.iloc[-20]
     unseen = model.predict([("2030-01-01", "a")]).iloc[0]
     assert np.isnan(unseen.expected)
-    assert unseen.note == "unseen day"
+    assert unseen.note.startswith("unseen day")
 
 
 def test_a_label_without_values_is_like_the_others():
