@@ -122,6 +122,15 @@ def test_codes_that_resemble_each_other_are_no_misspellings():
     assert real[:-1].min() > 0.5 and real[-1] < 0.01
 
 
+def test_a_label_with_a_further_word_is_no_misspelling():
+    texts, every = (
+        ["Lennon/McCartney", "Lennon/McCartney/Starr", "Lenon/McCartney"],
+        np.ones(3, bool),
+    )
+    found = spellings(texts, np.array([300, 1, 1]), every, every, {})
+    assert found.real[1] > 0.99 and not found.chances[1].any() and found.real[2] < 0.5
+
+
 def test_numbered_classes_are_no_misspellings_of_commoner_numbers():
     rng = np.random.default_rng(1)
     counts = np.sort(rng.lognormal(2, 2.5, 140).astype(int) + 1)[::-1]

@@ -30,6 +30,8 @@ ALPHABET, PRIOR_EDITS = 40, 20
 """Before any are seen, edits are taken to be spread over so many characters, and so many strong."""
 EDITS_EACH = 1.5
 """And two labels that are akin, or a label and its misspelling, to be so many edits apart."""
+MOST_SLIPS = 3
+"""In one misspelling. A wrong character counts once however often it recurs, as from a bad key."""
 CROWDED = 0.05
 """Where a real label is this likely to be spelt just so, as among short codes, nearness to another
 says nothing against one that recurs."""
@@ -152,6 +154,8 @@ class _Pairs:
         self.edits = sparse.csr_array(
             (np.ones(len(rows)), (rows, columns)), (len(found), len(kinds))
         )
+        slips = [len({*edits} - {_DELETE}) + edits.count(_DELETE) for edits, _ in found]
+        self.slight = np.array(slips) <= MOST_SLIPS
         self.kinds, self.numbers = kinds.tolist(), self.edits.sum(axis=1)
         self.usual = np.where(kinds <= _RESTYLE, 0.15, 0.275 / ALPHABET)
 
@@ -199,7 +203,8 @@ def spellings(
             spelt = (1 - related) * spelt_by(real) + np.bincount(label, kin, size)
             # How many real labels, and how many misspellings, would be spelt so and be as common.
             genuine = spelt * (np.bincount(sizes, real)[sizes] - real + 0.3) / 2.0**sizes
-            slips, edited = rate * counts[source] * real[source], pairs.chances(blame, elsewhere)
+            slips = rate * counts[source] * real[source]
+            edited = pairs.chances(blame, elsewhere) * pairs.slight
             repeats = slips * np.sqrt(edited)  # People make the same slip again.
             mistaken = (
                 slips * edited * (repeats / (1 + repeats)) ** (counts[label] - 1) / (1 + repeats)
