@@ -33,11 +33,11 @@ def random_facts(seed):
 @given(seeds, st.sampled_from(RECIPES))
 def test_row_order_and_saving_change_nothing(tmp_path_factory, seed, recipe):
     facts = random_facts(seed)
-    model = ldb.fit(facts, iterations=5, **recipe)
+    model = ldb.fit(facts, iterations=5, threads=1, **recipe)
     suggestions = model.suggest(top=1000)
     assert suggestions.probability.between(0, 1).all()
     assert suggestions.probability.is_monotonic_decreasing
-    shuffled = ldb.fit(facts.sample(frac=1, random_state=seed), iterations=5, **recipe)
+    shuffled = ldb.fit(facts.sample(frac=1, random_state=seed), iterations=5, threads=1, **recipe)
     assert_frame_equal(shuffled.suggest(top=1000), suggestions)
     model.save(path := tmp_path_factory.mktemp("model") / "model.ldb")
     assert_frame_equal(ldb.load(path).suggest(top=1000), suggestions)
