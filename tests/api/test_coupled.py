@@ -189,3 +189,13 @@ def test_a_table_is_never_its_own_trait(music):
         s[at].scores(Parameters(member.values), batch) for s in (member.scorers, scorers)
     )
     assert_allclose(after.value, before.value, atol=1e-6)
+
+
+def test_no_named_model_is_offered_in_place_of_predictors(caplog):
+    rng = np.random.default_rng(0)
+    users = pd.DataFrame({"user_id": range(30), "age": rng.normal(40, 9, 30)})
+    likes = pd.DataFrame(np.argwhere(rng.random((30, 12)) < 0.3), columns=["user_id", "film_id"])
+    with caplog.at_level("INFO", "latentdb"):
+        model = ldb.fit({"users": users, "likes": likes}, threads=1)
+    assert model.predictors and model.members and "Read 2 tables" in caplog.text
+    assert "without the search" not in caplog.text

@@ -229,3 +229,17 @@ def test_a_saved_model_is_scored_on_new_rows(model, tmp_path):
     for options, words in [({}, "Give --test"), ({"test": given, "rank": 2}, "rank has no use")]:
         with pytest.raises(ldb.Error, match=words):
             ldb.evaluate(model, **options)
+
+
+def test_an_interval_is_rounded_like_its_value_and_not_widened(model):
+    filled = model.fill(people(), details=True, table="people.age").query("age_filled")
+    exact = model.predict(table="people.age").astype({"id": int}).set_index("id").loc[filled["id"]]
+    for end in ("lower", "upper"):
+        assert filled[f"age_{end}"].tolist() == exact[end].round().tolist()
+
+
+def test_messages_count_the_users_rows_and_tables(model):
+    new = people().head(6).assign(id=range(6))
+    assert ldb.extend(model, new, threads=1).summary["extended"][0]["rows"] == 6
+    with pytest.raises(ldb.Error, match="people has several columns"):
+        model.sample()

@@ -26,9 +26,7 @@ def numbers_of(column: Any) -> Floats:
     return as_numbers(column)
 
 
-def like_column(
-    numbers: Floats, column: Any, rounding: Any = np.round, ahead: bool = False
-) -> pa.Array:
+def like_column(numbers: Floats, column: Any, ahead: bool = False) -> pa.Array:
     """The nearest numbers that the column might have. Those `ahead` in time may leave its range."""
     known, kind = numbers_of(column), column.type
     timed = is_date(kind) or pa.types.is_duration(kind)
@@ -36,7 +34,7 @@ def like_column(
         known = numbers_of(column.cast(pa.string()).cast(pa.float64()))
     for unit in (1, 24, 1440, 86_400) if timed else 10.0 ** np.arange(MOST_DECIMALS + 1):
         if _are_whole(known[:: len(known) // EXAMPLES + 1] * unit, 1e-5 if timed else 0):
-            numbers = rounding(numbers * unit) / unit + 0.0  # + 0.0 takes the sign off a zero
+            numbers = np.round(numbers * unit) / unit + 0.0  # + 0.0 takes the sign off a zero
             break
     if not ahead:
         numbers = np.clip(numbers, np.nanmin(known), np.nanmax(known))

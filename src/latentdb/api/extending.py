@@ -54,7 +54,7 @@ def extend(
     )
     summary = model.summary | {"extended": [*model.summary.get("extended", []), record]}
     added = sum(one["rows"] for one in summary["extended"])
-    if 2 * added > sum(map(len, database.tables)):
+    if 2 * added > _row_count(database):
         log.info("Most rows have come since the fit, so a new fit may well do better.")
     # A predictor counts its features afresh from the rows, so it needs no change.
     own = factors.within(database, model.predictors, summary)
@@ -101,6 +101,13 @@ def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:
     return replace(calibrator, scales=Normalized(data_term).scales(member.values))
 
 
+def _row_count(database: Database) -> int:
+    """A row of the user's counts once, however many of its columns are modelled."""
+    columns = {name for records in database.stored for name in records.tables.values()}
+    others = (table for table in database.tables if table.name not in columns)
+    return sum(map(len, database.stored)) + sum(map(len, others))
+
+
 def _record(old: Database, more: Database, database: Database) -> dict[str, Any]:
     labels = sum(len(domain) - len(old.domains[name]) for name, domain in database.domains.items())
-    return {"rows": sum(map(len, more.tables)), "labels": labels}
+    return {"rows": _row_count(more), "labels": labels}

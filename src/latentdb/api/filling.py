@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from latentdb import writers
@@ -113,8 +112,8 @@ def _with(
     if found.probability is not None:
         about["probability"] = found.probability
     if found.interval is not None:
-        about["lower"] = like_column(found.interval[0], known, np.floor, ahead)
-        about["upper"] = like_column(found.interval[1], known, np.ceil, ahead)
+        about["lower"] = like_column(found.interval[0], known, ahead=ahead)
+        about["upper"] = like_column(found.interval[1], known, ahead=ahead)
     original = patched(original, column, found.rows, values)
     if details:
         marks = pa.repeat(True, len(found.rows))

@@ -52,7 +52,7 @@ def report(
         summary, forms = model.summary, {t: form for t in featured if (form := kruskal(model, t))}
         page = _template().render(
             summary=summary,
-            title=", ".join(table.name for table in featured),
+            title=", ".join(dict.fromkeys(model.database.owner(table)[0] for table in tables)),
             table_count=len(tables),
             featured_count=len(featured),
             sentences=[line for line in sentences(model) if not line.startswith("On held-out")],

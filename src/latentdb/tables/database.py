@@ -69,7 +69,11 @@ class Database:
         exact = [table for table in self.tables if table.name == name]
         if len(matches := exact or self.tables_of(name)) == 1:
             return matches[0]
-        problem = "There are several tables" if name is None else f"{name} has several columns"
+        owners = {self.owner(table)[0] for table in matches}
+        is_one = name is not None or len(owners) == 1
+        problem = (
+            f"{name or owners.pop()} has several columns" if is_one else "There are several tables"
+        )
         titles = ", ".join(map(self.title, matches))
         raise Error(f"{problem}; choose one with --table: {titles}.")
 
