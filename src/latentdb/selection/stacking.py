@@ -71,6 +71,8 @@ def _choices(
 ) -> list[ConditionalLogit]:
     """Whether held-out cells are true; and, of unlisted facts, that each beats its negatives."""
     cases = validation_sample(held_out, guide, seed, work=work)
+    if not len(cases.values):  # A small table may be split in more ways than this one.
+        return []
     weights = np.minimum(
         cases.weights, HEAVIEST * np.min(cases.weights, initial=np.inf, where=cases.weights > 0)
     )
@@ -183,13 +185,14 @@ def stack(
         ):
             weighed.append(replace(calibrator, weights=(1.0,) + (0.0,) * count))
             continue
-        chosen, parts = list(sources(table, count, work)), []
+        chosen, each = list(sources(table, count, work)), []
         features = [Features(members, at) for _, members in fits]
         for (holdout, members), own in zip(fits, features, strict=True):
             guide = answerers(holdout.training, members, even)[at]
-            parts += _choices(own, chosen, holdout.held_out[at], guide, seed, work)
+            each.append(_choices(own, chosen, holdout.held_out[at], guide, seed, work))
         scores = len(features[0].terms)
-        theta = _fit(parts, scores, len(parts) / len(fits))
+        parts = [part for own in each for part in own]
+        theta = _fit(parts, scores, len(parts) / sum(map(bool, each)))
         sizes = [scores, *(features[0].margin_features(*one).statistics.shape[1] for one in chosen)]
         weights, *coefficients, _ = np.split(theta[1:], np.cumsum(sizes))
         for found, own in zip(stacked, features, strict=True):
