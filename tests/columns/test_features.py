@@ -60,7 +60,8 @@ def test_votes_leave_out_the_rows_own_fold(view, sales):
 def test_the_adjacent_row_is_the_nearest_known_one_before(view, sales):
     known, rows = sales["amount"].notna().to_numpy(), np.arange(len(sales))
     found, _ = Adjacent(BUYER, Value("sale", "sold"), False).nearest(view, known, rows)
-    ordered = sales.assign(row=np.where(known, rows, np.nan)).sort_values("sold", kind="stable")
+    ties = np.random.default_rng(0).random(len(rows))
+    ordered = sales.assign(row=np.where(known, rows, np.nan), tie=ties).sort_values(["sold", "tie"])
     before = ordered.groupby("customer_id")["row"].transform(lambda own: own.ffill().shift())
     assert found.tolist() == before.sort_index().fillna(-1).tolist()
 

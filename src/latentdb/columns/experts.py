@@ -59,13 +59,15 @@ def linear(fold: Fold, effort: float, budget: Budget) -> Stages:
 
 def network(fold: Fold, effort: float, budget: Budget) -> Stages:
     rows = len(fold.training)
-    steps = int(np.clip(effort * rows / 12, 160, 4000))
+    steps = int(np.clip(effort * min(rows / 12, 11 * rows**0.5), 160, 4000))
     return _descended(fold, (64, 64) if rows > 2000 else (32, 32), steps, budget)
 
 
 def growth_for(rows: int, features: int, outputs: int, effort: float) -> Growth:
-    """Small data gets small trees, and where each class needs its own they take longer steps."""
-    rate = min((0.08 if outputs <= 2 else 0.2) / effort**0.5, 0.3)
+    """Small data gets small trees. Steps are longer where the rows are many, or where each class
+    needs trees of its own."""
+    rate = 0.08 if outputs <= 2 else 0.2
+    rate = min(rate * float(np.clip(rows / 20_000, 1, 2)) / effort**0.5, 0.3)
     return Growth(
         rounds=int(30 / rate),
         rate=rate,

@@ -96,7 +96,9 @@ class Adjacent:
         def arranged() -> tuple[Floats, Ints, Ints]:
             values = everywhere(self.order, view)
             usable = np.flatnonzero((groups >= 0) & ~np.isnan(values))
-            line = usable[np.lexsort((values[usable], groups[usable]))]
+            # Ties are shuffled: a file may be sorted by the target, and new rows will not be.
+            ties = np.random.default_rng(0).random(len(groups))
+            line = usable[np.lexsort((ties[usable], values[usable], groups[usable]))]
             places = np.full(len(groups), -1)
             places[line] = np.arange(len(line))
             return values, line, places
