@@ -143,14 +143,16 @@ def rivals(problem: Problem, name: str) -> list[dict[str, Any]]:
 def ours(problem: Problem, source: Any, **options: Any) -> tuple[float, list[pd.DataFrame]]:
     """The time to read, fit and answer, and each column's answers in the order of its blanks."""
 
-    def answers() -> list[pd.DataFrame]:
+    def answers() -> tuple[Any, list[pd.DataFrame]]:
         model = latentdb.fit(source, max_seconds=LIMIT, threads=arguments.threads, **options)
-        return [model.predict(table=f"{t}.{c}" if problem.path else c) for t, c in problem.truth]
+        names = [f"{t}.{c}" if problem.path else c for t, c in problem.truth]
+        return model, [model.predict(table=name) for name in names]
 
-    seconds, found = once(answers)
+    seconds, (model, found) = once(answers)
     arranged = []
     for ((table, column), true), frame in zip(problem.truth.items(), found, strict=True):
-        if keys := problem.keys.get(table):
+        if problem.path:
+            keys = [key for key in model.answerer(f"{table}.{column}").table.keys if key != column]
             frame = (
                 problem.tables[table].loc[true.index, keys].astype(str).merge(frame, "left", keys)
             )
