@@ -7,10 +7,11 @@ import pytest
 import latentdb as ldb
 
 
-@pytest.fixture(scope="module")
-def orders():
+@pytest.fixture(scope="module", params=[None, "Asia/Tokyo"])
+def orders(request):
     rng = np.random.default_rng(0)
-    placed = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(500, size=200), "D")
+    start = pd.Timestamp("2023-01-01", tz=request.param)
+    placed = start + pd.to_timedelta(rng.integers(500, size=200), "D")
     shipped = pd.Series(placed + pd.to_timedelta(rng.integers(1, 4, 200), "D"))
     frame = pd.DataFrame({"id": range(200), "placed": placed, "shipped": shipped})
     blanked = frame.assign(shipped=shipped.mask(frame["id"] % 5 == 0))

@@ -10,7 +10,6 @@ from latentdb.queries.result import Result
 from latentdb.queries.statement import Statement, group_keys, inside, is_grouped, sees_stored
 
 NUMBERS = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")
-DATES = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns")
 PICKS = exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Mode, exp.Lag, exp.Lead
 """They return one of their first argument's values, which may be a label."""
 SEE_NULLS = exp.Case, exp.If, exp.Is, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Exists, exp.Subquery
@@ -25,7 +24,8 @@ class Figures:
         self.dates = {
             at: kind
             for at, kind in enumerate(types)
-            if kind in DATES and any(map(self._has_drawn_dates, self._items(at)))
+            if kind.startswith(("date", "timestamp"))
+            and any(map(self._has_drawn_dates, self._items(at)))
         }
         """The types of the columns that are computed from drawn dates."""
         candidates = sorted([*numeric, *self.dates])

@@ -102,8 +102,9 @@ def _summary(at: int, worlds: int, date_type: str | None) -> list[str]:
     error = f"list_stddev_pop({values}) / sqrt(len({values}))"
     if date_type:
         unit = DAY_SECONDS if date_type == "date" else 1
+        make = "make_timestamptz" if "zone" in date_type else "make_timestamp"
         mean, lower, upper = (
-            f"make_timestamp(round({seconds} / {unit})::BIGINT * {unit * 10**6})::{date_type}"
+            f"{make}(round({seconds} / {unit})::BIGINT * {unit * 10**6})::{date_type}"
             for seconds in (mean, lower, upper)
         )
         error += f" / {DAY_SECONDS}"
