@@ -227,3 +227,19 @@ def test_numbered_rows_of_other_data_are_new():
     (asked,) = read_records(frame.iloc[[0, 5, 2]], database)
     assert asked.codes["row_number"].tolist() == [0, -1, 2]
     assert read_more(frame[:2], database).stored[0].rows["row_number"].to_pylist() == [61, 62]
+
+
+@pytest.mark.parametrize(
+    ("others", "gap", "is_value"),
+    [
+        (("US", "FR"), "7.5", True),
+        (("Europe", "Asia"), "", True),
+        (("male", "female"), "7.5", False),
+        (("CA", "NY"), "NA", False),
+    ],
+)
+def test_the_file_shows_whether_na_is_a_value(others, gap, is_value, tmp_path):
+    rows = [f"p{n},{[*others, 'NA'][n % 3]},{n + 0.25 if n else gap}" for n in range(60)]
+    (tmp_path / "people.csv").write_text("\n".join(["person,place,spent", *rows]))
+    (records,) = read(tmp_path / "people.csv").records
+    assert records.rows["place"].null_count == (0 if is_value else 20)

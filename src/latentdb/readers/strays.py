@@ -8,11 +8,8 @@ import pyarrow.compute as pc
 from latentdb.readers.sheet import Sheet, count, quote
 from latentdb.readers.text.bins import UNITS
 from latentdb.readers.text.column import Text
-from latentdb.readers.text.numbers import Mask, is_blank, parse_truths
+from latentdb.readers.text.numbers import Mask, is_blank, matches, parse_truths
 from latentdb.tables import Kind
-
-_NO_CLASS = ("NA", "\\N")
-"""How R and database dumps write a blank in a text file. Other sources have a null for that."""
 
 
 def _misfits(sheet: Sheet, name: str, kind: Kind | None, bin: str | None) -> tuple[Mask, Mask]:
@@ -29,8 +26,22 @@ def _misfits(sheet: Sheet, name: str, kind: Kind | None, bin: str | None) -> tup
         return text.dates.blank, ~text.dates.fits & ~text.dates.blank
     if bin:
         return is_blank(text.labels), none
+    # Only a text file needs a mark for a blank. Other sources have a null for that.
     literal = text.exact is not None or sheet.sql or name in sheet.literal
-    return text.among(["", *([] if literal else _NO_CLASS)]), none
+    marks = [] if literal else ["\\N", "NA"] if _na_is_blank(sheet, name) else ["\\N"]
+    return text.among(["", *marks]), none
+
+
+def _na_is_blank(sheet: Sheet, name: str) -> bool:
+    """R writes a blank as NA, which is also Namibia and North America. The file shows which."""
+    text = sheet.text(name)
+    if name in sheet.references or not text.among(["NA"]).any():
+        return True
+    columns = [sheet.text(other) for other in sheet.columns]
+    if any(own.among(["NA"]).any() and not own.is_words for own in columns):
+        return True
+    codes = matches(text.labels, "^[A-Z]{2}$").sum() > 1
+    return not codes and not any(own.has_gaps for own in columns)
 
 
 def unusable(sheet: Sheet, name: str, kind: Kind | None, bin: str | None) -> Mask:
