@@ -90,9 +90,13 @@ def sheets_and_forms(source: Any, database: Database) -> list[tuple[Sheet, Form 
 
 def _as_before(sheet: Sheet, form: Form, database: Database, from_file: bool) -> Sheet:
     classes = (database.table(name) for name in form.tables)
-    literal = (t.keys[-1] for t in classes if t.kind == "classes" and "NA" in t.domains[-1].labels)
+    stored = (records for records in database.stored if records.name == form.name)
+    literal = {name: False for own in stored for key in own.references for name in key.columns}
+    literal |= {
+        t.keys[-1]: True for t in classes if t.kind == "classes" and "NA" in t.domains[-1].labels
+    }
     sheet = form.aligned(sheet, from_file)
-    return without_margins(replace(sheet, decimal=form.options.decimal, literal=frozenset(literal)))
+    return without_margins(replace(sheet, decimal=form.options.decimal, literal=literal))
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:

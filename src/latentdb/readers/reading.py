@@ -182,7 +182,7 @@ def _with_literals(chosen: dict[Sheet, ReadOptions]) -> dict[Sheet, ReadOptions]
         return bool(own and sheets[table].text(own).among(["NA"]).any())
 
     return {
-        replace(s, literal=frozenset(n for n, to in s.references.items() if has_it(*to))): own
+        replace(s, literal={n: has_it(*to) for n, to in s.references.items()}): own
         for s, own in chosen.items()
     }
 

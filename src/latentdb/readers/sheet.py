@@ -88,8 +88,8 @@ class Sheet:
     decimal: str | None = None
     """The decimal mark, if the user has given it."""
     written: Mapping[str, Written] = field(default_factory=dict)
-    literal: frozenset[str] = frozenset()
-    """Columns in which NA is a label, since the key that they refer to has it."""
+    literal: Mapping[str, bool] = field(default_factory=dict)
+    """Whether NA is a label, for the columns where a foreign key or an earlier reading tells."""
     predicted: frozenset[str] = frozenset()
     """Columns that the fit is asked to predict, which shows that they are no keys."""
     tensor: Literal["dense", "sparse"] | None = None

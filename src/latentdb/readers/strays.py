@@ -27,7 +27,7 @@ def _misfits(sheet: Sheet, name: str, kind: Kind | None, bin: str | None) -> tup
     if bin:
         return is_blank(text.labels), none
     # Only a text file needs a mark for a blank. Other sources have a null for that.
-    literal = text.exact is not None or sheet.sql or name in sheet.literal
+    literal = text.exact is not None or sheet.sql or sheet.literal.get(name)
     marks = [] if literal else ["\\N", "NA"] if _na_is_blank(sheet, name) else ["\\N"]
     return text.among(["", *marks]), none
 
@@ -35,7 +35,7 @@ def _misfits(sheet: Sheet, name: str, kind: Kind | None, bin: str | None) -> tup
 def _na_is_blank(sheet: Sheet, name: str) -> bool:
     """R writes a blank as NA, which is also Namibia and North America. The file shows which."""
     text = sheet.text(name)
-    if name in sheet.references or not text.among(["NA"]).any():
+    if name in sheet.literal or not text.among(["NA"]).any():
         return True
     columns = [sheet.text(other) for other in sheet.columns]
     if any(own.among(["NA"]).any() and not own.is_words for own in columns):
