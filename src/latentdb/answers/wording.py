@@ -12,6 +12,7 @@ from latentdb.columns.predictor import ClassPredictor, NumberPredictor, Predicto
 from latentdb.columns.reasons import Reasons
 from latentdb.features.catalogue import has_many_labels
 from latentdb.features.relational import ROW, Aggregate, Feature, Join, Parent, Siblings, Value
+from latentdb.features.vectors import Factor
 from latentdb.features.view import DAY, View, is_date, take
 from latentdb.features.votes import Adjacent, Alike, Linked, Peers, Vote
 from latentdb.tables import Ints
@@ -67,6 +68,8 @@ class Wording:
                 return (
                     f"{form} of {column}" if exact and form not in ("number", "group") else column
                 )
+            case Factor(_, column, factor):
+                return f"latent factor {factor} of {column}" if exact else f"the kinds of {column}"
             case Parent(_, _, Value() as inner):
                 return f"{inner.table}.{self.title(inner, exact)}"
             case Parent(_, _, Parent() as inner):
@@ -95,7 +98,7 @@ class Wording:
             case Peers(_, by):
                 return " with ".join(map(self.title, by))
             case Adjacent(peers, order):
-                same = f" of the same {self.title(peers)}" if peers.by else ""
+                same = f" with the same {self.title(peers)}" if peers.by else ""
                 return f"the nearest rows by {self.title(order)}{same}"
             case Linked(_, links, _, steps):
                 return f"the rows {'linked to' if steps == 1 else 'near'} it through {links}"

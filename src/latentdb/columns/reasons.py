@@ -17,6 +17,7 @@ from latentdb.columns.inputs import Inputs
 from latentdb.columns.predictor import Predictor
 from latentdb.columns.target import Target
 from latentdb.features.relational import Aggregate, Feature, Parent, Siblings, Value
+from latentdb.features.vectors import Factor
 from latentdb.features.votes import Adjacent, Peers, Vote
 from latentdb.tables import Floats, Ints
 
@@ -30,7 +31,7 @@ CHUNK = 256
 def origin(part: Feature | Vote | None) -> Hashable:
     """The same for all features and votes that tell of one column of one set of rows."""
     match part:
-        case Value(_, column):
+        case Value(_, column) | Factor(_, column):
             return column
         case Parent(_, reference, inner):
             return reference, origin(inner)

@@ -16,6 +16,7 @@ from latentdb.features.relational import (
     Value,
     source,
 )
+from latentdb.features.vectors import Factor, factors
 from latentdb.features.view import View, is_date, is_number
 from latentdb.features.votes import Alike, Linked, Vote
 from latentdb.tables import Records
@@ -28,7 +29,8 @@ MOST_RELATED, RELATED_VALUES = 600, 2e7
 """Features that need a join are at most this many, and read about this many values in all."""
 FAR = 8
 """The steps of a long walk over links."""
-MOST_REGRESSED = 10_000
+MOST_REGRESSED, MOST_FACTORED = 10_000, 1_000_000
+"""The most rows for a regression on likeness, and for the factors of pairs."""
 
 Costed = tuple[float, Feature]
 """A feature, after a guess of how unlikely it is to matter: about 1 for each join."""
@@ -85,11 +87,29 @@ def _related(view: View, table: str, depth: int, came: tuple[str, int] | None) -
             continue
         join = Join(table, (ROW,), child, (at,))
         yield 0.5, Aggregate(join, "count")
+        yield from ((1.4, Aggregate(join, "mean", one)) for one in _factors(view, child, at))
         for cost, inner in _within(view, child, depth - 1, (child, at)):
             truth = isinstance(inner, Value) and inner.form == "label"
             yield cost + 1, Aggregate(join, "mean", inner)
             others: Any = ["sum"] if truth else ["sum", "max", "min", "spread"]
             yield from ((cost + 1.5, Aggregate(join, other, inner)) for other in others)
+
+
+def _factors(view: View, table: str, reference: int) -> list[Factor]:
+    """Of the pairs that a foreign key makes with each other one."""
+
+    def found() -> list[Factor]:
+        records = view.records[table]
+        others = {key.columns[0] for key in records.references if len(key.columns) == 1}
+        others |= set(records.keys if len(records.keys) > 1 else ())
+        others = (others & records.codes.keys()) - set(records.references[reference].columns)
+        return [one for column in sorted(others) for one in factors(view, table, reference, column)]
+
+    return (
+        view.shared(("factors", table, reference), found)
+        if view.length(table) <= MOST_FACTORED
+        else []
+    )
 
 
 def _simplest(found: Iterator[Costed] | list[Costed], most: int) -> list[Costed]:

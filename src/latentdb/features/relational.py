@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from latentdb.features.vectors import Factor
 from latentdb.features.view import View, group_numbers, take
 from latentdb.tables import Floats, Ints
 
@@ -168,7 +169,7 @@ class Siblings:
         return means if self.statistic == "mean" else values - means
 
 
-Feature = Value | Parent | Aggregate | Siblings
+Feature = Value | Parent | Aggregate | Siblings | Factor
 
 
 def source(feature: Feature) -> Value | None:

@@ -14,6 +14,7 @@ from latentdb.columns.predictor import ClassPredictor, Expert, NumberPredictor, 
 from latentdb.columns.target import is_numeric, predictable
 from latentdb.features.catalogue import DEPTH, FAR
 from latentdb.features.relational import ROW, Aggregate, Join, Parent, Siblings, Value, source
+from latentdb.features.vectors import Factor
 from latentdb.features.view import View
 from latentdb.features.votes import Adjacent, Alike, Linked, Peers
 from latentdb.forecasting import Events, Forecaster, Unserved, ledger_of
@@ -88,6 +89,8 @@ class _Reader:
             case Value(table, column, form):
                 own: Records = self.records[table]
                 return column in (own.codes if form == "label" else own.rows.column_names)
+            case Factor(table, column, _, loadings):
+                return loadings.ndim == 1 and column in self.records[table].codes
             case Join(table, mine, other, theirs):
                 ends = zip(mine, theirs, strict=True)
                 return bool(mine) and all(

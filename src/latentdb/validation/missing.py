@@ -14,10 +14,11 @@ FEWEST_FACTS, ERRORS = 30, 2
 """A top of so many facts bounds the share, by its precision less so many standard errors."""
 RECALLS = 0.25, 0.5, 0.7, 0.9
 """Where the ranking is read. The estimate is read at the second: the best top is merely lucky."""
-FLAT, LOWEST_PLATEAU, REST = 0.8, 0.4, 0.1
-"""A model is sure of its facts if the precision at the third recall is this share of that at the
-first; if it is no lower than this, since a mere taste has a plateau too; and if past the last
-recall it falls below this share of it, since a random graph is flat all the way."""
+FALL, LOWEST_PLATEAU, REST = (0.04, 0.3), 0.4, 0.1
+"""A model is sure of its facts if from the first recall to the third the precision p falls by no
+more than 0.04 + 0.3·p·(1 − p), the last being for its noise; if it is no lower than 0.4, since a
+mere taste has a plateau too; and if past the last recall it falls below a tenth of that, since a
+random graph is flat all the way."""
 
 
 def missing_share(cases: ValidationSample, answers: Floats) -> tuple[float, bool]:
@@ -33,7 +34,7 @@ def missing_share(cases: ValidationSample, answers: Floats) -> tuple[float, bool
     precision = facts / (facts + zeros)
     early, middle, late, rest = recall.searchsorted(RECALLS)
     level, beyond = precision[middle], (facts[-1] - facts[rest]) / (cells[-1] - cells[rest] + 1e-9)
-    flat = precision[late] >= FLAT * precision[early]
+    flat = precision[early] - precision[late] <= FALL[0] + FALL[1] * level * (1 - level)
     if flat and level >= LOWEST_PLATEAU and beyond <= REST * level:
         return float(f"{1 - level:.3g}"), True
     variance = (1 - recall) / true.cumsum().clip(1)

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gpu.test_gpu_contract import DEVICE, minimize
 from numpy.testing import assert_allclose
 
+from kernels.gpu.test_gpu_contract import DEVICE, minimize
 from latentdb.kernels import to_host
 from latentdb.kernels.gpu import graphs as gpu_graphs
 from objectives.helpers import graph

@@ -1,13 +1,15 @@
 """Each Triton kernel gives what its CPU twin does."""
 
+import importlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from latentdb.kernels import Device, cpu, gpu, to_host, trace
 from latentdb.kernels.gpu import rows as gpu_rows
-from latentdb.kernels.gpu import tiles as gpu_tiles
 
+gpu_tiles = importlib.import_module("latentdb.kernels.gpu.tiles")  # A function has its name.
 LOGIT = trace(lambda x, m: np.logaddexp(0, m) - x * m)
 
 
