@@ -50,4 +50,4 @@ def factors(view: View, table: str, reference: int, column: str) -> list[Factor]
     turn = np.linalg.svd(matrix @ basis, full_matrices=False)[2]
     # The first says only how common a class is.
     vectors = (turn @ basis.T * columns)[1 : 1 + RANK]
-    return [Factor(table, column, n, np.float32(own)) for n, own in enumerate(vectors, 1)]
+    return [Factor(table, column, n, own.astype(np.float32)) for n, own in enumerate(vectors, 1)]

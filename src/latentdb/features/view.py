@@ -31,8 +31,7 @@ def _listed(database: Database, records: Records) -> Records:
             continue
         cells = database.cells_of(records, column)
         found = np.where((cells >= 0).all(axis=0), table.index.find(cells.clip(0)), -1)
-        weights = np.ones(len(table)) if table.weights is None else table.weights
-        shown = np.append(weights, 0)[found] > 0
+        shown = np.append(table.row_weights, 0)[found] > 0
         for own in [column] if column else [key for key in table.keys if key in columns]:
             columns[own] = pc.if_else(shown, columns[own], None)
             if own in records.codes:

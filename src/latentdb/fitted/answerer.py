@@ -1,6 +1,6 @@
 """From one table's scores to its answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -87,16 +87,19 @@ class Answerer:
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, as float64."""
+        return self._in_chunks(self.scoring.scores, cells, columns)
+
+    def sums(self, cells: Cells, columns: Columns = None) -> Floats:
+        """z, before any relation's scale or curve."""
+        return self._in_chunks(self.scoring.sums, cells, columns)
+
+    def _in_chunks(
+        self, score: Callable[[Cells, Columns], Floats], cells: Cells, columns: Columns
+    ) -> Floats:
         return over_ranges(
-            lambda part: self.scoring.scores(cells[:, part], columns_at(columns, part)),
+            lambda part: score(cells[:, part], columns_at(columns, part)),
             cells.shape[1],
             self.scoring.chunk,
-        )
-
-    def sums(self, cells: Cells) -> Floats:
-        """z, before any relation's scale or curve."""
-        return over_ranges(
-            lambda part: self.scoring.sums(cells[:, part]), cells.shape[1], self.scoring.chunk
         )
 
     def unseen(self, cells: Cells, columns: Columns = None) -> Floats:

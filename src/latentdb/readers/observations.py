@@ -34,7 +34,7 @@ def arrange(table: Table, drop_zeros: bool = False) -> tuple[Table, list[str]]:
 def together(parts: Sequence[Table]) -> Table:
     """The observations of tables over the same domains, merged as those of one are."""
     first, weighted = parts[0], any(part.weights is not None for part in parts)
-    weights = (np.ones(len(part)) if part.weights is None else part.weights for part in parts)
+    weights = (part.row_weights for part in parts)
     table = replace(
         first,
         cells=np.concatenate([part.cells for part in parts], axis=1),

@@ -117,7 +117,7 @@ class Tensor:
 
     @property
     def has_cells(self) -> bool:
-        return bool(len(self.table) and (self.table.weights is None or self.table.weights.any()))
+        return bool(self.table.row_weights.any())
 
     @property
     def step_cost(self) -> float:
@@ -166,7 +166,7 @@ class Tensor:
     def reweighted(self, rng: np.random.Generator) -> "Tensor":
         """Every known cell with a random weight: Rubin's Bayesian bootstrap."""
         table = self._listed
-        weights = rng.exponential(size=len(table)) * (1 if table.weights is None else table.weights)
+        weights = rng.exponential(size=len(table)) * table.row_weights
         return replace(self, table=replace(table, weights=weights))
 
 

@@ -68,7 +68,7 @@ def standardize(database: Database, model: Model, kept: Mapping[str, Any] = {}) 
     layout, _ = Recipe(model.with_rank(1), (cast(Any, None),), (0, 0)).bind(database)
     table, statistics = with_zeros_listed(table), {}
     values = table.values.astype(float)
-    weights = np.ones(len(table)) if table.weights is None else table.weights
+    weights = table.row_weights
 
     def statistic(word: str, places: Any, of: Floats, power: float) -> Floats:
         """For each observation, a power of the mean over those in its place."""

@@ -179,7 +179,7 @@ def calibrated(
         return calibrator
     if answerer.table.kind == "classes":
         return replace(calibrator, temperature=_temperature(pairs))
-    z = np.concatenate([one.scores(cases.cells, cases.columns) for one, cases in pairs])
+    z = np.concatenate([cases.scores(one) for one, cases in pairs])
     if answerer.table.kind == "facts":
         found, table = knots(answerer.linear(z), values, weights), answerer.table
         if found is not None and by_relation and table.relations > 1:

@@ -13,8 +13,9 @@ from latentdb.tables import Cells, Floats, Ints, Table, distinct
 from latentdb.validation.splits import HeldOut, all_cells
 
 MOST_LISTED = 200_000
-STRATUM = 30_000
-"""About how many zeros are kept of the highest scoring, of the next, and of all the rest."""
+STRATUM, ZEROS_FOR_A_CELL = 30_000, 100
+"""About how many zeros are kept of the highest scoring, of the next, and of all the rest. Where few
+listed cells are held out, their own luck outweighs that of so many zeros, and fewer do."""
 SECOND_STRATUM_RATE = 1 / 16
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
@@ -30,6 +31,16 @@ class ValidationSample:
     weights: Floats
     """A cell's own weight, times how many held-out cells it stands for."""
     columns: Mapping[str, Floats] | None = None
+    sums: Floats | None = None
+    """Those of the fit that is judged, which are dear and serve before and after calibration."""
+
+    def scored_by(self, answerer: Answerer) -> "ValidationSample":
+        classes = answerer.table.kind == "classes"
+        return self if classes else replace(self, sums=answerer.sums(self.cells, self.columns))
+
+    def scores(self, answerer: Answerer) -> Floats:
+        sums = answerer.sums(self.cells, self.columns) if self.sums is None else self.sums
+        return answerer.scoring.scaled(sums, answerer.scoring.relations(self.cells))
 
     @classmethod
     def of(cls, table: Table) -> "ValidationSample":
@@ -67,7 +78,8 @@ def validation_sample(
         zeros = all_cells(held_out.training, held_out.among)
         stands_for: Floats = np.ones(zeros.shape[1])
     else:
-        zeros, stands_for = _stratified(held_out.training, guide, rng, work)
+        stratum = int(np.clip(ZEROS_FOR_A_CELL * len(listed), STRATUM // 10, STRATUM))
+        zeros, stands_for = _stratified(held_out.training, guide, rng, work, stratum)
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
@@ -105,7 +117,7 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
 
 
 def _stratified(
-    table: Table, guide: Answerer, rng: np.random.Generator, work: float
+    table: Table, guide: Answerer, rng: np.random.Generator, work: float, stratum: int
 ) -> tuple[Cells, Floats]:
     """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
     unpadded = [
@@ -116,18 +128,18 @@ def _stratified(
     count = int(np.clip(work / sides.cost(1, len(labels)), 500, MOST_CONTEXTS))
     contexts, weights = _contexts(table, key, count, rng)
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
-    if size <= 3 * STRATUM:
+    if size <= 3 * stratum:
         high = low = -np.inf
     else:
         pilot = np.sort(rng.permutation(len(weights))[: 2 * step])
         shares = np.minimum(
             np.array([1, 1 / SECOND_STRATUM_RATE])
-            * (STRATUM + len(table) * (weights == 1).all())
+            * (stratum + len(table) * (weights == 1).all())
             / size,
             1,
         )
         high, low = np.quantile(sides.block(contexts[:, pilot], labels).ravel()[::3], 1 - shares)
-    rest_rate = min(STRATUM / size, 1)
+    rest_rate = min(stratum / size, 1)
     seeds = rng.integers(2**32, size=-(-len(weights) // step))
 
     def scan(part: int) -> tuple[Ints, Floats]:
@@ -143,7 +155,7 @@ def _stratified(
 
     at, rates = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
     # The pilot may have missed contexts in which most labels score high.
-    share = min((5 * STRATUM + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1)
+    share = min((5 * stratum + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1)
     kept = rng.random(len(at)) < share
     at, rates = at[kept], rates[kept] * share
     cells = contexts.take(at // len(labels), axis=1)

@@ -24,7 +24,9 @@ MOST_RANKED, MOST_RELATIONS = 2000, 50
 
 
 def answers_for(answerer: Answerer, held_out: HeldOut, cells: ValidationSample) -> Floats:
-    answers = answerer.unseen(cells.cells, cells.columns)
+    if answerer.table.kind == "classes":
+        return answerer.unseen(cells.cells, cells.columns)
+    answers = answerer.meaning(cells.scores(answerer))
     # A fit that took a share of the counts for zeros expects that much too little.
     return (
         answers / (1 - held_out.share)
@@ -122,7 +124,10 @@ def validate(
     ]
     tables = range(len(raw[0]))
     samples = [
-        [validation_sample(fit[0].held_out[at], own[at], seed, work=work) for at in tables]
+        [
+            validation_sample(fit[0].held_out[at], own[at], seed, work=work).scored_by(own[at])
+            for at in tables
+        ]
         for fit, own in zip(fits, raw, strict=True)
     ]
     calibrators = tuple(
