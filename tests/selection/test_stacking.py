@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import latentdb
-from latentdb.selection import count_features
-from latentdb.selection.stacking import refresh
+from latentdb.selection.ensembles import count_features
+from latentdb.selection.ensembles.stacking import refresh
 from latentdb.tables import Box
 from latentdb.validation.regression import ConditionalLogit, regress
 

@@ -15,7 +15,7 @@ from latentdb.kernels import Device
 from latentdb.models.offsets import Offsets
 from latentdb.objectives import DataTerm, Normalized
 from latentdb.readers import combine, read_more
-from latentdb.selection.stacking import refresh
+from latentdb.selection.ensembles.stacking import refresh
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Table
 from latentdb.training.folding import Change, fold_in

@@ -1,10 +1,10 @@
 """Files, frames, arrays and databases become tables of integers over shared domains."""
 
-from latentdb.readers.cells import read_cells
 from latentdb.readers.domains import label_numbers
-from latentdb.readers.more import combine, read_more, read_records, widen
+from latentdb.readers.further.cells import read_cells
+from latentdb.readers.further.more import combine, read_more, read_records, widen
+from latentdb.readers.further.originals import read_originals
 from latentdb.readers.names import with_names
-from latentdb.readers.originals import read_originals
 from latentdb.readers.reading import READ_OPTIONS, read
 from latentdb.readers.schema import schema_text
 from latentdb.readers.summary import describe, summarize

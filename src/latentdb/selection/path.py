@@ -15,7 +15,6 @@ from latentdb.forecasting import time_columns
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
 from latentdb.selection.columns import Checked, Division, default_seconds
-from latentdb.selection.combining import Choice, combine, is_blended, simplest
 from latentdb.selection.constants import (
     COLUMNS_SHARE,
     ENOUGH_HELD_OUT,
@@ -26,6 +25,8 @@ from latentdb.selection.constants import (
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
+from latentdb.selection.ensembles.combining import Choice, combine, is_blended, simplest
+from latentdb.selection.ensembles.stacking import refresh
 from latentdb.selection.forecasts import forecast
 from latentdb.selection.outliers import without_outliers
 from latentdb.selection.readable import Reading
@@ -33,7 +34,6 @@ from latentdb.selection.refitting import refit
 from latentdb.selection.request import Request
 from latentdb.selection.search import Search
 from latentdb.selection.shipping import shipped_calibrators
-from latentdb.selection.stacking import refresh
 from latentdb.selection.summary import summarize
 from latentdb.selection.tuner import Candidate, tune_all
 from latentdb.solvers import Budget

@@ -8,7 +8,7 @@ import numpy as np
 from latentdb.fitted import Answerer, Ensemble, answerers
 from latentdb.kernels import threads
 from latentdb.models.offsets import Offsets
-from latentdb.selection.combining import Choice, combine
+from latentdb.selection.ensembles.combining import Choice, combine
 from latentdb.selection.outliers import without_outliers
 from latentdb.selection.request import Request
 from latentdb.selection.search import Search

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from latentdb.selection.combining import Choice
+from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Trial
 from latentdb.solvers import Budget
 from latentdb.tables import Database

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
-from latentdb.selection.combining import Choice
+from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
 from latentdb.tables import Database, Table
 from latentdb.training.job import Trained

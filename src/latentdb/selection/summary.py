@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from latentdb.selection.combining import Choice
+from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.recipes import describe, rank_of, repeating_options
 from latentdb.selection.search import Search
 from latentdb.spelling import plain

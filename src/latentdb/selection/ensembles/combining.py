@@ -15,9 +15,9 @@ from latentdb.selection.constants import (
     MOST_BLENDED,
     STACKING_SECONDS,
 )
+from latentdb.selection.ensembles.stacking import stack
 from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
-from latentdb.selection.stacking import stack
 from latentdb.tables import Database, Floats
 from latentdb.validation.samples import validation_sample
 from latentdb.validation.scoring import LOSSES, Validation, metrics_of, validate

@@ -9,7 +9,7 @@ import numpy as np
 from latentdb.errors import Error
 from latentdb.readers import boxes
 from latentdb.readers.domains import grow, label_numbers, numbers_in
-from latentdb.readers.forms import Form, form_of, forms, header_for
+from latentdb.readers.further.forms import Form, form_of, forms, header_for
 from latentdb.readers.observations import together
 from latentdb.readers.options import FACTS
 from latentdb.readers.parts import Part, make_part

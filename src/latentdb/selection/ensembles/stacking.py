@@ -15,7 +15,7 @@ from latentdb.fitted.scoring import ScoreTerm, over_ranges, terms_of
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import Layout
 from latentdb.models.offsets import Keys, Offsets, block_name
-from latentdb.selection.count_features import Directed, Margin, margin_features, sources
+from latentdb.selection.ensembles.count_features import Directed, Margin, margin_features, sources
 from latentdb.tables import Cells, Database, Floats, Table, distinct
 from latentdb.validation.regression import ConditionalLogit, regress
 from latentdb.validation.samples import negatives, validation_sample

@@ -10,7 +10,7 @@ import pyarrow as pa
 from latentdb.errors import Error
 from latentdb.readers import boxes
 from latentdb.readers.domains import numbers_in
-from latentdb.readers.forms import Form, form_of, header_for
+from latentdb.readers.further.forms import Form, form_of, header_for
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources import frames, is_path, load
 from latentdb.tables import Cells, Floats, Table

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from latentdb.readers.more import asked, sheets_and_forms
+from latentdb.readers.further.more import asked, sheets_and_forms
 from latentdb.readers.records import asked_records
 from latentdb.readers.sheet import Sheet
 from latentdb.tables import Database, Records

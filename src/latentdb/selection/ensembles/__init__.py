@@ -1,0 +1,1 @@
+"""From several trials to one model."""
