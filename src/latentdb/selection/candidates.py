@@ -125,10 +125,11 @@ def _named(database: Database, request: Request) -> list[Guess]:
     if not model.needs_rank or request.rank or len(request.penalty) > 1:
         return [guess]
     first = recipe_for(database, model, request)
-    if (
-        sparse and first.nonnegative
-    ):  # Their fixed penalty is a slight one, which spares components.
-        guess = replace(guess, penalty=(100 * first.penalty[0], 100 * first.penalty[1]))
+    if sparse and first.nonnegative:
+        # Their fixed penalty is a slight one, which spares components. They also need more of
+        # those, since none can take back what another adds.
+        penalty = 100 * first.penalty[0], 100 * first.penalty[1]
+        guess = replace(guess, rank=2 * guess.rank, penalty=penalty)
     found = [replace(guess, apart=bool(plain) and table.kind != "facts")]
     if isinstance(loss, Pairwise) and loss.anywhere is None:
         found.insert(0, replace(found[0], likelihood=replace(loss, anywhere=True), share=3))
