@@ -17,6 +17,7 @@ import duckdb
 import lightgbm
 import numpy as np
 import pandas as pd
+import sqlglot
 import pyarrow as pa
 
 import latentdb
@@ -164,7 +165,7 @@ def beside_duckdb(data: Path, name: str) -> Iterator[tuple[str, ...]]:
         for sql in queries:
             their_seconds, theirs = timed(lambda sql=sql: peer.sql(sql).df())
             seconds, ours = timed(lambda sql=sql: model.query(sql, data=path, missing=0))
-            ordered = bool(re.search(r"ORDER BY(?![^(]*\))", sql))
+            ordered = bool(sqlglot.parse_one(sql, dialect="duckdb").args.get("order"))
             equal += (same := are_equal(ours, theirs, ordered))
             times.append((their_seconds, seconds))
             if not same or seconds > 2 * their_seconds + 0.02:
