@@ -17,8 +17,8 @@ import duckdb
 import lightgbm
 import numpy as np
 import pandas as pd
-import sqlglot
 import pyarrow as pa
+import sqlglot
 
 import latentdb
 from timing import timed

@@ -158,11 +158,19 @@ def fit_column(
         predictor = replace(predictor, features=(), votes=())
     scored = typical_of(folds)
     found = metrics_of(answers.take(scored), target, held_out[scored])
-    # With the shares of all rows. A fold's own are lowest for what it holds out: worse than chance.
-    unaided = plain.distribution(target.view, np.full(scored.sum(), -1))
-    usual = metrics_of(unaided, target, held_out[scored])
+    usual = metrics_of(_unaided(plain, folds).take(scored), target, held_out[scored])
+    if not target.is_numeric:
+        # A fold's shares are lowest for what it holds out, so they rank worse than chance does.
+        constant = plain.distribution(target.view, np.full(scored.sum(), -1))
+        usual = metrics_of(constant, target, held_out[scored]) | {"log_loss": usual["log_loss"]}
     found |= {f"baseline_{name}": value for name, value in usual.items()}
     return FittedColumn(predictor, held_out, answers, found)
+
+
+def _unaided(plain: Predictor, folds: Sequence[Fold]) -> Any:
+    bare = (replace(f.held_out, features=f.held_out.features[:, :0], tallies=()) for f in folds)
+    answers: list[Any] = [plain.answer(inputs) for inputs in bare]
+    return type(answers[0]).joined(answers)
 
 
 def metrics_of(answers: Numbers | Classes, target: Target, rows: Ints) -> dict[str, float]:

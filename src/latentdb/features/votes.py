@@ -95,11 +95,11 @@ class Adjacent:
 
         def arranged() -> tuple[Floats, Ints, Ints]:
             values = everywhere(self.order, view)
-            usable = np.flatnonzero((groups >= 0) & ~np.isnan(values))
+            usable = np.flatnonzero((groups >= 0) & ~np.isnan(values)).astype(np.int32)
             # Ties are shuffled: a file may be sorted by the target, and new rows will not be.
             ties = np.random.default_rng(0).random(len(groups))
             line = usable[np.lexsort((ties[usable], values[usable], groups[usable]))]
-            places = np.full(len(groups), -1)
+            places = np.full(len(groups), -1, np.int32)
             places[line] = np.arange(len(line))
             return values, line, places
 

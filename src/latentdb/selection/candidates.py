@@ -127,9 +127,9 @@ def _named(database: Database, request: Request) -> list[Guess]:
     first = recipe_for(database, model, request)
     if sparse and first.nonnegative:
         # Their fixed penalty is a slight one, which spares components. They also need more of
-        # those, since none can take back what another adds.
+        # those, since none can take back what another adds, if a penalty can hold them in check.
         penalty = 100 * first.penalty[0], 100 * first.penalty[1]
-        guess = replace(guess, rank=2 * guess.rank, penalty=penalty)
+        guess = replace(guess, rank=guess.rank * (1 + any(penalty)), penalty=penalty)
     found = [replace(guess, apart=bool(plain) and table.kind != "facts")]
     if isinstance(loss, Pairwise) and loss.anywhere is None:
         found.insert(0, replace(found[0], likelihood=replace(loss, anywhere=True), share=3))

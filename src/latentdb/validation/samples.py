@@ -13,9 +13,9 @@ from latentdb.tables import Cells, Floats, Ints, Table, distinct
 from latentdb.validation.splits import HeldOut, all_cells
 
 MOST_LISTED = 200_000
-STRATUM, ZEROS_FOR_A_CELL = 30_000, 100
-"""About how many zeros are kept of the highest scoring, of the next, and of all the rest. Where few
-listed cells are held out, their own luck outweighs that of so many zeros, and fewer do."""
+STRATUM, POOLED = 30_000, 300
+"""About how many zeros are kept of the highest scoring, of the next, and of all the rest. A fold of
+fewer listed cells than the second number is pooled with others, and gets its share of them."""
 SECOND_STRATUM_RATE = 1 / 16
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
@@ -78,7 +78,8 @@ def validation_sample(
         zeros = all_cells(held_out.training, held_out.among)
         stands_for: Floats = np.ones(zeros.shape[1])
     else:
-        stratum = int(np.clip(ZEROS_FOR_A_CELL * len(listed), STRATUM // 10, STRATUM))
+        share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
+        stratum = int(share * STRATUM)
         zeros, stands_for = _stratified(held_out.training, guide, rng, work, stratum)
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
