@@ -97,6 +97,8 @@ class Wording:
                 )
             case Peers(_, by):
                 return " with ".join(map(self.title, by))
+            case Adjacent(peers, order) if self.title(order) == self.title(peers):
+                return f"the nearest rows with the same {self.title(peers)}"
             case Adjacent(peers, order):
                 same = f" with the same {self.title(peers)}" if peers.by else ""
                 return f"the nearest rows by {self.title(order)}{same}"

@@ -209,8 +209,7 @@ def choose_votes(
     orders = [order for order in _orders(view, table, features) if place not in order.reads(view)]
     many = [peers for peers in first if sizes[peers] > catalogue.MOST_LABELS][:3]
     for peers, order, above in itertools.product([*many, Peers(table, ())], orders, (False, True)):
-        # Rows that agree in a column have no order by it.
-        if (peers.by or not plain) and order.reads(view) != peers.reads(view):
+        if peers.by or not plain:
             vote = Adjacent(peers, order, above)
             said[vote] = heard(vote.tally(view, ballots, sampled, rows))
     walks = [vote for vote in catalogue.walks(view, table) if place not in vote.reads(view)]
