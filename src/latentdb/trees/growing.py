@@ -116,17 +116,33 @@ def grow(
     are their logits; two classes have one, the log-odds. Under `poisson` and `gamma` it is the log
     of the mean.
     """
+    start, shaped = _start(loss, training[1])
+    y, truth = (shaped(np.asarray(own[1])).astype(np.float64) for own in (training, held_out))
+    slopes, judge = (lambda z: _slopes(loss, z, y)), (lambda z: _mean_loss(loss, z, truth))
+    longest = np.inf if loss == "squared_error" else LONGEST_STEP
+    return boost((training[0], slopes), (held_out[0], judge), start, longest, growth, seed, stop)
+
+
+def boost(
+    training: tuple[Floats, Callable[[Floats], tuple[Floats, Any]]],
+    held_out: tuple[Floats, Callable[[Floats], float]],
+    start: Floats,
+    longest: float,
+    growth: Growth,
+    seed: int,
+    stop: Callable[[], Any],
+) -> tuple[Forest, Floats]:
+    """`grow` for any loss. With each set of rows comes a function of its outputs, of shape
+    (outputs, rows): for the first the gradient and curvature, and for the second the loss."""
     from latentdb.kernels.trees import add_leaves, grow_tree
 
-    (binned, edges), (start, shaped) = _binned(training[0]), _start(loss, training[1])
-    y, truth = (shaped(np.asarray(own[1])).astype(np.float64) for own in (training, held_out))
-    scores, judged = (np.repeat(start[:, None], own.shape[1], axis=1) for own in (y, truth))
-    x, rng = np.ascontiguousarray(held_out[0], np.float32), np.random.default_rng(seed)
-    longest = np.inf if loss == "squared_error" else LONGEST_STEP
-    slopes, root = np.empty((len(start), 2, y.shape[1])), np.zeros(1, np.int32)
-    trees, losses = [], [_mean_loss(loss, judged, truth)]
+    (binned, edges), rng = _binned(training[0]), np.random.default_rng(seed)
+    x, root = np.ascontiguousarray(held_out[0], np.float32), np.zeros(1, np.int32)
+    scores, judged = (np.repeat(start[:, None], len(own), axis=1) for own in (training[0], x))
+    slopes = np.empty((len(start), 2, scores.shape[1]))
+    trees, losses = [], [held_out[1](judged)]
     for _ in range(growth.rounds):
-        slopes[:, 0], slopes[:, 1] = _slopes(loss, scores, y)
+        slopes[:, 0], slopes[:, 1] = training[1](scores)
         for own, score, sums in zip(slopes, scores, judged, strict=True):
             allowed = rng.random((2 * growth.leaves - 1, x.shape[1])) < growth.feature_share
             settings = growth.least_rows, float(growth.rate), longest
@@ -136,7 +152,7 @@ def grow(
             nodes[~splits, 1:] = 0
             trees.append((nodes, numbers.astype(np.float32)))
             add_leaves(x, root, *trees[-1], sums.reshape(-1, 1))
-        losses.append(_mean_loss(loss, judged, truth))
+        losses.append(held_out[1](judged))
         earlier, recent = losses[: -growth.patience], losses[-growth.patience :]
         if stop() or (earlier and min(recent) > earlier[-1] - 1e-5):
             break
