@@ -10,7 +10,15 @@ import polars as pl
 import pytest
 
 from latentdb.errors import Error
-from latentdb.readers import combine, label_numbers, read, read_cells, read_more, widen
+from latentdb.readers import (
+    combine,
+    label_numbers,
+    read,
+    read_cells,
+    read_more,
+    read_records,
+    widen,
+)
 
 MAIL = "who,note,day,count\n007,a,2024-01-01,2\n12,b,2024-01-16,3\n"
 
@@ -142,3 +150,22 @@ def test_more_of_an_array(listed):
     old = read(np.ones((2, 2)), keys="a,b")
     assert listed(read_more(np.array([[np.nan, 5.0]]), old)) == [("0", "1", 5)]
     assert cells_of(np.array([[1, 0]]), old) == [[1, 0]]
+
+
+@pytest.mark.parametrize(("shown", "month"), [("31/01/2024", "2024-07"), ("01/31/2024", "2024-01")])
+def test_later_dates_and_numbers_follow_the_habits_of_the_first(write, listed, shown, month):
+    first = write(f'shop,day,value\na,{shown},"1,5"\nb,07/07/2024,"2,25"\n')
+    database = read(first, keys="shop,day", bin="day=month")
+    later = write('shop,day,value\na,01/07/2024,"1,234"\n', "later.csv")
+    assert listed(read_more(later, database)) == [("a", month, 1.234)]
+    table = database.table()
+    cells = read_cells({"shop": ["a"], "day": ["01/07/2024"]}, table, database.options)[1]
+    assert table.domains[1].labels[cells[1]].tolist() == [month]
+
+
+def test_dates_in_doubt_follow_another_column_or_the_earlier_rows(write):
+    rows = "".join(f"{n},{n + 1}/03/2024,0{n % 9 + 1}/04/2024,{n % 7}.5\n" for n in range(25))
+    database = read(write("id,sent,paid,sum\n" + rows))
+    assert str(database.records[0].rows["paid"][0]) == "2024-04-01"
+    (later,) = read_records(write("id,sent,paid,sum\n99,01/07/2024,,1\n", "later.csv"), database)
+    assert str(later.rows["sent"][0]) == "2024-07-01"

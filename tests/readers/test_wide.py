@@ -243,3 +243,41 @@ def test_the_file_shows_whether_na_is_a_value(others, gap, is_value, tmp_path):
     (tmp_path / "people.csv").write_text("\n".join(["person,place,spent", *rows]))
     (records,) = read(tmp_path / "people.csv").records
     assert records.rows["place"].null_count == (0 if is_value else 20)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelling", "is_key"),
+    [
+        ("sku", "AB-{}", True),
+        ("order_no", "7{}3", True),
+        ("line", "{}", True),
+        ("mass", "7{}3", False),
+        ("email", "u{}@example.org", False),
+        ("phone_number", "555{}", False),
+    ],
+)
+def test_a_key_need_not_be_the_first_column(write, name, spelling, is_key):
+    rows = "".join(f"{'xyz'[n % 3]},{spelling.format(n)},{n % 7}.5\n" for n in range(30))
+    path = write(f"group,{name},size\n{rows}")
+    assert read(path, target=["size"]).records[0].keys == (name if is_key else "row_number",)
+    assert not is_key or read(path).records[0].keys == (name,)
+
+
+@pytest.mark.parametrize(
+    "units", [",,kg", "-,,kg", "Units,-,(kg)", ",,1/s", ",,-", ",,%", "text,text,m2"]
+)
+def test_a_key_under_a_row_of_units_stays_the_key(write, units):
+    rows = "".join(f"bird {n},{'xyz'[n % 3]},{n % 7}.5\n" for n in range(30))
+    (records,) = read(write(f"ring,group,size\n{units}\n{rows}")).records
+    assert (records.keys, len(records), records.suspects) == (("ring",), 30, {})
+
+
+def test_a_grid_with_a_last_column_of_numbers_is_a_tensor(write):
+    cells = [(a, b, c) for a in "xyz" for b in (0.5, 1, 2, 4) for c in (2020, 2021, 2022)]
+    rows = [f"{a},{b},{c},{n * 0.37:.2f}\n" for n, (a, b, c) in enumerate(cells)]
+    path = write("drug,dose,year,response\n" + "".join(rows[3:]))
+    table = read(path).table()
+    assert (table.shape, table.value, table.kind) == ((3, 4, 3), "response", "measurements")
+    assert read(path, target=["response"]).records[0].keys == ("row_number",)
+    repeated = write("drug,dose,year,response\n" + "".join(rows + rows[:9]))
+    assert read(repeated).records[0].keys == ("row_number",)

@@ -60,6 +60,7 @@ def assemble(parts: list[Part], same: list[list[str]], remarks: list[str]) -> Da
             "fields": list(part.sheet.columns),
             "options": part.options.given(),
             "tables": {table.name: column for column, table in made.items()},
+            "habits": dict(part.sheet.habits),
         }
     if not tables:
         problem = " ".join([f"{parts[0].sheet.origin} has nothing to model.", *remarks])

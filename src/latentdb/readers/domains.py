@@ -106,9 +106,9 @@ def _look_up(index: dict[Any, int], items: Iterable[Any]) -> NDArray[np.int32]:
     return np.fromiter(map(index.get, items, repeat(-1)), np.int32)
 
 
-def _values(labels: pa.Array, dated: bool) -> list[Any]:
+def _values(labels: pa.Array, dated: bool, first: str | None = None) -> list[Any]:
     if dated:
-        times = written_times(labels)
+        times = written_times(labels, first)
         return [None] * len(labels) if times is None else times.tolist()
     numbers = plain_numbers(labels)
     return np.where(np.abs(numbers) < 2**53, numbers, np.nan).tolist()
@@ -130,7 +130,8 @@ def numbers_in(domain: Domain, text: Text) -> NDArray[np.int32]:
                 if value == value:  # not NaN
                     index[value] = -1 if value in index else at
             _BY_VALUE[domain] = index
-        numbers[unseen] = _look_up(_BY_VALUE[domain], _values(text.labels.filter(unseen), dated))
+        values = _values(text.labels.filter(unseen), dated, text.leading)
+        numbers[unseen] = _look_up(_BY_VALUE[domain], values)
     return numbers
 
 

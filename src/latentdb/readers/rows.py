@@ -9,6 +9,7 @@ from latentdb.errors import Error
 from latentdb.readers.options import ReadOptions
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.text.column import Text, strings
+from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import Mask, is_blank, matches
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -56,10 +57,17 @@ def _are_totals(sheet: Sheet, fields: Mapping[str, str]) -> bool:
 
 
 def _are_units(sheet: Sheet, fields: Mapping[str, str]) -> bool:
-    """Whether the first row of a file holds only words, and only above numbers."""
-    words = strings(fields.values())
-    if not (sheet.paths and sheet.named) or len(fields) < 2 or is_blank(words).all():
+    """Whether the first row of a file holds only words, and only above numbers or dates.
+
+    Above the key it may have a dash, or call itself units.
+    """
+    said = strings(fields.values())
+    titles, blank = matches(said, r"(?i)^\W*(units?|text)?\W*$"), is_blank(said)
+    units = [name for name, other in zip(fields, titles | blank, strict=True) if not other]
+    if not (sheet.paths and sheet.named and (units or titles.any())) or len(sheet.columns) < 2:
         return False
-    if matches(words, r"^\W*\d|\d\d").any() or any(sheet.text(name).is_words for name in fields):
+    if matches(said, r"^\W*\d[\d.,]*($|[^\d/^.,])").any():  # but 1/s and 10^3 are units
+        return False
+    if any(sheet.text(name).is_words or DATE_LIKE.fullmatch(fields[name]) for name in units):
         return False
     return all(isinstance(c, Text) or np.isnan(c[0]) for c in sheet.columns.values())

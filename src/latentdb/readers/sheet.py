@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from latentdb.errors import Error
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Column, Text, Written, as_text, stack
+from latentdb.readers.text.dates import orders_shown
 from latentdb.readers.text.numbers import (
     BadLabel,
     MarkInDoubt,
@@ -87,6 +88,8 @@ class Sheet:
     comma_likely: bool = False
     decimal: str | None = None
     """The decimal mark, if the user has given it."""
+    habits: Mapping[str, str] = field(default_factory=dict)
+    """How the source writes what could be read two ways: its `mark`, and what is `leading`."""
     written: Mapping[str, Written] = field(default_factory=dict)
     literal: Mapping[str, bool] = field(default_factory=dict)
     """Whether NA is a label, for the columns where a foreign key or an earlier reading tells."""
@@ -181,8 +184,23 @@ class Sheet:
         """The number that each of the column's labels spells; NaN for blanks and strays."""
         text, whole = self.text(name), name.casefold() == "count"
         with self._blaming(name, text):
+            mark = self.decimal or self._mark or self.habits.get("mark")
             comma_likely = self.comma_likely or self._mark == ","
-            return text.numbers.values(self.decimal or self._mark, comma_likely, whole, text.rows)
+            return text.numbers.values(mark, comma_likely, whole, text.rows)
+
+    def with_habits(self, earlier: Mapping[str, str]) -> "Sheet":
+        """What some columns leave in doubt follows the others, or else the data read earlier."""
+        texts = {name: text for name, text in self.columns.items() if isinstance(text, Text)}
+        orders = {name: orders_shown(text.labels) for name, text in texts.items()}
+        shown = set[str | None]().union(*filter(None, orders.values())) or {earlier.get("leading")}
+        leading = shown.pop() if len(shown) == 1 else None
+        doubtful = [name for name, own in orders.items() if leading and own == set()]
+        habits = {"mark": self._mark or earlier.get("mark"), "leading": leading}
+        return replace(
+            self,
+            columns={**self.columns, **{n: replace(texts[n], leading=leading) for n in doubtful}},
+            habits={name: habit for name, habit in habits.items() if habit},
+        )
 
     @cached_property
     def _mark(self) -> str | None:

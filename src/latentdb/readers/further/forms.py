@@ -1,7 +1,7 @@
 """The form in which a sheet was read, as `Database.options` keeps it, for reading new rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latentdb.errors import Error
@@ -19,6 +19,12 @@ class Form:
     options: ReadOptions
     tables: dict[str, str | None]
     """Each table that was made, with its value column."""
+    habits: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def kept(cls, name: str, sheet: Mapping[str, Any], tables: dict[str, str | None]) -> "Form":
+        options = ReadOptions(**sheet["options"])
+        return cls(name, sheet["fields"], options, tables, sheet.get("habits", {}))
 
     @property
     def keys(self) -> list[str]:
@@ -49,7 +55,8 @@ class Form:
         return sum(find(name, sheet.columns) is not None for name in self.options.mentioned())
 
     def aligned(self, sheet: Sheet, from_file: bool) -> Sheet:
-        """The sheet with its columns named as they were."""
+        """The sheet with its columns named, and its numbers and dates read, as they were."""
+        sheet = replace(sheet, decimal=self.options.decimal).with_habits(self.habits)
         if not self._is_positional(sheet):
             return sheet.renamed([find(name, self.fields) or name for name in sheet.columns])
         if sheet.tensor and len(sheet.columns) == len(self.keys) + 1:
@@ -70,8 +77,7 @@ def form_of(table: Table, options: Mapping[str, Any]) -> Form:
     """The form of one table. A table that was built by hand has the form of its own columns."""
     for name, sheet in options.get("sheets", {}).items():
         if table.name in sheet["tables"]:
-            own = {table.name: sheet["tables"][table.name]}
-            return Form(name, sheet["fields"], ReadOptions(**sheet["options"]), own)
+            return Form.kept(name, sheet, {table.name: sheet["tables"][table.name]})
     classes = table.kind == "classes"
     keys = list(table.keys[: -1 if classes else None])
     value = table.keys[-1] if classes else table.value
@@ -95,8 +101,7 @@ def forms(database: Database) -> list[Form]:
         form = form_of(table, database.options)
         found.setdefault(form.name, form).tables.update(form.tables)
     for name in (records.name for records in database.stored if not records.tables):
-        sheet = database.options["sheets"][name]
-        found[name] = Form(name, sheet["fields"], ReadOptions(**sheet["options"]), {})
+        found[name] = Form.kept(name, database.options["sheets"][name], {})
     return list(found.values())
 
 

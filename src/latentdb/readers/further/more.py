@@ -95,8 +95,7 @@ def _as_before(sheet: Sheet, form: Form, database: Database, from_file: bool) ->
     literal |= {
         t.keys[-1]: True for t in classes if t.kind == "classes" and "NA" in t.domains[-1].labels
     }
-    sheet = form.aligned(sheet, from_file)
-    return without_margins(replace(sheet, decimal=form.options.decimal, literal=literal))
+    return without_margins(replace(form.aligned(sheet, from_file), literal=literal))
 
 
 def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:

@@ -1,5 +1,6 @@
 """Defaults that could silently change a table's meaning stop, and show the corrected command."""
 
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,16 +20,21 @@ from latentdb.readers.text.dates import DATE_LIKE
 from latentdb.readers.text.numbers import (
     BadLabel,
     is_blank,
+    matches,
     number_like,
     parse_truths,
     plain_numbers,
 )
+from latentdb.readers.text.words import OF_A_KEY, words
 
 SHORT = 20
 """In fewer rows than this, a column may lack repeats by chance."""
 _NEARLY = 0.95
 _MANY = 5
 """With more columns than this, a table that raises doubts is wide."""
+_CODE = r"^[A-Z]{2,6}$|^(?:[A-Za-z][\w./-]{0,12}\d|\d[\w./-]{0,12}[A-Za-z])[\w./-]{0,12}$"
+_PRIVATE = {"phone", "telephone", "mobile", "fax", "password", "token", "card", "passport", "iban"}
+"""Words of a column that never repeats, and yet should stay out of the model file."""
 
 
 def _nearly_unique(text: Text, keys: int) -> bool:
@@ -42,6 +48,23 @@ def _nearly_unique(text: Text, keys: int) -> bool:
     return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
 
 
+def later_key(sheet: Sheet, free: Sequence[str]) -> str | None:
+    """A column anywhere that never repeats, and is called a key, holds codes or counts the rows."""
+
+    def is_such(name: str) -> bool:
+        if not isinstance(sheet.columns[name], Text) or not sheet.never_repeats(name):
+            return False
+        text, said = sheet.text(name), words(name)
+        if is_identifier(name) or OF_A_KEY.intersection(said[-1:]):
+            return _PRIVATE.isdisjoint(said)
+        if text.numeric:
+            return bool((np.diff(plain_numbers(text.labels)[text.codes]) == 1).all())
+        coded = text.is_words and matches(text.labels[:1000], _CODE).mean() > 0.5
+        return bool(coded) and _PRIVATE.isdisjoint(said)
+
+    return next(filter(is_such, free), None) if len(sheet) >= SHORT else None
+
+
 def _is_determined(sheet: Sheet, name: str, others: Sequence[str]) -> bool:
     last = sheet.text(name)
     sample = last.labels[:1000]
@@ -50,6 +73,26 @@ def _is_determined(sheet: Sheet, name: str, others: Sequence[str]) -> bool:
     if not len(known) or not (truths or number_like(known).mean() > 0.5):
         return False
     return sheet.distinct(others) >= _NEARLY * sheet.distinct([*others, name])
+
+
+def is_grid(sheet: Sheet, options: ReadOptions, given: ReadOptions) -> bool:
+    """Whether the last key is rather a value, with a row for most combinations of the others.
+
+    Rows that describe things would repeat some combinations long before they covered half.
+    """
+    *axes, last = options.keys or [""]
+    asked = given.value is not None or options.value or options.attributes or sheet.predicted
+    if asked or sheet.sql or len(axes) < 2 or len(sheet) < SHORT or called([*axes, last], GRAPH):
+        return False
+    labelled = is_identifier(last) or last in (*sheet.references, *options.bin, options.relation)
+    if labelled or _is_plainly_wide(sheet, options):
+        return False
+    sizes = [len(sheet.text(axis).labels) for axis in axes]
+    if 2 * max(sizes) > len(sheet) or math.prod(sizes) > 2 * len(sheet):
+        return False
+    if any(sheet.text(axis).has_gaps for axis in axes) or sheet.distinct(axes) < len(sheet):
+        return False
+    return _is_determined(sheet, last, axes) and not _is_time(sheet.text(last))
 
 
 def _is_time(text: Text) -> bool:
@@ -195,7 +238,8 @@ def is_wide(
         or (not _is_wide(sheet, [key]) and (key == keys[0] or not sheet.text(key).numeric))
     ]
     wide = _is_wide(sheet, [key for key in keys if key not in (*names, value)])
-    if free() and (wide or keys[0] in unique or len(keys) > _MANY or sheet.sql):
+    keyed = keys[0] in unique or (later_key(sheet, keys) in unique and not options.value)
+    if free() and (wide or keyed or len(keys) > _MANY or sheet.sql):
         return True
     if wide and (names or alone):
         key = names[0] if names else ROW_NUMBER

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from latentdb.readers.inference.ambiguity import SHORT, is_in_doubt
+from latentdb.readers.inference.ambiguity import SHORT, is_in_doubt, later_key
 from latentdb.readers.inference.attributes import is_informative
 from latentdb.readers.inference.names import ENDS, GRAPH, VALUES, called, is_identifier
 from latentdb.readers.options import ReadOptions, column_of
@@ -36,7 +36,7 @@ def _is_own_id(sheet: Sheet, name: str) -> bool:
 
 
 def row_key(sheet: Sheet, free: Sequence[str]) -> str | None:
-    """The column that names each row of a wide table: an id, or else one of text or the first."""
+    """The column that names each row of a wide table: an id, the first, or else one of codes."""
 
     def counts_up(name: str) -> bool:
         steps = np.diff(plain_numbers(sheet.text(name).labels)[sheet.text(name).codes])
@@ -48,7 +48,7 @@ def row_key(sheet: Sheet, free: Sequence[str]) -> str | None:
             text = sheet.text(name)
             if name in ids or (counts_up(name) if text.numeric else not text.is_prose):
                 return name
-    return None
+    return later_key(sheet, free)
 
 
 def _single_key(sheet: Sheet, options: ReadOptions) -> str | None:
@@ -65,8 +65,10 @@ def _single_key(sheet: Sheet, options: ReadOptions) -> str | None:
         key := next((n for n in own if sheet.never_repeats(n)), None)
     ):
         return key
-    if len(free) < 2 or called(free, GRAPH) or not sheet.never_repeats(free[0], gaps=True):
+    if len(free) < 2 or called(free, GRAPH):
         return None
+    if not sheet.never_repeats(free[0], gaps=True):
+        return None if called(free, VALUES) else later_key(sheet, free)
     if len(sheet) >= SHORT or not {"name", "title"}.isdisjoint(words(free[1])):
         return free[0]
     describes = is_informative(sheet, free[1]) if len(free) == 2 else not called(free, VALUES)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from latentdb.errors import Error
 from latentdb.readers.inference import attributes
-from latentdb.readers.inference.ambiguity import SHORT, is_wide, wide_hint
+from latentdb.readers.inference.ambiguity import SHORT, is_grid, is_wide, wide_hint
 from latentdb.readers.inference.keys import row_key, with_own_references
 from latentdb.readers.inference.links import shared
 from latentdb.readers.inference.names import VALUES, called, name_column
@@ -30,7 +30,7 @@ def prepare(sheet: Sheet, options: ReadOptions) -> Sheet:
             )
         fields = [*(options.keys or list(sheet.columns)[:-1]), *(options.value or ["value"])[:1]]
         return replace(sheet.renamed(column_names(fields, sheet.origin)), named=True)
-    sheet = without_margins(replace(sheet, decimal=options.decimal))
+    sheet = without_margins(replace(sheet, decimal=options.decimal)).with_habits({})
     mentioned = {column_of(name, sheet) for name in options.mentioned()}
     needed = mentioned | set(called(list(sheet.columns), (*VALUES, "subject", "object")))
     empty = [
@@ -94,6 +94,8 @@ def settle(
     if options.keys is None:
         keys = [name for name in sheet.columns if name in free or name == options.relation]
         options = _with_relation(replace(options, keys=keys))
+        if is_grid(sheet, options, given):
+            return settle(sheet, replace(given, keys=keys[:-1], value=keys[-1:]), sheets)
 
         def attempt(way: ReadOptions) -> object:
             return make_part(*settle(sheet, way, sheets), prefer=None)

@@ -31,10 +31,10 @@ def _time_steps(times: Times, size: str) -> Ints:
     return (steps + 3) // 7 if size == "week" else steps  # 1970 began on a Thursday
 
 
-def _steps(labels: pa.Array, size: str) -> Ints:
+def _steps(labels: pa.Array, size: str, first: str | None) -> Ints:
     """The number of each label's bin."""
     if size in UNITS:
-        return _time_steps(parse_times(labels), size)
+        return _time_steps(parse_times(labels, first), size)
     # Rounding keeps 0.3 in the bin that starts at 0.3, though 0.3 / 0.1 is below 3.
     steps = np.floor(np.round(parse_numbers(labels) / float(size), 9))
     if (bad := ~(np.abs(steps) < 2**53)).any():
@@ -58,7 +58,7 @@ def binned(text: Text, size: str) -> Text:
     if not filled.true_count:
         return text
     try:
-        steps, back = np.unique(_steps(text.filled, size), return_inverse=True)
+        steps, back = np.unique(_steps(text.filled, size, text.leading), return_inverse=True)
     except BadLabel as bad:
         raise BadLabel(int(np.flatnonzero(mask(filled))[bad.position]), bad.problem) from None
     labels = pc.replace_with_mask(text.labels, filled, _names(steps, size).take(back))

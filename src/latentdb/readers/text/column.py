@@ -54,6 +54,8 @@ class Text:
     """Each row's value in the source's own type. A text file has none."""
     coded: bool = False
     """The source declares the labels to be categories, even if they look like numbers."""
+    leading: str | None = None
+    """Whether "day" or "month" is first in dates like 1/7/2024, where other data has shown it."""
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -114,7 +116,7 @@ class Text:
 
     @cached_property
     def dates(self) -> Dates | None:
-        return Dates.of(self.labels, self.rows)
+        return Dates.of(self.labels, self.rows, self.leading)
 
     @cached_property
     def is_words(self) -> bool:

@@ -67,6 +67,7 @@ _DOUBTFUL_DIGITS = (
     rf"^(\d?\d{_M}{_D}|[0-3]?\d{_M}({_Y}|\d\d)|[01]?\d{_D}({_Y}|\d\d)|[01]?\d{_Y}|{_Y}[0-3]?\d\d)$"
 )
 """Such as YYMMDD, DDMMYYYY and YYYYDDD. As epoch seconds, they would all fall in 1970."""
+_IN_NUMBERS = r"^(?:[A-Za-z]+[.,]* +)?{}[-/.]{}[-/.]\d\d(?:\d\d)?(?:$|[T:, ])"
 _WAY_OUT = "write dates as 2024-01-31"
 
 
@@ -85,12 +86,21 @@ def iso_times(labels: pa.Array) -> Times | None:
         return None
 
 
-def written_times(labels: pa.Array) -> Times | None:
+def orders_shown(labels: pa.Array) -> set[str] | None:
+    """Which of day and month some labels show to be first. None unless they are like 1/7/2024."""
+    small, large = "(?:0?[1-9]|1[0-2])", r"(?:1[3-9]|2\d|3[01])"
+    if not matches(labels[:8], _IN_NUMBERS.format(r"\d\d?", r"\d\d?")).any():
+        return None
+    orders = {"day": (large, small), "month": (small, large)}
+    return {o for o, parts in orders.items() if matches(labels, _IN_NUMBERS.format(*parts)).any()}
+
+
+def written_times(labels: pa.Array, first: str | None = None) -> Times | None:
     """The labels' times, if all are dates in one spelling that leaves no doubt."""
     if not len(labels) or not DATE_LIKE.fullmatch(labels[0].as_py()):
         return None
     try:
-        return parse_times(labels)
+        return parse_times(labels, first)
     except BadLabel:
         return None
 
@@ -101,8 +111,11 @@ def in_doubt(labels: pa.Array) -> bool:
     return alike and written_times(labels) is None
 
 
-def parse_times(labels: pa.Array) -> Times:
-    """From dates in any one spelling, or from epoch seconds."""
+def parse_times(labels: pa.Array, first: str | None = None) -> Times:
+    """From dates in any one spelling, or from epoch seconds.
+
+    `first` is "day" or "month", for dates that could have either first.
+    """
     if (times := iso_times(labels)) is not None:
         return times
     if all_numbers(labels):
@@ -119,9 +132,9 @@ def parse_times(labels: pa.Array) -> Times:
         readings.append(np.where(matches(labels, r"^\d+$"), 0, -(2**63)).astype("datetime64[us]"))
         bad = min((np.isnat(times) for times in readings), key=np.sum)
         raise BadLabel(int(bad.argmax()), f"is not a date like the others; {_WAY_OUT}", bad)
-    if (differ := whole[0] != whole[-1]).any():
+    if first is None and (differ := whole[0] != whole[-1]).any():
         raise BadLabel(int(differ.argmax()), f"may have its day or its month first; {_WAY_OUT}")
-    return whole[0]
+    return whole[-1 if first == "month" else 0]
 
 
 def _fits(text: str, form: str) -> bool:

@@ -108,7 +108,7 @@ class Dates:
         return ~np.isnat(self.times)
 
     @classmethod
-    def of(cls, labels: pa.Array, rows: Ints) -> "Dates | None":
+    def of(cls, labels: pa.Array, rows: Ints, first: str | None) -> "Dates | None":
         """None unless nearly all are dates, in one spelling that leaves no doubt."""
         pattern = f"(?i)^(?:{DATE_LIKE.pattern})$"
         if not matches(labels[:100], pattern).any():
@@ -121,7 +121,7 @@ class Dates:
         times = np.full(len(labels), "NaT", "datetime64[us]")
         while rows[fits].sum() > MOSTLY * rows[~blank].sum():
             try:
-                times[fits] = parse_times(labels.filter(fits))
+                times[fits] = parse_times(labels.filter(fits), first)
                 return cls(times, blank)
             except BadLabel as bad:
                 if bad.all is None:
