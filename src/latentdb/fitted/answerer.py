@@ -38,8 +38,11 @@ def unlisted_probability(log_odds: Floats, missing: float, sharpness: float) -> 
     if missing == 0:
         return np.zeros_like(log_odds)
     log_r = log_odds + np.log(missing / (1 - missing))
-    bent = np.exp(-np.logaddexp(0, -sharpness * log_r) / sharpness)
-    return bent - DOUBT * bent**12 * sigmoid(-log_r)  # A power above 20 would make it dip.
+    # Nearly all cells lie where bending changes less than rounding does, and it is slow.
+    chance, high = np.exp(np.minimum(log_r, 0)), log_r > -37 / min(sharpness, 11)
+    bent = np.exp(-np.logaddexp(0, -sharpness * log_r[high]) / sharpness)
+    chance[high] = bent - DOUBT * bent**12 * sigmoid(-log_r[high])  # A power above 20 would dip.
+    return chance
 
 
 class Answerer:
