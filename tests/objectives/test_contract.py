@@ -183,6 +183,17 @@ def test_scores_are_the_published_formula(model):
     assert_allclose(all_scores(planned, vector), expected, atol=1e-12)
 
 
+def test_fm_from_pairs_of_labels(monkeypatch):
+    monkeypatch.setattr("latentdb.models.fm.RECURRENCE", 0.1)
+    monkeypatch.setattr("latentdb.kernels.cpu.tiles", None)
+    for database in list(tables_for("bernoulli-logit"))[:3]:
+        planned, vector = prepare(database, "fm(2)", "bernoulli-logit")
+        for one in exact_passes(planned):
+            planned.objective.passes = [one]
+            assert planned.objective.data(vector)[0] == pytest.approx(brute_force(planned, vector))
+            check_gradient(planned.objective, vector)
+
+
 def test_fm_features():
     database = graph("measurements", "unknown")
     planned, vector = prepare(database, "fm(2, features=(age, size))", "gaussian")

@@ -21,6 +21,8 @@ AHEAD, CACHE_BYTES = 24, 1 << 22
 TILE_CELLS = 1 << 16
 """A tile of scores stays in the second-level cache between its three products."""
 TILE_WIDTH = 512
+ADDED_CELLS = 1 << 11
+"""A tile that needs no products stays in the first-level cache."""
 SMALL_PRODUCT = 1_000_000
 """Up to this many multiplications, OpenBLAS does not pack a product, which helps a low rank."""
 
@@ -193,6 +195,35 @@ def tiles(
     du, dv = (np.zeros_like(a if want else a[:0]) for a, want in zip((u, v), wanted, strict=True))
     total = _tiles(compiled(formula, u.dtype).address, u, v, *_flat(u, x, w), du, dv)
     return np.float64(total), du, dv
+
+
+@kernel
+def _added_rows(loop: int, terms: Any, indices: Any, x: Array, w: Array, slopes: Any) -> float:
+    count, width, total = len(terms[0]), terms[1].shape[1], 0.0
+    tile = np.empty((max(1, ADDED_CELLS // width), width), terms[0].dtype)
+    for top in range(0, count, len(tile)):
+        height, rows = min(len(tile), count - top), np.arange(len(tile))
+        for i in range(height):
+            tile[i] = terms[0][top + i, 0]
+            for n in range(len(indices)):
+                add_product((terms[n + 1],), (indices[n],), top + i, 1, tile, i)
+        at, cell = _address(tile, 0), top * width
+        total += run(loop, at, _address(x, cell), _address(w, cell), 0, at, height * width)
+        for i in range(height):
+            slopes[0][top + i, 0] = sum_product((tile,), (rows,), i)
+            for n in range(len(indices)):
+                add_product((tile,), (rows,), i, 1, slopes[n + 1], indices[n][top + i])
+    return total
+
+
+def added_rows(
+    formula: Formula, terms: Sequence[Array], indices: Sequence[Array], x: Array, w: Array
+) -> tuple[Array, ...]:
+    """Σ w·f(x, m) and its gradient in each term, for m[e] = terms[0][e] + Σ_n
+    terms[n + 1][indices[n][e]]. The first term is a column. Only the CPU has this kernel."""
+    slopes, loop = tuple(map(np.zeros_like, terms)), compiled(formula, terms[0].dtype).address
+    total = _added_rows(loop, tuple(terms), tuple(indices), *_flat(terms[0], x, w), slopes)
+    return np.float64(total), *slopes
 
 
 @kernel

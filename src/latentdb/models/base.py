@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
-from latentdb.kernels import Array
+from latentdb.kernels import Array, Formula
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Layout
 from latentdb.naming import Named
@@ -155,6 +155,14 @@ class Scorer:
         if key in self.sided:
             return ops.pairs(self.contexts(p, batch, key), self.candidates(p, key, labels))
         return self.scores(p, batch.crossed(key, labels)).reshape(len(batch), -1)
+
+    def block_loss(
+        self, p: Parameters, batch: Batch, key: int, labels: Labels, f: Formula, x: Array, w: Array
+    ) -> Node:
+        """Σ w·f(x, m) over the scores of `block`."""
+        if key not in self.sided:
+            return ops.loss(f, self.block(p, batch, key, labels), x, w)
+        return ops.tile_loss(f, self.contexts(p, batch, key), self.candidates(p, key, labels), x, w)
 
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
         """Σ m over the cells of a box: one sum for each of its relations."""

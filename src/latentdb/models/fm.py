@@ -4,15 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
+
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
-from latentdb.kernels import Array
+from latentdb.kernels import Array, Formula, contiguous, kernels
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.bias import BiasScorer
 from latentdb.models.factored import Factored
 from latentdb.models.layout import Block, Layout
 from latentdb.tables import Table
+
+RECURRENCE = 4
+"""With this many cells for each label, it pays to multiply all pairs of labels beforehand."""
 
 
 @dataclass(frozen=True)
@@ -92,14 +97,33 @@ class FMScorer(Factored):
     def scores(self, p: Parameters, batch: Batch) -> Node:
         return ops.add([self.bias.scores(p, batch), *self._interactions(p, batch)])
 
-    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+    def _constant(self, p: Parameters, batch: Batch, key: int) -> Node:
+        """The terms that do not involve one key, as a column."""
         rest = [term.reshape(-1, 1) for term in self._interactions(p, batch, skip=key)]
-        constant = ops.add([self.bias.column(p, batch, skip=key), *rest])
+        return ops.add([self.bias.column(p, batch, skip=key), *rest])
+
+    def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
+        constant = self._constant(p, batch, key)
         ones = ops.ones(len(batch), 1, like=constant.value)
         return ops.join([self._others(p, batch, key), constant, ones])
 
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
         return ops.join([super().candidates(p, key, labels), self.bias.candidates(p, key, labels)])
+
+    def block_loss(
+        self, p: Parameters, batch: Batch, key: int, labels: Labels, f: Formula, x: Array, w: Array
+    ) -> Node:
+        """Where labels recur among the cells, each pair of labels is multiplied only once."""
+        others = [other for other in self.sided if other != key]
+        recur = 0 < RECURRENCE * sum(self.table.shape[other] for other in others) < len(batch)
+        if not recur or self.features or not isinstance(batch.cells, np.ndarray):
+            return super().block_loss(p, batch, key, labels, f, x, w)
+        own = super().candidates(p, key, labels)
+        pairs = [ops.pairs(self._factor(p, other), own) for other in others]
+        pairs[0] += self.bias.term(p, key, labels).T
+        nodes, rows = [self._constant(p, batch, key), *pairs], [batch.cells[n] for n in others]
+        added = kernels(batch.cells).added_rows
+        return ops.fused(lambda: added(f, [contiguous(n.value) for n in nodes], rows, x, w), nodes)
 
     def level(self, values: Mapping[str, Array], score: float) -> bool:
         return self.bias.level(values, score)

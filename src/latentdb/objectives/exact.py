@@ -94,17 +94,7 @@ class Pass:
         def term(part: slice) -> Summand:
             batch = self.data_term.batch(contexts.cells(part.start, part.stop, self.table.relation))
             values, weights = (None if a is None else device.floats(a[part]) for a in (x, w))
-            if not sided:
-                return lambda p: ops.loss(
-                    formula, scorer.block(p, batch, key, labels), values, weights
-                )
-            return lambda p: ops.tile_loss(
-                formula,
-                scorer.contexts(p, batch, key),
-                scorer.candidates(p, key, labels),
-                values,
-                weights,
-            )
+            return lambda p: scorer.block_loss(p, batch, key, labels, formula, values, weights)
 
         floats = (scorer.width + scorer.cell_floats) * (
             1 if sided else max(1, box.shape[key] // 16)
