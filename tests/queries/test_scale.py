@@ -10,6 +10,7 @@ from latentdb.queries.plans import beam, inference
 from latentdb.tables import Box
 from queries.dense import Dense, asking, chances, domain, people, query, triples
 
+ROUNDING = 1e-15
 STEPS = "FROM r a JOIN r b ON a.object = b.subject"
 FROM_CONSTANT = f"SELECT b.object {STEPS} WHERE a.subject = 'p0'"
 
@@ -57,7 +58,32 @@ def test_the_error_bound_holds(more, monkeypatch):
     frame = query(sql, sources)
     misses = np.array([abs(exact[row] - chance) for row, chance in chances(frame).items()])
     assert len(frame) == 60 and misses.max() > 1e-12
-    assert (misses <= frame["error_bound"]).all() and frame["error_bound"].median() < 0.01
+    assert (misses <= frame["error_bound"] + ROUNDING).all()
+    assert frame["error_bound"].median() < 0.01
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "",
+        "AND b.object IN (SELECT object FROM t WHERE subject = 'p1')",
+        "AND b.object NOT IN (SELECT object FROM t WHERE subject = 'p1')",
+    ],
+)
+def test_the_first_answers_are_close_though_listed_rows_are_dropped(more, monkeypatch):
+    rng = np.random.default_rng(0)
+    r, s, t = rng.random((3, 200, 200)) ** 4 * np.array([0.01, 0.02, 0.5])[:, None, None]
+    r[0, :30], s[:, 50:] = 1, s[:, 50:] * 1e-4
+    s[:, :50] *= 0.7 ** np.arange(50)
+    sql = f"SELECT b.object FROM r a JOIN s b ON a.object = b.subject WHERE a.subject = 'p0' {more}"
+    sources = [triples(people(200), r=r, s=s, t=t)]
+    exact = chances(query(sql, sources))
+    monkeypatch.setattr(inference, "QUICK_CELLS", 400)
+    monkeypatch.setattr(beam, "STEP_CELLS", 400)
+    frame = query(sql, sources)
+    misses = np.array([abs(exact[row] - chance) for row, chance in chances(frame).items()])
+    assert misses.max() > 1e-6 and (misses <= frame["error_bound"] + ROUNDING).all()
+    assert (frame["error_bound"] <= 0.1 * frame["probability"])[:8].all()
 
 
 def test_a_beam_follows_every_listed_fact(monkeypatch):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from numbers import Integral
 from typing import Any
 
@@ -11,13 +12,19 @@ import pandas as pd
 
 from latentdb import queries
 from latentdb.answers.frames import stating, with_names
+from latentdb.answers.suggest import within
 from latentdb.answers.values import like_column, numbers_of
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.column import ColumnAnswerer
-from latentdb.fitted.scoring import CHUNK_CELLS, crossed, over_ranges
+from latentdb.fitted.listing import Mask
+from latentdb.fitted.scoring import CHUNK_CELLS, crossed, ranges
+from latentdb.kernels import threads
 from latentdb.queries.source import NEARLY_ONE
 from latentdb.tables import Cells, Database, Floats, Ints, Table
+
+LOOKUP_COST = 10
+"""Looking one cell up takes as long as passing over this many listed ones."""
 
 
 @dataclass
@@ -75,15 +82,35 @@ class _Source:
 
     def answer_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
         labels = np.asarray(labels, np.int32)
+        answers = np.empty((contexts.shape[1], len(labels)))
+        mentioned = self._mentioned(contexts, key, labels)
 
-        def rows(part: slice) -> Floats:
-            merit = self.answerer.merit_block(contexts[:, part], key, labels)
-            cells = crossed(contexts[:, part], key, labels)
-            return self._given_listing(cells, merit.astype(np.float64).ravel())
+        def fill(tile: tuple[slice, slice]) -> None:
+            some, own, out = contexts[:, tile[0]], labels[tile[1]], answers[tile]
+            merit = self.answerer.merit_block(some, key, own).astype(np.float64)
+            if len(at := np.flatnonzero(mentioned[tile[1]])) < len(own):
+                out[:] = np.minimum(self.answerer.unlisted(merit, self.missing), NEARLY_ONE)
+            looked_up = self._given_listing(crossed(some, key, own[at]), merit[:, at].ravel())
+            out[:, at] = looked_up.reshape(len(out), -1)
 
-        step = min(self.answerer.scoring.chunk, 1 + 4 * CHUNK_CELLS // (1 + len(labels)))
-        count = contexts.shape[1] if len(labels) else 0
-        return over_ranges(rows, count, step).reshape(contexts.shape[1], len(labels))
+        with threads.limit():
+            # Few contexts wait on memory for the labels' vectors, so threads divide the labels.
+            columns = threads.split(len(labels), 500 * len(labels))
+            step = min(self.answerer.scoring.chunk, 1 + 8 * CHUNK_CELLS // (1 + len(labels)))
+            threads.each(fill, list(product(ranges(len(answers), step), columns)))
+        return answers
+
+    def _mentioned(self, contexts: Cells, key: int, labels: Ints) -> Mask:
+        """Whether the table may say something of each label's cells; looking them up is slow."""
+        table, own = self.table, self.answerer
+        is_large = LOOKUP_COST * contexts.shape[1] * len(labels) > len(table) + CHUNK_CELLS
+        if not (is_large and own.uses_missing and own.searched is own) or table.types:
+            return np.ones(len(labels), bool)
+        found = np.zeros(table.shape[key], bool)
+        limits = {other: np.unique(at) for other, at in enumerate(contexts) if other != key}
+        for cells in (table.cells, table.blanks):
+            found[cells[key, within(cells, limits)]] = True
+        return found[labels]
 
     def _given_listing(self, cells: Cells, merit: Floats) -> Floats:
         if self.answerer.column == "score":

@@ -138,19 +138,19 @@ class Result:
 
     def from_table(self, session: Session, merged: pa.Table) -> pd.DataFrame:
         """`frame` for rows at hand. The simplest results are sorted without a call of DuckDB."""
-        columns, errors = (
-            [f"c{at}" for at in range(self.width)],
-            set(ERRORS) & {*merged.column_names},
-        )
+        columns = [f"c{at}" for at in range(self.width)]
+        errors = [error for error in ERRORS if error in merged.column_names]
         is_bare = self.bare_limit is not None or not (
             self._ending or self._order or self._conditions
         )
         is_text = all(merged[column].type == pa.string() for column in columns)
-        if errors or not (is_bare and is_text and list(map(sql, self._outputs)) == columns):
+        if not (is_bare and is_text and list(map(sql, self._outputs)) == columns):
             return self.frame(session, f"FROM {session.add(merged)}", errors)
         rows = merged.sort_by([("probability", "descending"), *((c, "ascending") for c in columns)])
-        rows = rows.select([*columns, "probability"])[: self.bare_limit]
-        return rows.rename_columns(unique([*self._names, "probability"])).to_pandas()
+        rows = rows[: self.bare_limit]
+        added = ["probability", *(error for error in errors if rows[error].to_numpy().any())]
+        rows = rows.select([*columns, *added])
+        return rows.rename_columns(unique([*self._names, *added])).to_pandas()
 
     def frame(self, session: Session, merged: str, columns: Collection[str]) -> pd.DataFrame:
         """`columns` are those that `merged` has beyond the inner ones and `probability`."""

@@ -1,16 +1,16 @@
 """Paths from a constant in a large graph, by following only the likeliest rows to unlisted facts.
 
-Listed facts are followed from every row, so no certain answer is lost.
+Listed facts are followed from every row, so no certain answer is lost. The likeliest answers are
+then sought again on their own, which lets the last step set out from thousands of rows.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 
 from latentdb.queries.plans.logic import (
     Answers,
@@ -22,17 +22,23 @@ from latentdb.queries.plans.logic import (
     Test,
     Variable,
     atoms_of,
+    substitute,
     variables_of,
 )
 from latentdb.queries.source import MAX_ROWS, NEARLY_ONE, check_size
 from latentdb.tables import CellIndex, Floats, Ints, distinct, pack
 
-STEP_CELLS = 250_000
+STEP_CELLS = 120_000
 """The unlisted cells that one step may read."""
-NARROWEST = 8
-"""The rows that a step follows however many labels each leads to, unless they are slight."""
+NARROWEST, WIDER = 8, 4
+"""The rows that a step follows however many labels each leads to, unless they are slight; and how
+many times more before the last step, since what is dropped there is not sought again."""
 SLIGHT = 0.02
 """A chance, as a share of the likeliest row's."""
+SOUGHT_AGAIN, CLOSE = 10, 0.1
+"""So many answers are sought again, while the error of one may exceed this share of its chance."""
+EFFORTS = 0.5, 6
+"""The cells of each further search, as multiples of the first one's."""
 
 
 def starts(parts: Conjunction) -> int:
@@ -43,10 +49,29 @@ def starts(parts: Conjunction) -> int:
 
 def search(head: Sequence[Variable], branches: Sequence[Conjunction]) -> Answers:
     """Answer a union of conjunctions of facts."""
-    rows = _union([_follow(head, parts) for parts in branches], head)
-    chance, low, high = rows.chances
-    error = np.maximum(chance - low, np.minimum(high + rows.lost, 1) - chance)
+    paths = [_follow(head, _Path(parts), pause=True) for parts in branches]
+    rows = _union([_follow(head, path).rows for path in paths], head)
+    ids, chance, error = rows.ids(head), rows.chances[0], rows.errors()
+    for effort in EFFORTS:
+        top = _likeliest(np.where(chance < 1, chance, 0), SOUGHT_AGAIN)
+        beyond_help = 2 * sum(path.rows.lost for path in paths)
+        if not rows.is_pruned or (error[top] <= CLOSE * chance[top] + beyond_help).all():
+            break
+        few = [Variable(np.unique(own[top])) for own in ids[1:]]
+        narrowed = [path.narrowed(head, few, effort) for path in paths]
+        again = _union([_follow(few, path).rows for path in narrowed], few)
+        theirs, closer = again.ids(few), again.errors()
+        at = CellIndex(theirs, np.hstack([theirs, ids]).max(axis=1) + 1).find(ids)
+        better = np.flatnonzero(np.append(closer, np.inf)[at] < error)
+        chance[better], error[better] = again.chances[0, at[better]], closer[at[better]]
     return Answers(rows.binding, chance, error)
+
+
+def _likeliest(chances: Floats, count: int) -> Ints:
+    """The places of the highest chances, from the highest. Ties keep their order."""
+    least = np.partition(chances, -count)[-count] if 0 < count < len(chances) else 0
+    at = np.flatnonzero(chances >= least)
+    return at[np.argsort(-chances[at], kind="stable")[:count]]
 
 
 @dataclass(frozen=True)
@@ -63,9 +88,18 @@ class _Rows:
     """The facts that the chances may depend on."""
     is_monotone: bool = True
     """Without negation, events can only favour each other (Harris's inequality)."""
+    is_pruned: bool = False
+    """Whether a step left any row behind."""
+    is_final: bool = False
+    """Whether only the head's variables are left, so that no more rows will merge."""
+    effort: float = 1.0
 
     def __len__(self) -> int:
         return self.chances.shape[1]
+
+    def errors(self) -> Floats:
+        chance, low, high = self.chances
+        return np.maximum(chance - low, np.minimum(high + self.lost, 1) - chance)
 
     def take(self, at: Any) -> "_Rows":
         return replace(self, binding=self.binding.take(at), chances=self.chances.take(at, axis=1))
@@ -81,11 +115,14 @@ class _Rows:
         if np.any(shared):
             at = np.flatnonzero(np.broadcast_to(shared, len(self)))
             own, theirs = self.chances[:, at], other.chances[:, at]
-            # Rows that share a fact are not independent, so only one that is sure raises the floor.
-            chances[1, at] = (own[1] == 1) & (theirs[1] == 1)
+            if not self.is_final:  # Such rows depend on others, so only sure ones may count.
+                chances[1, at] = (own[1] == 1) & (theirs[1] == 1)
+            elif not is_monotone:
+                chances[1, at] = np.maximum(own[1] + theirs[1] - 1, 0)
             chances[2, at] = np.minimum(own[2], theirs[2])
         read = tuple(dict.fromkeys([*self.read, *other.read]))
-        return _Rows(self.binding, chances, self.lost, read, is_monotone)
+        pruned = self.is_pruned or other.is_pruned
+        return replace(self, chances=chances, read=read, is_monotone=is_monotone, is_pruned=pruned)
 
     def holding(self, atom: Atom, chance: Floats) -> "_Rows":
         """With the chance of one more fact, whose variables are bound."""
@@ -110,18 +147,24 @@ class _Rows:
         count = values.shape[1]
 
         def any_of(chance: Floats) -> Floats:
+            logs, large = -chance, np.flatnonzero(chance > 1e-12)  # Logarithms are slow.
             with np.errstate(divide="ignore"):
-                log_none = np.bincount(group, np.log1p(-chance), count)
+                logs[large] = np.log1p(logs[large])
+            log_none = np.bincount(group, logs, count)
             return np.where(np.isinf(log_none), 1, np.minimum(-np.expm1(log_none), NEARLY_ONE))
 
-        chance, low, high = self.chances
+        merged = any_of(self.chances[0])
+        low, high = self.chances[1:]
         if independent:
-            low = any_of(low)
+            low = merged if np.array_equal(low, self.chances[0]) else any_of(low)
         else:
             np.maximum.at(low := np.zeros(count), group, self.chances[1])
-        high = any_of(high) if self.is_monotone else np.bincount(group, high, count).clip(max=1)
+        if self.is_monotone:
+            high = merged if np.array_equal(high, self.chances[0]) else any_of(high)
+        else:
+            high = np.bincount(group, high, count).clip(max=1)
         binding = Binding(zip(kept, values, strict=True))
-        return replace(self, binding=binding, chances=np.stack([any_of(chance), low, high]))
+        return replace(self, binding=binding, chances=np.stack([merged, low, high]))
 
 
 def _union(branches: Sequence[_Rows], head: Sequence[Variable]) -> _Rows:
@@ -135,6 +178,7 @@ def _union(branches: Sequence[_Rows], head: Sequence[Variable]) -> _Rows:
         np.hstack([rows.chances for rows in branches]),
         sum(rows.lost for rows in branches),
         is_monotone=all(rows.is_monotone for rows in branches),
+        is_pruned=any(rows.is_pruned for rows in branches),
     ).merged(head, independent)
 
 
@@ -142,29 +186,55 @@ def _overlap(a: _Rows, b: _Rows) -> bool:
     return any(one.may_depend(other) for one in a.read for other in b.read)
 
 
-def _follow(head: Sequence[Variable], parts: Conjunction) -> _Rows:
-    rows, pending, done = _Rows(), list(parts), list[Part]()
+@dataclass(frozen=True)
+class _Path:
+    """A conjunction on its way: the parts that are done have given the rows."""
+
+    pending: Conjunction
+    done: Conjunction = ()
+    rows: _Rows = field(default_factory=_Rows)
+
+    def narrowed(self, head: Sequence[Variable], few: Sequence[Variable], effort: float) -> "_Path":
+        pending = self.pending
+        for old, new in zip(head, few, strict=True):
+            pending = substitute(pending, old, new)
+        return _Path(pending, self.done, replace(self.rows, effort=effort))
+
+
+def _follow(head: Sequence[Variable], path: _Path, pause: bool = False) -> _Path:
+    """To the end, or with `pause` as far as the head plays no part."""
+    pending, done, rows = list(path.pending), list(path.done), path.rows
     while True:
         needed = [*head, *variables_of(pending)]
         if dead := [variable for variable in rows.binding if variable not in needed]:
             kept = [variable for variable in rows.binding if variable in needed]
             rows = rows.merged(kept, all(_tells_apart(part, dead) for part in done))
-        if ready := [part for part in pending if not rows.binding.free([part])]:
+        ready = [part for part in pending if not rows.binding.free([part])]
+        steps = [p for p in pending if isinstance(p, Atom) and len(rows.binding.free([p])) == 1]
+        if ready:
             # Those of many variables come first, since the rows may be merged after them.
             part = max(ready, key=lambda own: sum(v in rows.binding for v in own.variables))
-            rows = _filtered(rows, part)
-        elif steps := [
-            p for p in pending if isinstance(p, Atom) and len(rows.binding.free([p])) == 1
-        ]:
+        elif steps:
             part = min(steps, key=lambda own: _urgency(own, rows.binding, head))
-            rows = _step(rows, part)
-        elif free := [variable for variable in needed if not rows.binding.binds(variable)]:
+        elif not pause and (free := [v for v in needed if not rows.binding.binds(v)]):
             rows = _crossed(rows, min(free, key=lambda variable: len(variable.labels)))
             continue
-        else:
-            return rows
+        if not (ready or steps) or (pause and any(v in head for v in part.variables)):
+            return _Path(pending, done, rows)
+        if ready and all(v in head or len(v.labels) == 1 for v in needed):
+            rows = _final(rows, done)
+        rows = _filtered(rows, part) if ready else _step(rows, cast(Atom, part), head)
         pending.remove(part)
         done.append(part)
+
+
+def _final(rows: _Rows, done: Conjunction) -> _Rows:
+    """Where every value has a row, each can bear what was lost, and later parts then lessen it."""
+    if rows.lost and len(rows) == math.prod(len(variable.labels) for variable in rows.binding):
+        chance, low, high = rows.chances
+        chances = np.stack([chance, low, np.minimum(high + rows.lost, 1)])
+        rows = replace(rows, chances=chances, lost=0.0, read=tuple(atoms_of(done)))
+    return replace(rows, is_final=True)
 
 
 def _tells_apart(part: Part, variables: Sequence[Variable]) -> bool:
@@ -200,14 +270,14 @@ def _absent(rows: _Rows, negation: Negation) -> _Rows:
         inner = replace(inner, binding=Binding({v: rows.binding[v] for v in outer}))
         inner = reduce(_filtered, negation.parts, inner.merged(outer, True))
     else:
-        inner = _follow(outer, negation.parts)
+        inner = _follow(outer, _Path(negation.parts, rows=_Rows(effort=rows.effort))).rows
     theirs, own = inner.ids(outer), rows.ids(outer)
     shape = np.hstack([theirs, own]).max(axis=1) + 1
     chance, low, high = np.pad(inner.chances, ((0, 0), (0, 1)))[
         :, CellIndex(theirs, shape).find(own)
     ]
     chances = 1 - np.stack([chance, np.minimum(high + inner.lost, 1), low])
-    return _Rows(rows.binding, chances, read=tuple(atoms_of([negation])), is_monotone=False)
+    return _Rows(rows.binding, chances, 0, tuple(atoms_of([negation])), False, inner.is_pruned)
 
 
 def _crossed(rows: _Rows, variable: Variable) -> _Rows:
@@ -218,27 +288,30 @@ def _crossed(rows: _Rows, variable: Variable) -> _Rows:
     return replace(crossed, binding=crossed.binding.plus(variable, np.tile(labels, len(rows))))
 
 
-def _step(rows: _Rows, atom: Atom) -> _Rows:
+def _step(rows: _Rows, atom: Atom, head: Sequence[Variable]) -> _Rows:
     """The likeliest rows go on to every label, and the others to those that are listed."""
     (variable,) = rows.binding.free([atom])
     labels = variable.labels
-    order = np.argsort(-rows.chances[0], kind="stable")
-    likeliest = rows.chances[0, order[:NARROWEST]]
+    most = NARROWEST if variable in head else NARROWEST * WIDER
+    likeliest = rows.chances[0, _likeliest(rows.chances[0], most)]
     weighty = int(np.sum(likeliest >= SLIGHT * likeliest[:1]))
-    width = max(STEP_CELLS // max(len(labels), 1), weighty)
-    beam, rest = rows.take(order[:width]), rows.take(order[width:])
+    width = max(int(rows.effort * STEP_CELLS) // max(len(labels), 1), weighty)
+    chosen = _likeliest(rows.chances[0], width)
+    others = np.delete(np.arange(len(rows)), chosen)
+    beam, rest = rows.take(chosen), rows.take(others)
     block = Binding({v: ids[:, None] for v, ids in beam.binding.items()}).plus(variable, labels)
-    chance = np.broadcast_to(atom.chance(block), (len(beam), len(labels)))
-    row, label = np.nonzero(chance)
+    chance = np.broadcast_to(atom.chance(block), (len(beam), len(labels))).ravel()
     onward, listed = _listed(rest, atom, variable)
-    found = rows.take(np.append(order[row], order[width:][onward]))
-    found = replace(found, binding=found.binding.plus(variable, np.append(labels[label], listed)))
-    found = found.holding(atom, np.append(chance[row, label], np.ones(len(listed))))
+    found = rows.take(np.append(chosen.repeat(len(labels)), others[onward]))
+    ends, chance = np.append(np.tile(labels, len(beam)), listed), np.append(chance, 1 + 0 * listed)
+    found = replace(found, binding=found.binding.plus(variable, ends)).holding(atom, chance)
+    if not chance.all():
+        found = found.take(np.flatnonzero(chance))
     # Only the beam's cells were uncertain, so only those can be met again.
     followed = {v: Variable(np.unique(ids)) for v, ids in beam.binding.items()}
     read = Atom(atom.lookup, tuple(followed.get(v, v) for v in atom.variables))
-    lost = rest.merged([], False).chances[2].sum()
-    return replace(found, lost=rows.lost + float(lost), read=(*rows.read, read))
+    lost = rows.lost + float(rest.merged([], False).chances[2].sum())
+    return replace(found, lost=lost, read=(*rows.read, read), is_pruned=rows.is_pruned or lost > 0)
 
 
 def _listed(rows: _Rows, atom: Atom, variable: Variable) -> tuple[Ints, Ints]:
@@ -252,8 +325,9 @@ def _listed(rows: _Rows, atom: Atom, variable: Variable) -> tuple[Ints, Ints]:
     theirs = np.vstack([np.zeros(facts.shape[1], np.intp), facts[keys]])
     ids = np.hstack([rows.ids([atom.variables[key] for key in keys]), theirs])
     own, theirs = np.split(pack(ids, ids.max(axis=1) + 1), [len(rows)])
-    sizes = pd.Series(theirs).value_counts().reindex(own, fill_value=0)
+    order, row = np.argsort(theirs, kind="stable"), np.flatnonzero(np.isin(own, theirs))
+    first, stop = theirs[order].searchsorted([own[row], own[row] + 1])
+    sizes = stop - first
     check_size(int(sizes.sum()), MAX_ROWS, "rows")
-    sides = pd.DataFrame({"on": own}), pd.DataFrame({"on": theirs})
-    pairs = pd.merge(*(side.reset_index() for side in sides), on="on")
-    return pairs["index_x"].to_numpy(), facts[atom.variables.index(variable), pairs["index_y"]]
+    at = np.arange(sizes.sum()) + (stop - sizes.cumsum()).repeat(sizes)
+    return row.repeat(sizes), facts[atom.variables.index(variable), order[at]]
