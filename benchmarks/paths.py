@@ -1,6 +1,6 @@
-"""BetaE's test queries on NELL995, asked as SQL.
+"""BetaE's test queries on NELL995, asked as SQL; and GraIL's graphs of new entities, by `extend`.
 
-Usage: python benchmarks/paths.py DATA [--model FILE] [--seconds 120] [--queries 50] [--only 2p 3p]
+Usage: python benchmarks/paths.py DATA [--only nell995 grail-fb-v1 grail-wn-v1] [--model FILE]
 """
 
 import argparse
@@ -8,20 +8,21 @@ import gzip
 import json
 import logging
 import resource
-import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import latentdb
+from database import cells_of, rows_of
 
 UNION, NOT = [-1], -2
 PUBLISHED = "GNN-QE has a mean MRR of 0.289 on the types without negation."
+INDUCTIVE = {"grail-fb-v1": 0.486, "grail-wn-v1": 0.727}
+"""The best published MRRs."""
 
 
 def as_sql(query: list) -> str:
@@ -70,31 +71,21 @@ def reciprocal_rank(answers: pd.DataFrame, case: dict, entities: int) -> float:
     return float(np.mean(1 / (1 + len(others) - (below + not_above) / 2)))
 
 
-def rows(model, cases: dict[str, list[dict]]) -> Iterator[tuple[str, float, list, list]]:
+def ask(model, cases: list[dict]) -> pd.DataFrame:
+    """`bound` is the median, over the first ten new answers, of the error bound's share of them."""
     entities = 1 + max(int(e[1:]) for e in model.database.tables[0].domains[0].labels)
-    for kind, own in cases.items():
-        ranks, times, bounds = [], [], []
-        for case in own:
-            sql, start = as_sql(case["query"]), CLOCK()
-            answers = model.query(sql)
-            times.append(CLOCK() - start)
-            ranks.append(reciprocal_rank(answers, case, max(entities, 1 + max(case["hard"]))))
-            new = answers[answers["probability"] < 1].head(10)
-            bounds.append(new["error_bound"].max() if "error_bound" in new else 0)
-        yield kind, statistics.mean(ranks), times, bounds
+    found = []
+    for case in cases:
+        sql, start = as_sql(case["query"]), time.perf_counter()
+        answers = model.query(sql)
+        seconds = time.perf_counter() - start
+        new = answers[answers["probability"] < 1].head(10)
+        rank = reciprocal_rank(answers, case, max(entities, 1 + max(case["hard"])))
+        found.append((rank, seconds, (new.get("error_bound", 0) / new["probability"]).median()))
+    return pd.DataFrame(found, columns=["mrr", "seconds", "bound"])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--model", type=Path, help="Saved there after the fit, or read from there.")
-    parser.add_argument("--seconds", type=float, default=120, help="The fit's limit.")
-    parser.add_argument("--queries", type=int, default=50, help="Of each type; there are 300.")
-    parser.add_argument("--only", nargs="+", help="Types, such as 2p and pin.")
-    parser.add_argument("--cpu-time", action="store_true", help="For a busy machine.")
-    options = parser.parse_args()
-    CLOCK = time.process_time if options.cpu_time else time.perf_counter
-    logging.getLogger("latentdb").setLevel(logging.ERROR)
+def nell(options: argparse.Namespace) -> None:
     folder = options.data / "nell995"
     if options.model and options.model.exists():
         model = latentdb.load(options.model)
@@ -106,20 +97,58 @@ if __name__ == "__main__":
     cases = defaultdict(list)
     with gzip.open(folder / "queries.jsonl.gz") as lines:
         for case in map(json.loads, lines):
-            if case["type"] in (options.only or [case["type"]]):
+            if case["type"] in (options.types or [case["type"]]):
                 cases[case["type"]].append(case)
     model.query("SELECT object FROM r0 WHERE subject = 'e0'")  # It loads the libraries.
-    print("| Type | MRR | Median time | Longest | Median error bound |\n|---|---|---|---|---|")
-    found, every = {}, []
-    for kind, mrr, times, bounds in rows(
-        model, {k: v[: options.queries] for k, v in cases.items()}
-    ):
-        found[kind], every = mrr, every + times
-        figures = f"{statistics.median(times):.2f} s | {max(times):.2f} s"
-        print(f"| {kind} | {mrr:.3f} | {figures} | {np.nanmedian(bounds):.2f} |", flush=True)
+    print("| Type | MRR | Median time | Longest | Bound over probability |\n|---|---|---|---|---|")
+    found = {}
+    for kind, own in cases.items():
+        found[kind] = rows = ask(model, own[: options.queries])
+        times = f"{rows.seconds.median():.2f} s | {rows.seconds.max():.2f} s"
+        print(
+            f"| {kind} | {rows.mrr.mean():.3f} | {times} | {rows.bound.median():.2g} |", flush=True
+        )
     for name, negated in (("without", False), ("with", True)):
-        if own := [mrr for kind, mrr in found.items() if ("n" in kind) == negated]:
-            print(f"Mean MRR of {len(own)} types {name} negation: {statistics.mean(own):.3f}.")
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{PUBLISHED} Median {statistics.median(every):.2f} s, longest {max(every):.2f} s.")
-    print(f"Peak memory {memory:.1f} GB.")
+        if own := [rows.mrr.mean() for kind, rows in found.items() if ("n" in kind) == negated]:
+            print(f"Mean MRR of {len(own)} types {name} negation: {np.mean(own):.3f}.")
+    seconds = pd.concat(found.values()).seconds
+    print(f"{PUBLISHED} Median {seconds.median():.3f} s, longest {seconds.max():.2f} s.")
+    print(f"Peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB.")
+
+
+def inductive(folder: Path) -> float:
+    """The filtered MRR in both directions, among the entities of the new graph."""
+    train, valid, *new = (
+        rows_of(folder / f"{part}.tsv.gz")
+        for part in ("train", "valid", "new", "new_valid", "new_test")
+    )
+    model = latentdb.extend(latentdb.fit(train, valid=valid), new[0])
+    asked, true = cells_of(model, new[-1]), cells_of(model, pd.concat(new))
+    asked, true = (cells[:, (cells >= 0).all(axis=0)] for cells in (asked, true))
+    entities, total = np.unique(true[::2]), 0.0
+    for key, cell in product((0, 2), asked.T):
+        fellows = true[key, (np.delete(cell == true.T, key, axis=1)).all(axis=1)]
+        rivals = np.tile(cell[:, None], 1 + len(others := np.setdiff1d(entities, fellows)))
+        rivals[key, 1:] = others
+        own = (scores := model.scores(rivals))[0]
+        total += 1 / (np.sum(scores > own) + (1 + np.sum(scores == own)) / 2)
+    return total / (2 * len(new[-1]))  # A fact with a label that the model lacks counts as 0.
+
+
+if __name__ == "__main__":
+    works = ["nell995", *INDUCTIVE]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=works, default=works)
+    parser.add_argument("--model", type=Path, help="NELL995's is saved there, or read from there.")
+    parser.add_argument("--seconds", type=float, default=100, help="The limit of its fit.")
+    parser.add_argument("--queries", type=int, default=50, help="Of each type; there are 300.")
+    parser.add_argument("--types", nargs="+", help="Of queries, such as 2p and pin.")
+    options = parser.parse_args()
+    logging.getLogger("latentdb").setLevel(logging.ERROR)
+    for name in options.only:
+        if name in INDUCTIVE:
+            found = inductive(options.data / name)
+            print(f"{name}: MRR {found:.3f}. The best published is {INDUCTIVE[name]}.", flush=True)
+        else:
+            nell(options)
