@@ -1,8 +1,10 @@
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from fitted import handmade
 from latentdb.answers.explain import NOTHING, explain
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.member import Calibrator
@@ -64,18 +66,65 @@ def member(table, model, rules=None, reciprocal=False):
     return scorer, values
 
 
-def explained(table, members, *asked, weights=(1.0,)):
+def in_full(table, members, *asked, weights=(1.0,), names=None):
     answerer = Answerer(table, *zip(*members, strict=True), Gaussian(), Calibrator(weights))
-    return explain(answerer, numbered(table.domains, asked))
+    return explain(answerer, numbered(table.domains, asked), names)
+
+
+def explained(*given, **more):
+    return [re.sub(r" \[.*?\]", "", text) for text in in_full(*given, **more)]
 
 
 @pytest.mark.parametrize("reciprocal", [False, True])
-def test_patterns_come_first_and_then_similar_facts(reciprocal):
+def test_paths_have_their_weights_and_leave_out_a_doubtful_likeness(reciprocal):
     fitted = member(FAMILY, "rescal(2)+patterns", {KNOWS: 1, PARENT_TWICE: 2}, reciprocal)
-    assert explained(FAMILY, [fitted], ASKED) == [
-        "parent_of(ann, bob) and parent_of(bob, carl); knows(ann, carl); "
-        "grandparent_of(beth, carl), where beth is like ann"
+    assert in_full(FAMILY, [fitted], ASKED) == [
+        "parent_of(ann, bob) and parent_of(bob, carl) [weight 2, confidence under 1%]; "
+        "knows(ann, carl) [weight 1, confidence under 1%]"
     ]
+    assert in_full(FAMILY, [member(FAMILY, "rescal(2)")], ASKED) == [
+        "grandparent_of(beth, carl), where beth is like ann [likeness 0.99]"
+    ]
+
+
+def test_a_likeness_says_how_many_facts_bear_it_out_and_uses_names():
+    films = domain("films", list("abcdef"))
+    rows = [("beth", film) for film in "abcdef"] + [("ann", film) for film in "bcde"]
+    seen, names = table_of((PEOPLE, films), rows), np.array(["Ann {}", "Beth", "", ""], object)
+    assert in_full(seen, [member(seen, "cp(2)")], ("ann", "a"), names={PEOPLE: names}) == [
+        "seen(Beth, a), where Beth is like Ann {} [likeness 0.99, 80% of its facts shared]"
+    ]
+
+
+def test_a_model_without_rules_is_explained_by_reliable_ones_of_the_data():
+    people = domain("people", [f"p{n}" for n in range(22)])
+    rows = [(f"p{n}", "knows", f"p{n ^ 1}") for n in range(22) if n not in (0, 2)]
+    table = table_of((people, TERMS, people), rows, relation=1)
+    assert in_full(table, [member(table, "bias")], ("p0", "knows", "p1")) == [
+        "knows(p1, p0) [confidence 90%]"
+    ]
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_suggestions_that_are_implied_are_marked_and_say_by_what(closed):
+    def above(term):
+        return [(term - 1) // 3, *(above((term - 1) // 3) if closed and term > 3 else [])]
+
+    facts = [(term, 0, parent) for term in range(1, 40) for parent in above(term)]
+    for thing in range(40, 160):
+        term = 1 + (thing - 2) % 39
+        facts += [(thing, 1, own) for own in [term, *above(term) * (closed and thing != 53)]]
+    things = handmade.domain("entity", 160)
+    keys = {"subject": things, "relation": domain("r", ["is_a", "about"]), "object": things}
+    model = handmade.fitted(handmade.table(keys, np.transpose(facts), relation=1))
+    frame = model.suggest({"subject": "e53", "relation": "about"}, top=160, explain=True)
+    because = frame[frame["implied"]].set_index("object")["because"].str.partition(";")[0]
+    assert set(because.index) == {"e4", "e1", "e0"}
+    assert because["e4"] == "implied by about(e53, e13) and is_a(e13, e4)" + (
+        " [over 99% of such facts are listed]"
+        if closed
+        else ", if about passes along is_a [under 1% of such facts are listed]"
+    )
 
 
 def test_a_pattern_counts_by_its_sum_over_the_members():
@@ -151,5 +200,5 @@ def test_many_cells_beside_a_hub_are_explained():
     scorer = bind(parse_model("cp(2)"), table, layout)
     values = layout.views(np.random.default_rng(0).random(layout.size, np.float32))
     texts = explain(Answerer(table, [scorer], [values], Gaussian(), Calibrator()), cells[:, :1200])
-    assert all(text.endswith(f" is like {n}") for n, text in enumerate(texts))
+    assert all(f" like {n} [" in text for n, text in enumerate(texts))
     assert not any(text.startswith(f"seen({n},") for n, text in enumerate(texts))

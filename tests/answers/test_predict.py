@@ -190,6 +190,18 @@ def test_every_route_gives_one_number(name):
     assert queried.attrs["missing"] == 0.1
 
 
+def test_a_large_block_gives_the_numbers_of_predict(monkeypatch):
+    data = triples(300, facts=3000, blanks=500)
+    model = fitted(replace(data, weights=np.arange(len(data)) % 5 / 4))
+    monkeypatch.setattr("latentdb.kernels.threads.WORTH_A_THREAD", 1)
+    for key in ("subject", "object"):
+        labels = ", ".join(f"'e{n}'" for n in range(40))
+        queried = model.query(f"SELECT * FROM r1 WHERE {key} IN ({labels})")
+        predicted = model.predict(queried.assign(relation="r1")[KEYS])
+        assert len(queried) == 40 * 300 and (queried.probability == 1).any()
+        assert_allclose(predicted.probability, queried.probability, rtol=1e-4)
+
+
 def test_a_model_describes_itself_and_labels_stay_text():
     model = fitted(table({"<b>": domain("a", 3)}, [[0]]))
     model.summary["hidden"] = {"data": {"auprc": 0.9812, "calibration_error": 0.02}}

@@ -1,7 +1,6 @@
 """The rules that a model follows in its graph, in words, with how often the data bear them out."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,19 +9,14 @@ import numpy as np
 import pandas as pd
 
 from latentdb.answers.frames import check_top
+from latentdb.answers.rulebook import SOURCES, rulebook
 from latentdb.errors import Error
-from latentdb.features.graph import Graph, Walker, pairs_of
-from latentdb.features.mining import mine
+from latentdb.features.graph import pairs_of
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.scoring import ranges
-from latentdb.models.patterns import Patterns, PatternsScorer
 from latentdb.spelling import nearest
-from latentdb.tables import Cells, Ints, Table
+from latentdb.tables import Ints, Table
 from latentdb.tables.database import Names, shown
-
-LONGEST = 3
-SOURCES = 4096
-"""The entities from which a rule is followed at a time."""
 
 
 def rules(answerers: Sequence[Answerer], top: int, relation: Any, names: Names) -> pd.DataFrame:
@@ -56,60 +50,31 @@ def _relations(table: Table, names: Names) -> dict[str, int]:
     return {own: at for d in (shown(domain, names), domain) for at, own in enumerate(d.labels)}
 
 
-def _weights(answerer: Answerer) -> tuple[Graph, dict[tuple[int, ...], float]]:
-    """A rule that several members follow has the sum of their weights."""
-    weights: dict[tuple[int, ...], float] = defaultdict(float)
-    # The terms for the other pairs of a fact's arguments share the first one's rules.
-    terms = [t for t in answerer.terms if isinstance(t.scorer, PatternsScorer)]
-    for term in (term for term in terms if term.scorer.number == 0):
-        own = term.weight * np.asarray(term.values[term.scorer.weights])[:, 0]
-        for rule, weight in zip(_padded(term.scorer.rules), own, strict=True):
-            weights[rule] += float(weight)
-    if terms:
-        return terms[0].scorer.graph, weights
-    logging.getLogger("latentdb").info(
-        "The model of %s follows no rules, so these were found just now, and have no weight.",
-        answerer.table.name,
-    )
-    graph = Graph(answerer.table)
-    return graph, dict.fromkeys(_padded(mine(graph, Patterns().rules)), 0.0)
-
-
-def _padded(rules: Ints) -> list[tuple[int, ...]]:
-    return list(map(tuple, np.pad(rules, ((0, 2 + LONGEST - len(rules)), (0, 0))).T.tolist()))
-
-
 def _of_table(answerer: Answerer, top: int, relation: int | None, names: Names) -> pd.DataFrame:
-    table, (graph, weights) = answerer.table, _weights(answerer)
-    wanted = sorted(own for own in weights if relation in (None, own[0] // graph.pairs))
-    found = np.array(wanted, np.int32).reshape(-1, 2 + LONGEST).T
-    weight = np.array([weights[rule] for rule in wanted], float)
-    source, step, end = graph.edges[:, graph.edges[1] % 2 == 0]
-    facts, walker = np.stack([source, step // 2, end]), Walker(graph, found)
-    support = np.zeros(len(wanted), int)
-    for part in ranges(facts.shape[1] * bool(wanted), SOURCES):
-        support += np.bincount(walker.match(facts[:, part])[1], minlength=len(wanted))
+    table, book = answerer.table, rulebook(answerer)
+    if not book.is_followed:
+        logging.getLogger("latentdb").info(
+            "The model of %s follows no rules, so these were found just now, and have no weight.",
+            table.name,
+        )
+    heads, support = book.rules[0], np.zeros(len(book.weights), int)
+    wanted = np.flatnonzero((heads // book.graph.pairs == relation) | (relation is None))
+    for facts in map(book.facts, np.unique(heads[wanted])):
+        for part in ranges(facts.shape[1], SOURCES):
+            support += np.bincount(book.walker.match(facts[:, part])[1], minlength=len(support))
     # Confidence is costly to count, and decides the order only where there are no weights.
-    kept = np.lexsort((-support, -weight * support))[: top if weight.any() else 10 * top]
+    order = np.lexsort((-support[wanted], -(book.weights * support)[wanted]))
+    kept = wanted[order[: top if book.weights[wanted].any() else 10 * top]]
     named = {domain: shown(domain, names) for domain in table.domains}  # A pair shares its domain.
     table = replace(table, domains=tuple(named[domain] for domain in table.domains))
     columns = {
-        "relation": pd.array([_relation(table, found[0, at]) for at in kept], "str"),
-        "rule": pd.array([_in_words(table, found[:, at]) for at in kept], "str"),
-        "weight": weight[kept],
+        "relation": pd.array([_relation(table, heads[at]) for at in kept], "str"),
+        "rule": pd.array([_in_words(table, book.rules[:, at]) for at in kept], "str"),
+        "weight": book.weights[kept],
         "support": support[kept],
-        "confidence": support[kept] / np.maximum([_pairs(graph, found[:, at]) for at in kept], 1),
+        "confidence": support[kept] / np.maximum([book.counts(at)[1] for at in kept], 1),
     }
     return pd.DataFrame(columns)
-
-
-def _pairs(graph: Graph, rule: Cells) -> int:
-    """How many pairs of entities meet a rule's condition."""
-    walker, ends = Walker(graph, rule[:, None]), np.arange(graph.entities)
-    sources = np.unique(graph.edges[0, graph.edges[1] == rule[2]])
-    contexts = np.stack(np.broadcast_arrays(sources, rule[0]))
-    parts = ranges(len(sources), SOURCES)
-    return sum(walker.expand(contexts[:, part], ends).shape[1] for part in parts)
 
 
 def _relation(table: Table, link: int) -> str:

@@ -11,6 +11,7 @@ from latentdb.answers import frames
 from latentdb.answers.leaders import places
 from latentdb.answers.search import HOPELESS, TopK
 from latentdb.errors import Error
+from latentdb.features.implied import implications, implied
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
 from latentdb.forecasting.hints import advice, is_beyond
@@ -64,6 +65,8 @@ def suggest(
     if include_known:
         columns["known"] = known[order]
     columns["support"] = frames.support(table, cells, counts)
+    if implications(table):
+        columns["implied"] = ~np.isnan(implied(table, cells))
     if explain:
         columns["because"] = frames.because(answerer, cells, names)
     frame = frames.beside(frames.labelled(table, cells), columns)
