@@ -17,7 +17,7 @@ from latentdb.features.votes import Mask
 from latentdb.tables import Floats, Ints
 
 ENOUGH_HELD_OUT, MOST_HELD_OUT, MOST_FOLDS = 2000, 10_000, 5
-"""Folds are fitted until they hold out the first number of rows."""
+"""Folds are fitted until they hold out about the first number of rows."""
 MOST_ROWS = 300_000
 """That a fold is trained on. All known rows vote."""
 SETUP_ROWS = 1000
@@ -75,7 +75,8 @@ def _fold_size(rows: int) -> int:
 
 
 def fold_count(rows: int) -> int:
-    return min(math.ceil(min(ENOUGH_HELD_OUT, rows) / _fold_size(rows)), MOST_FOLDS) if rows else 1
+    wanted = min(ENOUGH_HELD_OUT, rows) / max(_fold_size(rows), 1)
+    return int(np.clip(math.ceil(wanted - 0.5 * (rows > ENOUGH_HELD_OUT)), 1, MOST_FOLDS))
 
 
 def splits_of(rows: Ints, work: float) -> list[Split]:

@@ -80,8 +80,9 @@ def ridges(
 
 
 def softmax(logits: Floats) -> Floats:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+    columns = np.ascontiguousarray(logits.T)  # NumPy is slow along short rows.
+    weights = np.exp(columns - columns.max(axis=0))
+    return (weights / weights.sum(axis=0)).T
 
 
 def descend(
@@ -115,11 +116,12 @@ def descend(
     else:
         y = np.float32(y[:, None])
     average, order, each = values.copy(), np.arange(0), np.arange(batch)
+    ones = np.ones(batch, np.float32)
     for step in range(1, steps + 1):
         if len(order) < batch:
             order = np.resize(rng.permutation(len(z)), max(len(z), batch))
         rows, order = order[:batch], order[batch:]
-        *given, error = now.forward(z[rows])
+        *given, error = now.forward(z.take(rows, axis=0))
         if loss == "log_loss":
             error = softmax(error)
             error[each, y[rows]] -= 1
@@ -128,9 +130,10 @@ def descend(
         np.matmul(given[0].T, error, out=gradient.direct)
         for at in reversed(range(len(now.layers))):
             np.matmul(given[at].T, error, out=gradient.layers[at][:-1])
-            error.sum(axis=0, out=gradient.layers[at][-1])
+            np.matmul(ones, error, out=gradient.layers[at][-1])
             if at:
-                error = (error @ now.layers[at][:-1].T) * (given[at] > 0)
+                error = error.dot(now.layers[at][:-1].T)
+                error *= given[at] > 0
         momentum += 0.1 * (slopes - momentum)
         squares += max(0.01, 1 / step) * (slopes * slopes - squares)
         rate = RATE * min(1, 2 * (1 - (step - 1) / steps))

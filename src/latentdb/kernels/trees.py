@@ -3,71 +3,135 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba.core import types
 
 from latentdb.kernels.compiling import kernel
+from latentdb.kernels.lanes import INT32, intrinsic
 
 BLOCK = 128
-"""Rows that go through one tree together, so that both stay in the cache."""
+"""Rows that go down one tree together, a level at a time, so that none waits for another's load."""
 
 
 @kernel
 def add_leaves(x: Any, roots: Any, nodes: Any, numbers: Any, sums: Any) -> None:
+    reached, walking = np.empty(BLOCK, np.uint32), np.empty(BLOCK, np.uint32)
     for start in range(0, len(x), BLOCK):
+        block = x[start : start + BLOCK]
         for tree in range(len(roots)):
+            for row in range(len(block)):
+                reached[row], walking[row] = roots[tree], row
+            left = len(block) * (nodes[roots[tree], 0] >= 0)
+            while left:
+                kept = np.uint64(0)
+                for at in range(left):
+                    row = walking[at]
+                    node = reached[row]
+                    value = block[row, np.uint32(nodes[node, 0])]
+                    side = 1 + (value > numbers[node]) + 2 * np.isnan(value)
+                    node = np.uint32(nodes[node, np.uint32(side)])
+                    reached[row], walking[kept] = node, row
+                    kept += np.uint64(nodes[node, 0] >= 0)
+                left = np.int64(kept)
             output = tree % sums.shape[1]
-            for row in range(start, min(start + BLOCK, len(x))):
-                node = roots[tree]
-                while nodes[node, 0] >= 0:
-                    value = x[row, nodes[node, 0]]
-                    node = nodes[node, 1 + (value > numbers[node]) + 2 * np.isnan(value)]
-                sums[row, output] += numbers[node]
+            for row in range(len(block)):
+                sums[start + row, output] += numbers[reached[row]]
+
+
+@kernel
+def bins_of(x: Any, offsets: Any, edges: Any) -> Any:
+    """Shape (features, rows): how many of its feature's edges each value is above, or all of them
+    if it is blank. The search has no branches, as they could not be foreseen."""
+    bins = np.empty((x.shape[1], len(x)), np.uint8)
+    for row in range(len(x)):
+        for feature in range(x.shape[1]):
+            low, left = offsets[feature], offsets[feature + 1] - offsets[feature]
+            while left > 1:
+                half = left // 2
+                low += half * (not x[row, feature] <= edges[np.uint64(low + half - 1)])
+                left -= half
+            bins[feature, row] = low - offsets[feature]
+    return bins
+
+
+@kernel
+def entries_of(bins: Any, offsets: Any, commonest: Any) -> Any:
+    """Where each row's list of bins starts, and those lists."""
+    starts = np.zeros(bins.shape[1] + 1, np.uint64)
+    entries, size = np.empty(bins.size + bins.shape[1], np.uint32), 0
+    for row in range(bins.shape[1]):
+        for feature in range(len(bins)):
+            entries[size] = offsets[feature] + bins[feature, row]
+            size += entries[size] != commonest[feature]
+        entries[size], starts[row + 1], size = offsets[-1], size + 1, size + 1
+    return starts, entries
 
 
 RIDGE = 1.0
 """On a leaf's value."""
+WHOLE = 2.0**30
+"""Slopes are counted in whole units, whose sizes add up to this. A bin is then 16 bytes, and what
+is left of it after a subtraction is exact."""
+
+
+@intrinsic
+def _add_row(_: Any, histogram: Any, place: Any, gradient: Any, curvature: Any) -> Any:
+    """histogram[place] += (gradient, curvature, 1, 0), in one instruction."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        kind = ir.VectorType(INT32, 4)
+        row = builder.insert_element(kind([0, 0, 1, 0]), args[2], INT32(0))
+        row = builder.insert_element(row, args[3], INT32(1))
+        data = context.make_array(histogram)(context, builder, args[0]).data
+        at = builder.gep(builder.bitcast(data, kind.as_pointer()), [args[1]])
+        builder.store(builder.add(builder.load(at, align=4), row), at, align=4)
+
+    return types.void(histogram, types.uint64, types.int32, types.int32), emit
 
 
 @kernel
 def _count(binned: Any, slopes: Any, rows: Any, histogram: Any) -> None:
-    """Each bin's sums of gradients, curvatures and rows. The last bin holds those of all rows."""
-    _, offsets, commonest, starts, entries = binned
+    """Each bin's sums of gradients, curvatures and rows, but for each feature's commonest. The
+    last bin holds those of all rows."""
+    starts, entries = binned[3], binned[4]
     histogram.fill(0)
     for row in rows:
-        gradient, curvature = slopes[0, row], slopes[1, row]
+        gradient, curvature = slopes[row, 0], slopes[row, 1]
         for at in range(starts[row], starts[row + 1]):
-            place = entries[at]
-            histogram[place, 0] += gradient
-            histogram[place, 1] += curvature
-            histogram[place, 2] += 1
-    for feature in range(len(commonest)):
-        for part in range(3):
-            rest = histogram[-1, part]
-            for place in range(offsets[feature], offsets[feature + 1]):
-                rest -= histogram[place, part]
-            histogram[commonest[feature], part] = rest
+            _add_row(histogram, entries[at], gradient, curvature)
 
 
 @kernel
-def _best_split(histogram: Any, offsets: Any, allowed: Any, least: int) -> Any:
+def _best_split(binned: Any, histogram: Any, units: Any, allowed: Any, least: int) -> Any:
     """Its gain, its feature, its last bin on the left, and whether blanks go left."""
+    offsets, commonest, ridge = binned[1], binned[2], RIDGE / units[1]
     gradient, curvature, rows = histogram[-1, 0], histogram[-1, 1], histogram[-1, 2]
-    before = gradient**2 / (curvature + RIDGE)
-    best, found = before + 1e-12, (0, 0, False)
+    before = float(gradient) ** 2 / (curvature + ridge)
+    best, found = before, (0, 0, False)
     for feature in range(len(allowed) if rows >= 2 * least else 0):
-        blank = offsets[feature + 1] - 1
-        blanks = histogram[blank, 2]
-        for side in range(allowed[feature] * (1 + (blanks > 0))):
-            g, h, n = side * histogram[blank, 0], side * histogram[blank, 1], side * blanks
-            for place in range(offsets[feature], blank):
-                g, h, n = g + histogram[place, 0], h + histogram[place, 1], n + histogram[place, 2]
+        if not allowed[feature]:
+            continue
+        own = histogram[offsets[feature] : offsets[feature + 1]]
+        g, h, n = gradient, curvature, rows
+        for place in range(len(own)):
+            g, h, n = g - own[place, 0], h - own[place, 1], n - own[place, 2]
+        rest, blanks = histogram[commonest[feature]], own[-1]
+        rest[0], rest[1], rest[2] = rest[0] + g, rest[1] + h, rest[2] + n
+        for side in range(1 + (blanks[2] > 0)):
+            g, h, n = side * blanks[0], side * blanks[1], side * blanks[2]
+            for place in range(len(own) - 1):
+                g, h, n = g + own[place, 0], h + own[place, 1], n + own[place, 2]
                 if rows - n < least:
                     break
-                gain = g**2 / (h + RIDGE) + (gradient - g) ** 2 / (curvature - h + RIDGE)
-                if gain > best and n >= least:
+                # The sum of two fractions, compared without dividing.
+                low, high = h + ridge, curvature - h + ridge
+                gain = float(g) ** 2 * high + float(gradient - g) ** 2 * low
+                if gain > best * low * high and n >= least:
                     # Blanks that were never seen follow most of the rows.
-                    left = side == 1 if blanks else 2 * n > rows
-                    best, found = gain, (feature, place, left)
-    return best - before - 1e-12, found[0], found[1], found[2]
+                    left = side == 1 if blanks[2] else 2 * n > rows
+                    best = gain / (low * high) * (1 + 1e-12)
+                    found = feature, offsets[feature] + place, left
+    return (best - before) * units[0] ** 2 / units[1], found[0], found[1], found[2]
 
 
 @kernel
@@ -82,16 +146,22 @@ def grow_tree(
     bins, offsets, most = binned[0], binned[1], len(allowed)
     nodes, numbers = np.empty((most, 4), np.int32), np.zeros(most)
     gains, spans = np.zeros(most), np.zeros((most, 2), np.int64)
-    histograms = np.empty((most // 2 + 1, offsets[-1] + 1, 3))
+    histograms = np.empty((most // 2 + 1, offsets[-1] + 1, 4), np.int32)
     slots, spare = np.zeros(most, np.int64), np.empty(len(scores), np.uint32)
-    rows = np.empty_like(spare)
-    for row in range(len(rows)):
-        rows[row] = row
+    rows, whole = np.empty_like(spare), np.empty((len(scores), 2), np.int32)
+    units = np.full(2, 1e-30)
+    for part in range(2):
+        total = 0.0
+        for row in range(len(rows)):
+            total += abs(slopes[part, row])
+        units[part] += total / WHOLE
+        for row in range(len(rows)):
+            rows[row], whole[row, part] = row, np.rint(slopes[part, row] / units[part])
     spans[0, 1], size, fresh = len(rows), 1, 0
-    _count(binned, slopes, rows, histograms[0])
+    _count(binned, whole, rows, histograms[0])
     while True:
         for node in range(fresh, size):
-            found = _best_split(histograms[slots[node]], offsets, allowed[node], least)
+            found = _best_split(binned, histograms[slots[node]], units, allowed[node], least)
             gains[node], nodes[node, 0], numbers[node], nodes[node, 3] = found
             nodes[node, 1] = 0
         node = int(gains.argmax())
@@ -101,13 +171,13 @@ def grow_tree(
         own, last = bins[feature], int(numbers[node]) - offsets[feature]
         blank = offsets[feature + 1] - 1 - offsets[feature] if nodes[node, 3] else -1
         middle, moved = start, 0
-        for at in range(start, end):
-            row = rows[at]
+        for row in rows[start:end]:
             left = (own[row] <= last) | (own[row] == blank)
-            rows[middle], spare[moved] = row, row
+            rows[np.uint64(middle)], spare[np.uint64(moved)] = row, row
             middle, moved = middle + left, moved + 1 - left
+        right = rows[middle:end]
         for at in range(moved):
-            rows[middle + at] = spare[at]
+            right[at] = spare[at]
         fresh, size, gains[node] = size, size + 2, 0
         nodes[node, 1], nodes[node, 2] = fresh, fresh + 1
         nodes[node, 3] = fresh + 1 - nodes[node, 3]
@@ -116,16 +186,15 @@ def grow_tree(
         # Only the smaller child is counted: the other has what is left of its parent's sums.
         small = fresh + (moved < middle - start)
         slots[small], slots[2 * fresh + 1 - small] = size // 2, slots[node]
-        counted, rest = histograms[size // 2], histograms[slots[node]]
-        _count(binned, slopes, rows[spans[small, 0] : spans[small, 1]], counted)
+        _count(binned, whole, rows[spans[small, 0] : spans[small, 1]], histograms[size // 2])
+        counted, rest = histograms[size // 2].ravel(), histograms[slots[node]].ravel()
         for place in range(len(rest)):
-            for part in range(3):
-                rest[place, part] -= counted[place, part]
+            rest[place] -= counted[place]
     for node in range(size):
         if not nodes[node, 1]:
             sums = histograms[slots[node], -1]
-            step = max(-longest, min(-sums[0] / (sums[1] + RIDGE), longest))
+            step = max(-longest, min(-sums[0] * units[0] / (sums[1] * units[1] + RIDGE), longest))
             nodes[node, 0], numbers[node] = -1, rate * step
-            for at in range(spans[node, 0], spans[node, 1]):
-                scores[rows[at]] += rate * step
+            for row in rows[spans[node, 0] : spans[node, 1]]:
+                scores[row] += rate * step
     return nodes[:size], numbers[:size]

@@ -54,18 +54,15 @@ def _binned(x: Floats) -> tuple[tuple[Any, ...], Floats]:
     A feature's last bin is for blanks. A row lists its bins, and one that all rows share, but none
     that is its feature's commonest: a class's indicator then costs next to nothing.
     """
+    from latentdb.kernels.trees import bins_of, entries_of
+
     count = int(np.clip(len(x) // ROWS_A_BIN, 32, BINS))
-    columns = np.ascontiguousarray(x.T, np.float32)
-    edges = [np.append(_edges(own[:: 1 + len(x) // SAMPLE], count), np.nan) for own in columns]
-    bins = np.zeros((len(columns) + 1, len(x)), np.uint8)
-    for own, values, ends in zip(bins, columns, edges, strict=False):
-        own[:] = ends.searchsorted(values)
-    offsets = np.cumsum([0, *map(len, edges)])
-    commonest = np.array([np.bincount(own).argmax() for own in bins[:-1]], np.int64)
-    listed = np.append(commonest, 1) != bins.T
-    entries = np.add(bins.T, offsets.astype(np.uint32), order="C")[listed]
-    starts = np.append(0, listed.sum(axis=1).cumsum()).astype(np.uint64)
-    return (bins, offsets, offsets[:-1] + commonest, starts, entries), np.concatenate([[], *edges])
+    x = np.ascontiguousarray(x, np.float32)
+    edges = [np.append(_edges(own, count), np.nan) for own in x[:: 1 + len(x) // SAMPLE].T]
+    offsets, ends = np.cumsum([0, *map(len, edges)]), np.concatenate([[], *edges])
+    bins = bins_of(x, offsets, ends)
+    commonest = offsets[:-1] + np.array([np.bincount(own).argmax() for own in bins], np.int64)
+    return (bins, offsets, commonest, *entries_of(bins, offsets, commonest)), ends
 
 
 def _start(loss: Loss, y: Any) -> tuple[Floats, Callable[[Any], Floats]]:
