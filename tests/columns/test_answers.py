@@ -162,3 +162,14 @@ def test_second_opinions_are_not_bent_by_wild_values():
     assert set(np.argsort(answers.sf(target.numbers))[:10]) == set(range(10))
     rows, answers, _ = out_of_fold(target := Target(view, table, "kind"))
     assert answers.chance(target.labels).argmin() == 20
+
+
+def test_an_interval_widens_where_a_part_of_the_total_is_blank_too():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 5)), columns=[*"abcde"])
+    frame = frame.assign(total=frame["a"] + frame["b"] + frame.pop("e") / 200, id=range(600))
+    wide = {"keys": ["id"], "attributes": [*"abcd", "total"]}
+    model = ldb.fit(frame[:300], **wide, target="total", threads=1, max_seconds=600)
+    for blank, widest in (("a", 6), ("c", 0.5)):
+        found = model.predict(frame[300:].assign(**{blank: np.nan}), table="total")
+        assert frame["total"][300:].between(*found[["lower", "upper"]].to_numpy().T).mean() > 0.8
+        assert (found["upper"] - found["lower"]).mean() < widest

@@ -8,7 +8,7 @@ import pytest
 import latentdb as ldb
 from latentdb.columns.predictor import Expert
 from latentdb.features.relational import ROW, Aggregate, Join, Parent, Value
-from latentdb.features.votes import Linked, Peers
+from latentdb.features.votes import Linked, LowRank, Peers
 from latentdb.trees import Forest
 
 
@@ -26,6 +26,7 @@ def with_amount(model, path, **changes):
         "features": (Value("sale", "luck"),),
         "votes": (),
         "spread": (),
+        "widening": None,
         "experts": forest(0, 1, 1, 1),
     }
     predictors = model.predictors | {
@@ -55,6 +56,9 @@ def test_a_sound_predictor_opens(model, tmp_path):
         {"experts": (), "votes": (Peers("sale", (Value("sale", "luck"),)),)},
         {"experts": (), "votes": (Linked("sale", "sale", (ROW, ROW), 10**9),)},
         {"errors": np.array([[1.0, 0.0], [0.1, 0.9]])},
+        {"widening": np.ones(2)},
+        {"experts": (), "votes": (LowRank("sale", ("till", "luck"), 2),)},
+        {"experts": (), "votes": (LowRank("sale", ("till", "customer_id"), 10**9),)},
         {"unit": "1"},
         {"column": "luck"},
     ],

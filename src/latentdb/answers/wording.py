@@ -14,7 +14,7 @@ from latentdb.features.catalogue import has_many_labels
 from latentdb.features.relational import ROW, Aggregate, Feature, Join, Parent, Siblings, Value
 from latentdb.features.vectors import Factor
 from latentdb.features.view import DAY, View, is_date, take
-from latentdb.features.votes import Adjacent, Alike, Linked, Peers, Vote
+from latentdb.features.votes import Adjacent, Alike, Linked, LowRank, Peers, Vote
 from latentdb.tables import Ints
 from latentdb.tables.database import Names
 
@@ -68,8 +68,9 @@ class Wording:
                 return (
                     f"{form} of {column}" if exact and form not in ("number", "group") else column
                 )
-            case Factor(_, column, factor):
-                return f"latent factor {factor} of {column}" if exact else f"the kinds of {column}"
+            case Factor(_, column, factor, value=value):
+                kinds = f"latent factor {factor} of" if exact else "the kinds of"
+                return f"{kinds} {column}{f' by {value}' if value else ''}"
             case Parent(_, _, Value() as inner):
                 return f"{inner.table}.{self.title(inner, exact)}"
             case Parent(_, _, Parent() as inner):
@@ -102,6 +103,8 @@ class Wording:
             case Adjacent(peers, order):
                 same = f" with the same {self.title(peers)}" if peers.by else ""
                 return f"the nearest rows by {self.title(order)}{same}"
+            case LowRank(_, columns):
+                return f"the latent factors of {' and '.join(columns)}"
             case Linked(_, links, _, steps):
                 return f"the rows {'linked to' if steps == 1 else 'near'} it through {links}"
         assert isinstance(part, Alike)
@@ -151,6 +154,11 @@ class Wording:
         if isinstance(vote, Peers):
             rows = f"{weight:,.0f} other {'row' if weight == 1 else 'rows'} where "
             rows += " and ".join(self.feature(one, row) for one in vote.by)
+        if factored := isinstance(vote, LowRank):
+            given = (self.feature(Value(vote.table, column), row) for column in vote.columns)
+            rows = f"the latent factors of {' and '.join(given)}"
+        if factored and not weight:
+            return f"nothing is known of {rows}"
         if not weight:
             return (
                 f"{target.column} is known in {rows}"
@@ -159,6 +167,8 @@ class Wording:
             )
         if isinstance(predictor, NumberPredictor):
             mean = predictor.centre + predictor.unit * tally[0, 1] / weight
+            if factored:
+                return f"{rows} put {target.column} at {self.amount(target, mean)}"
             return f"{target.column} averages {self.amount(target, mean)} in {rows}"
         assert isinstance(predictor, ClassPredictor)
         places = [label] if predictor.shortlists else np.flatnonzero(predictor.classes == label)
@@ -166,6 +176,8 @@ class Wording:
         share = f"{heard:,.0f}" if isinstance(vote, Peers) else f"{heard / weight:.0%}"
         truth = target.cells.kind == "facts"
         name = "is true" if truth else f"= {self.label(target.table, target.column, label)}"
+        if factored:
+            return f"{rows} give {share} that {target.column} {name}"
         return f"{target.column} {name} in {share} of {rows}"
 
 

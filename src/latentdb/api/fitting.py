@@ -65,7 +65,7 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
                 "%d true and %d false held-out cells.",
                 *(answerer.table.name, FEWEST_CASES, FEWEST_CASES),
             )
-    if "repeat_with" in model.summary and not model.predictors:  # Naming a model turns those off.
+    if "repeat_with" in model.summary:
         log.info("To fit this choice without the search: %s", model.summary["repeat_with"])
     return model
 

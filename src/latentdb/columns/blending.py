@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from latentdb.columns.distributions import Classes, Numbers
+from latentdb.columns.distributions import INTERVAL, Classes, Numbers
 from latentdb.columns.folds import Fold, typical_of
 from latentdb.columns.inputs import Inputs, folds_of
 from latentdb.columns.network import softmax
@@ -22,6 +22,8 @@ SLIGHT = 0.02
 """An expert of less weight than this is not worth its place in the file, or its time."""
 KNOTS = 400
 FEWEST_FOR_SPREAD = 60
+CLEARLY = 1.5
+"""In standard errors."""
 
 
 def _of_fold(predictor: Own, at: int) -> Own:
@@ -134,9 +136,28 @@ def blend_numbers(
     spread, scale = learn_spread(
         given, sizes, folds_of(target.known)[np.append(rows, others)] % 2 == 1, budget
     )
-    scale = scale[: len(rows)]
-    predictor = replace(predictor, spread=spread, errors=knots_of((errors / scale)[typical]))
+    absent = np.vstack([own.absent for own in (*(fold.held_out for fold in folds), *spare)])
+    scaled, own = sizes / scale, slice(len(rows))
+    widening = _widening(np.abs(scaled), absent, np.flatnonzero(typical))
+    predictor = replace(predictor, spread=spread, widening=widening)
+    scale = scale[own] * predictor.widened(absent[own])
+    predictor = replace(predictor, errors=knots_of((errors / scale)[typical]))
     return predictor, predictor.numbers(expected, scale)
+
+
+def _widening(sizes: Floats, absent: Any, typical: Any) -> Floats:
+    """For each input, the factor that makes intervals hold in the rows that lack it, if they
+    clearly do not. Trees cannot learn from a few rows that an error is many times the usual."""
+    found, missed = np.ones(absent.shape[1]), 2 * INTERVAL[0]
+    sizes = sizes / max(np.quantile(sizes[typical], 1 - missed), 1e-6)
+    while absent.any():
+        counts, misses = absent.sum(axis=0), absent[sizes > 1].sum(axis=0)
+        excess = (misses - missed * counts) / np.sqrt(missed * (1 - missed) * counts + 1)
+        if excess[at := excess.argmax()] < CLEARLY:
+            break
+        found[at] = np.quantile(sizes[absent[:, at]], 1 - missed, method="higher")
+        absent = absent & ~absent[:, [at]]
+    return found
 
 
 def learn_spread(

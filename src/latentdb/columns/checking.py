@@ -8,7 +8,7 @@ import numpy as np
 from latentdb.columns.blending import blend_classes
 from latentdb.columns.distributions import Numbers
 from latentdb.columns.experts import look_ups
-from latentdb.columns.fitting import ROWS_A_SECOND, baseline, learnt, screened
+from latentdb.columns.fitting import HURRIED, ROWS_A_SECOND, baseline, learnt, screened
 from latentdb.columns.folds import MOST_FOLDS, Fold
 from latentdb.columns.predictor import ClassPredictor, Predictor
 from latentdb.columns.target import Target
@@ -64,7 +64,7 @@ def _round(
         low, high = np.quantile(target.numbers[rows], [MOST_WILD / 2, 1 - MOST_WILD / 2])
         if high > low:
             predictor = replace(predictor, fences=(1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low))
-    predictor = screened(predictor, target, trusted)
+    predictor = screened(predictor, target, trusted, max(seconds, 2 * HURRIED))
     count = FOLDS if len(rows) <= SMALL and not pilot else 2
     shuffled = np.random.default_rng(seed).permutation(len(rows))
     most = max(SMALL, int(seconds * ROWS_A_SECOND / EFFORT / count))

@@ -10,6 +10,7 @@ from latentdb.columns.folds import Fold
 from latentdb.columns.inputs import Inputs, weight_of
 from latentdb.columns.network import Network, descend, ridges, softmax
 from latentdb.columns.predictor import ClassPredictor, Expert, Learner, NumberPredictor
+from latentdb.features.votes import LowRank
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Examples, Growth, Loss, grow
@@ -88,6 +89,21 @@ def trees(fold: Fold, effort: float, budget: Budget) -> Stages:
         (x, np.append(y, lacking)), held_out, loss, growth, fold.seed, budget.spent
     )
     return forest.after, losses
+
+
+def with_useful_factors(folds: list[Fold], budget: Budget) -> list[Fold]:
+    """With a factor model's score and vectors, its score or neither, as quick trees do best."""
+    vote = next(iter(folds[0].predictor.votes), None)
+    if not isinstance(vote, LowRank):
+        return folds
+    ways = [[fold.without_vectors(score) for fold in folds] for score in (False, True)]
+    ways += [folds] * (vote.entries > 0)
+
+    def loss(way: list[Fold]) -> float:
+        # Shallow copies, so that the designs of the losers are not kept.
+        return sum(trees(replace(fold), 0.1, budget)[1].min() for fold in way[:2])
+
+    return min(ways, key=loss)
 
 
 def ranker(fold: Fold, labels: Any, effort: float, budget: Budget) -> Stages:

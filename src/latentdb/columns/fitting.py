@@ -9,7 +9,7 @@ import numpy as np
 from latentdb import metrics
 from latentdb.columns.blending import blend_classes, blend_numbers, knots_of
 from latentdb.columns.distributions import Classes, Distribution, Numbers
-from latentdb.columns.experts import fit_experts
+from latentdb.columns.experts import fit_experts, with_useful_factors
 from latentdb.columns.folds import (
     MOST_FOLDS,
     MOST_ROWS,
@@ -21,7 +21,7 @@ from latentdb.columns.folds import (
     typical_of,
 )
 from latentdb.columns.predictor import SLOTS, ClassPredictor, Factors, NumberPredictor, Predictor
-from latentdb.columns.screening import choose_features, choose_votes
+from latentdb.columns.screening import choose_features, choose_low_rank, choose_votes
 from latentdb.columns.target import Target
 from latentdb.features.catalogue import MOST_LABELS
 from latentdb.features.votes import Mask
@@ -34,6 +34,8 @@ HURRIED = 0.06
 """With no more seconds than this, a column gets a linear model of a few features."""
 MOST_OUTPUTS = 256
 MOST_VOTES = 8
+FACTORED_A_SECOND = 100_000
+"""A column may have a factor model if it has a second for so many values, for each class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,18 +84,20 @@ def baseline(target: Target, voters: Mask | None = None) -> Predictor:
     )
 
 
-def screened(
-    predictor: Predictor, target: Target, voters: Mask, hurried: bool = False
-) -> Predictor:
+def screened(predictor: Predictor, target: Target, voters: Mask, seconds: float) -> Predictor:
+    hurried = seconds <= HURRIED
     features = choose_features(target, voters, hurried)
     if hurried and not getattr(predictor, "shortlists", False):
         return replace(predictor, features=features)
-    most, plain = MOST_VOTES, 4
+    most, plain, models = MOST_VOTES, 4, 1.0
     if isinstance(predictor, ClassPredictor):
         # A vote is a feature for each class, unless a ranker reads it.
         few = min(MOST_VOTES, max(4, 32 // len(predictor.classes))), MOST_LABELS
         most, plain = (MOST_VOTES, 0) if predictor.shortlists else few
+        models = np.inf if predictor.shortlists else len(predictor.classes) - 1
     votes = choose_votes(target, voters, features, most, plain)
+    if 0 < models * voters.sum() <= seconds * FACTORED_A_SECOND:
+        votes = (*choose_low_rank(target, voters), *votes)
     return replace(predictor, features=features, votes=votes)
 
 
@@ -148,14 +152,17 @@ def fit_column(
     if seconds and not budget.spent():
         voters = target.known.copy()
         voters[held_out] = 2 * len(held_out) > len(rows)
-        predictor = screened(plain, target, voters, hurried)
+        predictor = screened(plain, target, voters, seconds)
     folds = list(folds_for(predictor, target, target.known, splits, seed))
+    folds = with_useful_factors(folds, budget.share(0.3))
+    predictor = folds[0].predictor
     effort = 0.0 if hurried else float(np.clip(work / (len(splits[0][0]) + SETUP_ROWS), 0.25, 1))
     predictor, answers = learnt(
         predictor, target, folds, effort, budget, rival.factors if rival else None
     )
     if not (predictor.experts or getattr(predictor, "spread", ())):
-        predictor = replace(predictor, features=(), votes=())
+        bare: Any = {"widening": None} if target.is_numeric else {}
+        predictor = replace(predictor, features=(), votes=(), **bare)
     scored = typical_of(folds)
     found = metrics_of(answers.take(scored), target, held_out[scored])
     usual = metrics_of(_unaided(plain, folds).take(scored), target, held_out[scored])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from latentdb.columns.inputs import Inputs
 from latentdb.columns.predictor import ClassPredictor, NumberPredictor, Predictor
 from latentdb.columns.target import Target
 from latentdb.features.relational import source
-from latentdb.features.votes import Mask
+from latentdb.features.votes import LowRank, Mask
 from latentdb.tables import Floats, Ints
 
 ENOUGH_HELD_OUT, MOST_HELD_OUT, MOST_FOLDS = 2000, 10_000, 5
@@ -22,7 +22,7 @@ MOST_ROWS = 300_000
 """That a fold is trained on. All known rows vote."""
 SETUP_ROWS = 1000
 """What a fold costs whatever its size, in rows."""
-DEPRIVED, MOST_DEPRIVED = (0.15, 1.0), 1000
+DEPRIVED, MOST_DEPRIVED = (0.15, 3.0), 1000
 """The shares of training and held-out rows that come again with less to go by, and the most."""
 
 Split = tuple[Ints, Ints]
@@ -53,6 +53,25 @@ class Fold:
         (x, _), (held_out, _) = self.examples
         encoding = Encoding.of(x)
         return encoding, encoding(x), encoding(held_out)
+
+    def without_vectors(self, score: bool) -> "Fold":
+        """Those of the factor model, which is the first vote. Its `score` may go too."""
+        vote, *others = self.predictor.votes
+        assert isinstance(vote, LowRank)
+        kept = [replace(vote, entries=0)] * score
+
+        def narrowed(inputs: Inputs) -> Inputs:
+            first, *rest = inputs.tallies
+            scores = first[:, : first.shape[1] - 2 * vote.entries]
+            return replace(inputs, tallies=(*[scores] * score, *rest))
+
+        return replace(
+            self,
+            predictor=replace(self.predictor, votes=(*kept, *others)),
+            training=narrowed(self.training),
+            held_out=narrowed(self.held_out),
+            deprived=narrowed(self.deprived),
+        )
 
     @property
     def skewed(self) -> NumberPredictor | None:
@@ -133,7 +152,7 @@ def folds_for(
             min(share * len(rows), MOST_DEPRIVED / n)
             for share, rows, n in zip(DEPRIVED, split, (1, len(splits)), strict=True)
         ]
-        again = [rows[: int(n)] for rows, n in zip(split, counts, strict=True)]
+        again = [np.resize(rows, int(n)) for rows, n in zip(split, counts, strict=True)]
         parts = again[0], *split, again[1]
         first, training, held_out, _ = np.cumsum([len(rows) for rows in parts])
         inputs = predictor.inputs(target, np.concatenate(parts), shown)

@@ -14,7 +14,7 @@ from latentdb.columns.target import Target
 from latentdb.features.graph import best
 from latentdb.features.relational import Feature, matrix
 from latentdb.features.view import View, take
-from latentdb.features.votes import Mask, Vote, one_hot
+from latentdb.features.votes import LowRank, Mask, Vote, one_hot
 from latentdb.kernels import threads
 from latentdb.tables import Floats, Ints
 from latentdb.trees import Forest
@@ -88,13 +88,24 @@ class Predictor:
         raise NotImplementedError
 
     def design(self, inputs: Inputs) -> Floats:
-        """What the trees and networks read."""
-        raise NotImplementedError
+        """What the trees and networks read: the features, and each vote's means and its weight."""
+        parts = [inputs.features]
+        for tally, vote in zip(inputs.tallies if self._heard else (), self.votes, strict=False):
+            means = _shares(tally)
+            vectors = means[:, means.shape[1] - _entries(vote) :]
+            parts += [means[:, : self._heard], vectors, np.log1p(tally[:, :1])]
+        return np.hstack(parts, dtype=np.float32)
 
     @property
     def width(self) -> int:
         """That of the design."""
-        raise NotImplementedError
+        heard = sum(1 + self._heard + _entries(vote) for vote in self.votes)
+        return len(self.features) + (self._heard and heard)
+
+    @property
+    def _heard(self) -> int:
+        """How many means of a vote are read."""
+        return 1
 
     def outcomes(self, target: Target) -> Any:
         """For each row, what the trees and networks learn to give."""
@@ -105,6 +116,11 @@ class Predictor:
 
     def _priors(self, target: Target, folds: Ints) -> Floats | None:
         return None
+
+
+def _entries(vote: Vote) -> int:
+    """Of vectors, with which its tally ends."""
+    return 2 * vote.entries if isinstance(vote, LowRank) else 0
 
 
 def _shares(tally: Floats) -> Floats:
@@ -127,6 +143,12 @@ class NumberPredictor(Predictor):
     """The expert whose answer a look-up repeats where it has no voters."""
     spread: tuple[Forest, ...] = ()
     """They give the logarithm of the typical size of a row's error."""
+    widening: Floats | None = None
+    """For each feature and then each vote: a further factor on that size, where it is absent."""
+
+    def widened(self, absent: Mask) -> Floats:
+        factors = 1 if self.widening is None else self.widening
+        return (absent * factors).max(axis=1, initial=1.0)
 
     def standard(self, values: Floats) -> Floats:
         return (np.clip(values, *self.fences) - self.centre) / self.unit
@@ -157,17 +179,6 @@ class NumberPredictor(Predictor):
         values = np.where(voters, self.outcomes(target), 0)
         return np.stack([voters, values], axis=1, dtype=np.float32)
 
-    @property
-    def width(self) -> int:
-        return len(self.features) + 3 * len(self.votes)
-
-    def design(self, inputs: Inputs) -> Floats:
-        heard = (
-            np.column_stack([_shares(t), t[:, 1] / (t[:, 0] + 3), np.log1p(t[:, 0])])
-            for t in inputs.tallies
-        )
-        return np.hstack([inputs.features, *heard], dtype=np.float32)
-
     def opinions(self, inputs: Inputs, design: Floats) -> Floats:
         """Shape (rows, experts)."""
         found = np.zeros((len(inputs), len(self.experts)))
@@ -188,7 +199,7 @@ class NumberPredictor(Predictor):
         if self.spread:
             given = self.spread_design(design, opinions, expected)
             scale = np.exp(np.mean([forest(given)[:, 0] for forest in self.spread], axis=0))
-        return self.numbers(expected, scale)
+        return self.numbers(expected, scale * self.widened(inputs.absent))
 
     def blend(self, opinions: Floats, factors: Floats | None) -> Floats:
         own = self.centre + self.unit * (opinions @ np.array([e.weight for e in self.experts]))
@@ -243,19 +254,8 @@ class ClassPredictor(Predictor):
 
     @property
     def _heard(self) -> int:
-        """How many shares of a vote are read: of two classes, one says it all."""
+        """Of two classes, one's share says it all."""
         return 0 if self.shortlists else 1 if len(self.classes) == 2 else len(self.classes)
-
-    @property
-    def width(self) -> int:
-        return len(self.features) + (self._heard and (1 + self._heard) * len(self.votes))
-
-    def design(self, inputs: Inputs) -> Floats:
-        heard = (
-            np.column_stack([_shares(t)[:, : self._heard], np.log1p(t[:, 0])])
-            for t in (inputs.tallies if self._heard else ())
-        )
-        return np.hstack([inputs.features, *heard], dtype=np.float32)
 
     def outputs(self, inputs: Inputs) -> list[Floats | None]:
         """For each expert that has an output for each class, their chances."""
@@ -302,7 +302,7 @@ class ClassPredictor(Predictor):
     def heard(self, tally: Any, slots: Ints) -> Floats:
         """A vote's weight for each slot."""
         if not self.shortlists:
-            found = tally[:, 1:] * (slots >= 0)
+            found = tally[:, 1 : 1 + len(self.classes)] * (slots >= 0)
         else:
             at = np.arange(len(slots)).repeat(SLOTS), slots.ravel() + 1
             found = (tally[at] if len(slots) else np.zeros(0)).reshape(slots.shape) * (slots >= 0)

@@ -31,8 +31,10 @@ CHUNK = 256
 def origin(part: Feature | Vote | None) -> Hashable:
     """The same for all features and votes that tell of one column of one set of rows."""
     match part:
-        case Value(_, column) | Factor(_, column):
+        case Value(_, column):
             return column
+        case Factor(_, column, value=value):
+            return (column, value) if value else column
         case Parent(_, reference, inner):
             return reference, origin(inner)
         case Aggregate(join, _, inner):

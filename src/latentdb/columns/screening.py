@@ -15,8 +15,9 @@ from latentdb.columns.inputs import folds_of, tallies
 from latentdb.columns.target import Target
 from latentdb.features import catalogue
 from latentdb.features.relational import Feature, matrix, source
+from latentdb.features.vectors import RANK, Factorization
 from latentdb.features.view import View, group_numbers
-from latentdb.features.votes import Adjacent, Mask, Peers, Vote
+from latentdb.features.votes import Adjacent, LowRank, Mask, Peers, Vote
 from latentdb.tables import Floats, Ints
 
 SAMPLE, VOTERS = 4096, 30_000
@@ -27,6 +28,8 @@ OWN = 64
 ROUNDS, EACH_ROUND = 5, 8
 OUTCOMES = 8
 """More classes than this are judged by random codes of this length."""
+LOW_RANK_GAIN = 0.01
+"""The share of the squared error that a factor model must save, as it is fitted for every fold."""
 
 
 def outcomes_of(target: Target, rows: Ints) -> Floats:
@@ -220,6 +223,32 @@ def choose_votes(
         if few and _agreement(said[peers], outcomes)[0] < 0.8:
             del said[peers]
     return tuple(itertools.islice(_in_turn(said, outcomes), most))
+
+
+def choose_low_rank(target: Target, voters: Mask) -> tuple[LowRank, ...]:
+    """The factor model, if any, that adds most to its labels' own means on held-out values."""
+    view, best, most = target.view, list[LowRank](), LOW_RANK_GAIN
+    for columns in catalogue.pairings(view, target.table, target.column):
+        pairs = LowRank(target.table, columns, 0).pairs(view)
+        if len(rows := np.flatnonzero(voters & (pairs >= 0).all(axis=0))) < 100:
+            continue
+        pairs, outcomes = pairs[:, rows], outcomes_of(target, rows)
+        values = outcomes[:, outcomes.std(axis=0).argmax()]
+        held_out = np.random.default_rng(0).random(len(rows)) < 0.2
+        model = Factorization.of(pairs[:, ~held_out], values[~held_out])
+        means = [
+            (np.bincount(own, values * ~held_out) / (np.bincount(own, ~held_out) + 1))[own]
+            for own in (*pairs, group_numbers(list(pairs)))
+        ]
+        plain = np.column_stack([np.ones(len(rows)), *means])[held_out]
+        both = np.column_stack([model(pairs[:, held_out]), values[held_out]])
+        said, left = (both - plain @ np.linalg.lstsq(plain, both, rcond=None)[0]).T
+        share, significance = _agreement(said[:, None], left[:, None])
+        if share > most and significance > _by_chance(catalogue.MOST_PAIRED):
+            # A fold has more rows than this fit had, so it may find a further component.
+            rank = model.rank + (model.rank > 0)
+            best, most = [LowRank(target.table, columns, rank, min(model.rank, RANK))], share
+    return tuple(best)
 
 
 def _groupings(target: Target, features: Sequence[Feature]) -> list[Peers]:

@@ -31,14 +31,18 @@ FAR = 8
 """The steps of a long walk over links."""
 MOST_REGRESSED, MOST_FACTORED = 10_000, 1_000_000
 """The most rows for a regression on likeness, and for the factors of pairs."""
+MOST_VALUES = 3
+"""A table with more numbers than this is no table of ratings, so they get no factors."""
+MOST_PAIRED = 3
+"""The columns whose pairs are tried for a factor model of the target."""
 
 Costed = tuple[float, Feature]
 """A feature, after a guess of how unlikely it is to matter: about 1 for each join."""
 
 
 def _columns(records: Records) -> list[str]:
-    """The modelled columns, and the parts of a key that has several."""
-    keys = records.keys if len(records.keys) > 1 else ()
+    """The modelled columns, the parts of a key that has several, and what a link joins."""
+    keys = [name for name in records.codes if (name,) != records.keys]
     named = dict.fromkeys([*filter(None, records.tables), *keys])
     kept = set(records.rows.column_names)
     return [name for name in named if name in kept]
@@ -103,7 +107,14 @@ def _factors(view: View, table: str, reference: int) -> list[Factor]:
         others = {key.columns[0] for key in records.references if len(key.columns) == 1}
         others |= set(records.keys if len(records.keys) > 1 else ())
         others = (others & records.codes.keys()) - set(records.references[reference].columns)
-        return [one for column in sorted(others) for one in factors(view, table, reference, column)]
+        values = [
+            one.column
+            for cost, one in own_features(view, table)
+            if isinstance(one, Value) and not cost and one.column not in others
+            if not is_date(records.rows[one.column].type)
+        ]
+        kinds = itertools.product(sorted(others), ["", *values * (len(values) <= MOST_VALUES)])
+        return [one for pair in kinds for one in factors(view, table, reference, *pair)]
 
     return (
         view.shared(("factors", table, reference), found)
@@ -201,6 +212,20 @@ def has_many_labels(view: View, grouping: Feature) -> bool:
     assert own
     table, column = own.table, own.column
     return column in view.records[table].codes and view.groups(table, column).max() >= MOST_LABELS
+
+
+def pairings(view: View, table: str, target: str) -> list[tuple[str, str]]:
+    """Pairs of the row's columns that have many labels, each in several rows. Keys come first."""
+    records = view.records[table]
+    keys = {*records.keys, *(name for key in records.references for name in key.columns)}
+    sizes = {
+        name: np.count_nonzero(np.bincount(records.codes[name] + 1)[1:] > 1)
+        for name in _columns(records)
+        if name != target and name in records.codes
+    }
+    many = [name for name, size in sizes.items() if size > MOST_LABELS]
+    many.sort(key=lambda name: (name not in keys, -sizes[name]))
+    return list(itertools.combinations(many[:MOST_PAIRED], 2))
 
 
 def dates(view: View, table: str, depth: int = 1) -> list[Feature]:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from latentdb.features.graph import best
 from latentdb.features.relational import ROW, Feature, Join, Place, everywhere
+from latentdb.features.vectors import Factorization
 from latentdb.features.view import View, group_numbers, take
 from latentdb.tables import Floats, Ints
 
@@ -227,4 +228,55 @@ class Alike:
         return one_hot(rows, len(voters)) @ sums
 
 
-Vote = Peers | Adjacent | Linked | Alike
+@dataclass(frozen=True)
+class LowRank:
+    """A factor model of the ballots over two columns of labels, such as user and film.
+
+    Its score stands where another vote has the voters' mean. After it come some entries of the
+    vector of each of the row's two labels.
+    """
+
+    table: str
+    columns: tuple[str, str]
+    rank: int
+    entries: int = 0
+
+    def reads(self, view: View) -> set[Place]:
+        return {(self.table, column) for column in self.columns}
+
+    def pairs(self, view: View) -> Ints:
+        return np.stack([view.records[self.table].codes[column] for column in self.columns])
+
+    def _probes(self, labels: Ints) -> Floats:
+        """Random blends of labels, mostly of the common ones, whose vectors are the surest."""
+        counts = np.bincount(labels + 1)[1:, None]
+        signs = np.random.default_rng(0).normal(size=(len(counts), self.entries))
+        return (signs * counts / np.linalg.norm(counts)).astype(np.float32)
+
+    def tally(self, view: View, ballots: Any, voters: Mask, rows: Ints) -> Any:
+        pairs, classes = self.pairs(view), ballots.shape[1] > 2
+        voters = voters & (pairs >= 0).all(axis=0)
+        if not voters.any():
+            return np.zeros((len(rows), ballots.shape[1] + 2 * self.entries), np.float32)
+        # The last class has what the others leave.
+        known, cast = pairs[:, voters], ballots[voters, 1 : ballots.shape[1] - classes]
+        models = view.shared(
+            (self, hash((known.tobytes(), cast.tobytes()))),
+            lambda: [Factorization.of(known, own, self.rank) for own in cast.T],
+        )
+        asked = np.stack([take(own, rows, -1) for own in pairs])
+        scores = np.column_stack([model(asked) for model in models])
+        if classes:
+            scores = np.column_stack([scores, 1 - scores.sum(axis=1)]).clip(0)
+            scores /= scores.sum(axis=1, keepdims=True)
+        vectors = (models[0].probed(at, asked[at], self._probes(pairs[1 - at])) for at in (0, 1))
+        first, second = (
+            take(np.bincount(known[at], minlength=pairs[at].max() + 1), asked[at], 0)
+            for at in (0, 1)
+        )
+        weights = (first + second > 0) / (1 / (1 + first) + 1 / (1 + second))
+        said = np.column_stack([np.ones(len(rows)), scores, *vectors])
+        return (weights[:, None] * said).astype(np.float32)
+
+
+Vote = Peers | Adjacent | Linked | Alike | LowRank

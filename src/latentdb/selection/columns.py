@@ -1,5 +1,6 @@
 """Dividing a database between predictors of single columns and the factor model."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -98,9 +99,22 @@ class Division:
                 rows |= Counter({owner: table.count})
         return rows.total()
 
+    @property
+    def _wants_factors(self) -> bool:
+        return any(table.name in self.wanted for table in self.factored.tables)
+
+    @property
+    def enough_seconds(self) -> float:
+        """For a default limit. Factors search for as long as they may, so it must not count the
+        values of wide tables, which are not theirs."""
+        if not self._wants_factors:
+            return math.inf
+        for_columns = max(BASE_SECONDS, 2 * COLUMNS_MARGIN * seconds_for(self.targets))
+        return default_seconds(self._paired_rows) + round(for_columns, -1)
+
     def for_factors(self, request: Request, seconds: float) -> tuple[Request, float]:
         """The factor model's request, and its share of the time."""
-        if not any(table.name in self.wanted for table in self.factored.tables):
+        if not self._wants_factors:
             brief = replace(request, model=Bias(), penalty=((1.0, 1.0),))
             return brief.but(iterations=UNWANTED_ITERATIONS), 0.2
         needed = COLUMNS_MARGIN * seconds_for(self.targets) / max(seconds, 1e-9)
@@ -141,6 +155,7 @@ class Division:
         factors = factors or _no_factors(self.factored, request)
         summary = factors.summary | _summary(factors.summary, fits, self.columns)
         summary |= {"targets": list(self.wanted)} if request.target else {}
+        summary.pop("repeat_with", None)  # Naming a model would turn the predictors off.
         return factors.within(self.database, predictors, summary)
 
 

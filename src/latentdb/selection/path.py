@@ -71,6 +71,7 @@ def learn(
     if not division.columns:
         return factorize(database, request, seconds, budget, valid, outer, to_read)[0]
     if request.max_seconds is None:
+        seconds = min(seconds, division.enough_seconds)
         budget = replace(budget, deadline=min(budget.deadline, began + seconds))
         if outer is None:
             log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)

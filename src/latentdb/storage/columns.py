@@ -14,9 +14,9 @@ from latentdb.columns.predictor import ClassPredictor, Expert, NumberPredictor, 
 from latentdb.columns.target import is_numeric, predictable
 from latentdb.features.catalogue import DEPTH, FAR
 from latentdb.features.relational import ROW, Aggregate, Join, Parent, Siblings, Value, source
-from latentdb.features.vectors import Factor
+from latentdb.features.vectors import MOST_RANK, RANK, Factor
 from latentdb.features.view import View
-from latentdb.features.votes import Adjacent, Alike, Linked, Peers
+from latentdb.features.votes import Adjacent, Alike, Linked, LowRank, Peers
 from latentdb.forecasting import Events, Forecaster, Unserved, ledger_of
 from latentdb.forecasting.streams import Cycle, Stream
 from latentdb.storage.archive import Archive, require
@@ -52,6 +52,8 @@ class _Reader:
     def read(self, entry: Any, kind: Any, depth: int = 0) -> Any:
         require(depth <= 2 * DEPTH + 12, "a feature is nested too deeply")
         origin, choices = typing.get_origin(kind), typing.get_args(kind)
+        if kind == Floats | None:
+            return None if entry is None else self.read(entry, Floats, depth)
         if kind in (Ints, Floats):
             pool, *shape = entry
             require((pool == "int32") == (kind == Ints), "an array has the wrong type")
@@ -89,8 +91,14 @@ class _Reader:
             case Value(table, column, form):
                 own: Records = self.records[table]
                 return column in (own.codes if form == "label" else own.rows.column_names)
-            case Factor(table, column, _, loadings):
-                return loadings.ndim == 1 and column in self.records[table].codes
+            case Factor(table, column, _, loadings, value, usual):
+                valued = usual is None or (
+                    usual.shape == loadings.shape and self.is_sound(Value(table, value))
+                )
+                return valued and loadings.ndim == 1 and column in self.records[table].codes
+            case LowRank(table, columns, rank, entries):
+                bounded = 0 <= rank <= MOST_RANK + 1 and 0 <= entries <= RANK
+                return bounded and set(columns) <= self.records[table].codes.keys()
             case Join(table, mine, other, theirs):
                 ends = zip(mine, theirs, strict=True)
                 return bool(mine) and all(
@@ -142,10 +150,16 @@ def _is_whole(predictor: Predictor) -> bool:
         errors, spread = predictor.errors, predictor.spread
         if len(errors) != 2 or errors.shape[1] < 2 or (np.diff(errors) < 0).any():
             return False
+        inputs = len(predictor.features) + len(predictor.votes)
+        if predictor.widening is not None and predictor.widening.shape != (inputs,):
+            return False
         if predictor.unit <= 0 or not all(
             accepts(f, predictor.width + 2, range(1, 2)) for f in spread
         ):
             return False
+    factored = any(isinstance(vote, LowRank) for vote in predictor.votes)
+    if factored and getattr(predictor, "shortlists", False):
+        return False
     own = all(one.table == predictor.table for one in (*predictor.features, *predictor.votes))
     return own and 0 <= predictor.factor_weight <= 1 and all(map(fits, predictor.experts))
 
