@@ -90,9 +90,10 @@ def test_paths_have_their_weights_and_leave_out_a_doubtful_likeness(reciprocal):
 def test_a_likeness_says_how_many_facts_bear_it_out_and_uses_names():
     films = domain("films", list("abcdef"))
     rows = [("beth", film) for film in "abcdef"] + [("ann", film) for film in "bcde"]
-    seen, names = table_of((PEOPLE, films), rows), np.array(["Ann {}", "Beth", "", ""], object)
+    seen, names = table_of((PEOPLE, films), rows), np.array(["Ann {}", "Lee, Beth", "", ""], object)
     assert in_full(seen, [member(seen, "cp(2)")], ("ann", "a"), names={PEOPLE: names}) == [
-        "seen(Beth, a), where Beth is like Ann {} [likeness 0.99, 80% of its facts shared]"
+        'seen("Lee, Beth", a), where "Lee, Beth" is like Ann {} '
+        "[likeness 0.99, 80% of its facts shared]"
     ]
 
 

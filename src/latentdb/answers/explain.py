@@ -116,7 +116,9 @@ def _of_column(answerer: ColumnAnswerer, cells: Cells, names: Names) -> list[str
 
 
 def _label(table: Table, key: int, number: int) -> str:
-    return str(table.domains[key].labels[number])
+    """In quotes, if it could be taken for two."""
+    label = str(table.domains[key].labels[number])
+    return f'"{label}"' if "," in label or ";" in label else label
 
 
 def _name(table: Table, cell: Sequence[int]) -> str:
