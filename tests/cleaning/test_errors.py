@@ -10,6 +10,7 @@ from latentdb.cleaning.channel import Column, judge
 from latentdb.cleaning.dependencies import peculiar
 from latentdb.cleaning.spelling import spellings
 from latentdb.columns import Numbers
+from latentdb.columns.blending import knots_of
 
 TOWNS = np.array(["ashford", "bexley", "corby", "dover", "epsom", "frome"])
 PLANTED = {
@@ -111,6 +112,18 @@ def test_a_whole_number_in_another_unit_is_found_although_it_was_rounded():
     found = judge(Column(codes, numbers=numbers), fit)
     assert np.array_equal(found.probability > 0.9, given != true)
     assert np.array_equal(found.likely[:20].round(), true[:20])
+
+
+def test_a_second_bathroom_is_no_error_but_a_tenth_is():
+    rng = np.random.default_rng(0)
+    expected = 1 + rng.beta(0.7, 2, 600)
+    baths = 1.0 + rng.binomial(2, (expected - 1) / 2)
+    baths[0] = 10
+    numbers, codes = np.unique(baths, return_inverse=True)
+    scale = 0.1 + (expected - 1) / 2
+    fit = Numbers(expected, scale, knots_of((baths - expected) / scale), 1, 10, True)
+    wrong = judge(Column(codes, (), numbers), fit).probability
+    assert wrong[0] > 0.5 and wrong[1:].sum() < 3
 
 
 def test_codes_that_resemble_each_other_are_no_misspellings():

@@ -37,7 +37,10 @@ def test_many_classes_truths_and_dates(model, truth):
     assert np.median(np.abs(answers.expected - days)) < 0.1
     found, true = filled(model, truth, "shipped")
     gaps = pd.to_datetime(true) - pd.to_datetime(found["shipped"]).to_numpy()
-    assert gaps.days.min() >= -3 and gaps.days.max() <= 31
+    assert np.mean(gaps.days == 0) > 0.9
+    assert np.mean((found["lower"] <= true) & (true <= found["upper"])) > 0.8
+    same = model.sample(table="sale.shipped")["shipped"] == truth["sale"]["shipped"]
+    assert same.drop(range(3, 480, 8)).all() and same[3::8].mean() > 0.7
 
 
 def test_noise_is_answered_no_worse_than_by_its_mean(model):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentdb.answers import frames
+from latentdb.answers.values import written
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
@@ -45,7 +46,15 @@ def predict(
         whole[rows] = values
         return whole
 
-    if unclassed:
+    ends = {}
+    if unclassed and isinstance(answerer, ColumnAnswerer) and answerer.is_binned:
+        found = answerer.for_rows(own := answerer.rows(cells))
+        best = answerer.given_or(own, found.expected)
+        cells[-1] = answerer.bins_of(best)
+        texts = (written(spread(x, np.nan), answerer.target) for x in (best, *found.interval()))
+        given = given.assign(**{table.keys[-1]: next(texts)})
+        ends = dict(zip(("lower", "upper"), texts, strict=True))
+    elif unclassed:
         cells[-1] = _best_classes(answerer, cells, usable)
         classes = np.append(table.domains[-1].labels, "")
         given = given.assign(**{table.keys[-1]: frames.texts(classes, spread(cells[-1], -1))})
@@ -55,7 +64,8 @@ def predict(
     added = frames.answer_columns(answerer, answers, merit, cells)
     for end in added.keys() & {"lower", "upper"}:
         added[end] = np.where(exists, added[end], answers)
-    added = {name: spread(values, np.nan) for name, values in (added | {"known": known}).items()}
+    added = {name: spread(values, np.nan) for name, values in added.items()} | ends
+    added["known"] = spread(known, np.nan)
     added["support"] = spread(frames.support(table, cells, counts), 0)
     if errors := answerer.calibrator.errors:
         for key in errors.untested:

@@ -9,8 +9,10 @@ import pandas as pd
 
 from latentdb.answers import frames
 from latentdb.answers.thinning import BATCH, Proposal, Thinning
+from latentdb.answers.values import written
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.listing import Mask
 from latentdb.fitted.quantiles import draw, is_discrete
 from latentdb.fitted.scoring import Columns, columns_at, crossed, ranges
@@ -35,6 +37,11 @@ def sample(answerer: Answerer, missing: float | None, seed: int) -> pd.DataFrame
         cells, values = _values(answerer, rng)
         name = table.value or ("count" if table.kind == "counts" else "value")
         return frames.beside(frames.labelled(table, cells), {name: values})
+    if isinstance(answerer, ColumnAnswerer) and answerer.is_binned:
+        rows = answerer.rows(cells := _tuples(answerer)[0])
+        drawn = answerer.given_or(rows, answerer.for_rows(rows).rvs(len(rows), rng))
+        values = {table.keys[-1]: written(drawn, answerer.target)}
+        return frames.labelled(table, cells).assign(**values)
     cells = _classes(answerer, rng) if table.kind == "classes" else _facts(answerer, missing, rng)
     frame = frames.labelled(table, distinct(cells, table.shape)[0])
     return frames.stating(frame, missing, answerer)
@@ -143,14 +150,19 @@ def _values(answerer: Answerer, rng: Generator) -> tuple[Cells, Floats]:
     return np.concatenate(found, axis=1), np.concatenate(values)
 
 
-def _classes(answerer: Answerer, rng: Generator) -> Cells:
-    """One class for each tuple."""
-    table = answerer.table
-    key, classes = len(table.keys) - 1, np.arange(table.shape[-1], dtype=np.int32)
+def _tuples(answerer: Answerer) -> tuple[Cells, Columns]:
+    """One cell for each tuple that has a class."""
+    table, key = answerer.table, len(answerer.table.keys) - 1
     cells, columns = _filled(answerer, [box.contexts(key) for box in answerer.listing.boxes])
     rows = np.unique(pack(cells[:-1], table.shape[:-1]), return_index=True)[1]
-    tuples, columns = cells.take(rows, axis=1), columns_at(columns, rows)
-    for part in ranges(len(rows), answerer.tuples_at_once):
+    return cells.take(rows, axis=1), columns_at(columns, rows)
+
+
+def _classes(answerer: Answerer, rng: Generator) -> Cells:
+    """One class for each tuple."""
+    table, (tuples, columns) = answerer.table, _tuples(answerer)
+    key, classes = len(table.keys) - 1, np.arange(table.shape[-1], dtype=np.int32)
+    for part in ranges(tuples.shape[1], answerer.tuples_at_once):
         chances = np.exp(answerer.class_logs(tuples[:, part], columns_at(columns, part)))
         shares = answerer.listing.known(crossed(tuples[:, part], key, classes))
         shares = shares.reshape(chances.shape)

@@ -6,10 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentdb.columns import Target
 from latentdb.features.view import DAY, as_numbers, is_date
 from latentdb.readers.text.numbers import parse_numbers, parse_truths
 from latentdb.tables import Floats, Ints, Records
-from latentdb.tables.mixed import single
+from latentdb.tables.mixed import as_strings, single
 
 MOST_DECIMALS = 9
 EXAMPLES = 20_000
@@ -47,6 +48,12 @@ def like_column(numbers: Floats, column: Any, ahead: bool = False) -> pa.Array:
     return ticks.cast(pa.timestamp("ms") if is_date(kind) else pa.duration("ms")).cast(
         kind, safe=False
     )
+
+
+def written(numbers: Floats, target: Target) -> Any:
+    """As the text of values that the column might have."""
+    own, ahead = target.records.rows[target.column], "time" in target.view.database.options
+    return as_strings(like_column(numbers, own, ahead)).to_pandas().array
 
 
 def _are_whole(numbers: Floats, slack: float) -> bool:

@@ -13,7 +13,7 @@ from latentdb.answers import predict as cellwise
 from latentdb.answers.estimates import Estimator, blank_rows, fitted_records
 from latentdb.answers.events import predict_events
 from latentdb.answers.listed import Part, listed_values, together
-from latentdb.answers.values import like_column
+from latentdb.answers.values import like_column, written
 from latentdb.api.forecasting import asked_rows, served
 from latentdb.columns import Numbers, Target
 from latentdb.errors import Error
@@ -76,11 +76,8 @@ def _blanks(
     if not found.is_number:
         values = as_strings(values) if table.kind == "classes" else values
     elif table.kind == "classes":  # Dates and other binned values are no bare numbers.
-        own = fitted_records(estimate.model, records.name).rows[column]
-        values, *ends = (
-            as_strings(like_column(np.array(x), own, ahead="time" in named.options)).to_pandas()
-            for x in (values, *ends)
-        )
+        target = Target(estimate.model.view, records.name, column)
+        values, *ends = (written(np.array(x), target) for x in (values, *ends))
     answers = dict(zip(ANSWERS, (np.array(values, object), found.probability, *ends), strict=True))
     frame = pd.DataFrame({name: x for name, x in answers.items() if x is not None})
     if explain:

@@ -18,6 +18,8 @@ RATIOS = (0.2, 0.5, 1, 2)
 GRID = 32
 """So many quantiles stand for a column."""
 SLIGHT = 0.02
+NORMALIZED = 0.97
+"""Just under 1, so that the narrowest of the parts that fit keeps a lead. EM is slow to find it."""
 
 
 def _student(z: Floats) -> Floats:
@@ -80,13 +82,20 @@ def number_chances(
     low, high = (np.clip(np.arange(len(distinct)) + k, 0, len(distinct) - 1) for k in (-3, 3))
     nearby = np.r_[0, counts.cumsum()][high + 1] - np.r_[0, counts.cumsum()][low] - 1
     density = nearby / counts.sum() / (distinct[high] - distinct[low] + gaps)
-    heaped = (counts > 0.02 * counts.sum()) & (counts > 4) & (2 * counts > nearby)
+    common = (counts > SLIGHT * counts.sum()) & (counts > 4)
+    heaped = common & (2 * counts > nearby)
     heaps = (heaped * (counts - 1) / counts.sum())[codes]
     middle, spread = np.median(x), max(np.subtract(*np.quantile(x, [0.9, 0.1])), np.median(scale))
     wild = width[0] / (20 * (spread + np.abs(x - middle)))  # even over four decades on either side
     misplaced, positive = density[codes] * width[0], amounts and np.quantile(x, 0.01) >= 0
     popular = [misplaced * _nearness(x, expected, scale, width) for width in (1, 3)]
-    parts = np.vstack([_parts(x, expected, scale, positive) * width[0], *popular, heaps])
+    # On a few whole numbers, a narrow density would add up to far more than 1.
+    totals = np.zeros(1) + sum(
+        _parts(np.full(len(x), value), expected, scale, positive) * np.minimum(gap, 5 * scale)
+        for value, gap in zip(distinct[common], gaps[common], strict=True)
+    )
+    shapes = _parts(x, expected, scale, positive) * width[0] / totals.clip(1) ** NORMALIZED
+    parts = np.vstack([shapes, *popular, heaps])
     factors = FACTORS if amounts else FACTORS[:0]
 
     def mixed(values: Floats, weights: Floats, rows: Ints) -> Floats:

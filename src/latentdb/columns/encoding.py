@@ -9,6 +9,8 @@ from latentdb.tables import Floats, Ints
 
 SAMPLE, PASSES, STEPS = 4000, 5, 6
 """The rows that a covariance is estimated from, its passes of EM, and the steps of a solve."""
+CHUNK = 2048
+"""Rows whose temporaries stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +57,12 @@ class Encoding:
 
     def __call__(self, x: Floats) -> Floats:
         least, most, centre, spread = self.scaling
-        z = _completed((np.clip(x, least, most) - centre) / spread, self.precision)
-        return np.hstack([z, np.isnan(x[:, self.blanks]), np.ones((len(x), 1))], dtype=np.float32)
+        found = np.ones((len(x), self.width), np.float32)
+        for at in range(0, len(x), CHUNK):
+            own = x[at : at + CHUNK]
+            z = _completed((np.clip(own, least, most) - centre) / spread, self.precision)
+            found[at : at + CHUNK, :-1] = np.hstack([z, np.isnan(own[:, self.blanks])])
+        return found
 
     def doubt(self, x: Floats, slopes: Floats) -> Floats:
         """About the variance that each row's blanks leave in a linear function of the inputs."""

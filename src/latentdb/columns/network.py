@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.columns.encoding import Encoding
+from latentdb.columns.encoding import CHUNK, Encoding
 from latentdb.tables import Floats
 from latentdb.trees import Examples, Loss
 
@@ -63,16 +63,19 @@ def ridges(
     whole rows is found exactly.
     """
     z, y = examples
-    z, weights = z.astype(np.float64), np.ones(len(z))
+    weights, parts = np.ones(len(z)), [slice(at, at + CHUNK) for at in range(0, len(z), CHUNK)]
     penalized = np.diag(np.append(np.ones(z.shape[1] - 1), 1e-6))
     for last in (False, False, True):
-        weighed = z.T * weights
-        gram, moments = weighed @ z, weighed @ y
+        roots = np.sqrt(weights)[:, None]
+        weighed = (np.column_stack([z[part], y[part]]) * roots[part] for part in parts)
+        sums: Any = sum(own.T @ own for own in weighed)
+        gram, moments = sums[:-1, :-1], sums[:-1, -1]
         if not last:
             slopes = np.linalg.solve(gram + 0.1 * penalized, moments)
-            doubt = encoding.doubt(x, slopes)
-            noise = np.average((z @ slopes - y) ** 2, weights=weights * (doubt <= np.median(doubt)))
-            weights = 1 / (variance(z @ slopes) + doubt / (noise + 1e-9))
+            doubt = np.concatenate([encoding.doubt(x[part], slopes) for part in parts])
+            means = np.concatenate([z[part] @ slopes for part in parts])
+            noise = np.average((means - y) ** 2, weights=weights * (doubt <= np.median(doubt)))
+            weights = 1 / (variance(means) + doubt / (noise + 1e-9))
             weights /= weights.mean()
     for ridge in RIDGES:
         slopes = np.linalg.solve(gram + ridge * penalized, moments)

@@ -208,7 +208,7 @@ def choose_votes(
     first = leaders(singles, 7)
     pairs = [Peers(table, a.by + b.by) for a, b in itertools.combinations(first, 2)]
     said |= {peers: _peers_say(groups(peers), outcomes) for peers in pairs}
-    sizes = {peers: len(np.unique(groups(peers))) for peers in singles}
+    sizes = {peers: np.count_nonzero(np.bincount(groups(peers) + 1)[1:]) for peers in singles}
     orders = [order for order in _orders(view, table, features) if place not in order.reads(view)]
     many = [peers for peers in first if sizes[peers] > catalogue.MOST_LABELS][:3]
     for peers, order, above in itertools.product([*many, Peers(table, ())], orders, (False, True)):

@@ -170,6 +170,19 @@ class ColumnAnswerer(Answerer):
             self._blocks[number] = self.for_rows(self._members[number], self.target.view)
         return self._blocks[number]
 
+    @property
+    def is_binned(self) -> bool:
+        """Whether its cells are classes although its values are numbers, as dates are."""
+        return self.table.kind == "classes" and self.target.is_numeric
+
+    def given_or(self, rows: Ints, guesses: Floats) -> Floats:
+        given = take(self.target.numbers, rows)
+        return np.where(np.isnan(given), guesses, given)
+
+    def bins_of(self, numbers: Floats) -> Ints:
+        labels, edges = self._bins
+        return labels[edges.searchsorted(numbers)]
+
     @cached_property
     def _bins(self) -> tuple[Ints, Floats]:
         """For binned values: the labels that rows hold, in order, and the points between them."""
