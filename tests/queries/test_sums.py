@@ -48,3 +48,15 @@ def test_centring_keeps_the_interval_and_the_range():
     assert centred(levels).mean(axis=0) == pytest.approx(means, abs=0.01)
     ends = np.array([[0.05], [0.95]])
     assert centred(ends) == pytest.approx(cut(ends)) and centred(levels).min() == 0
+
+
+def test_a_group_whose_listed_rows_err_alike_gets_the_wider_interval(monkeypatch):
+    monkeypatch.setattr("latentdb.queries.worlds.WORLDS", (251,))
+    true = np.random.default_rng(0).normal(size=(10, 100))
+    true[0] += 1
+    keys = {name: domain(name, map(str, range(n))) for name, n in (("shop", 10), ("day", 100))}
+    blank = np.broadcast_to(np.arange(100) < 30, true.shape)
+    source = Missed("sales", keys, true, "measurements", blank)
+    frame = query("SELECT shop, SUM(value) FROM sales GROUP BY shop ORDER BY shop", [source])
+    widths = frame["sum_upper"] - frame["sum_lower"]
+    assert frame["sum_upper"][0] > true[0].sum() and widths[0] > 2 * widths[1:].median()

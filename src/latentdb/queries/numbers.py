@@ -86,7 +86,8 @@ def _sharing(reach: Reach, use: Use, column: str, rng: np.random.Generator) -> t
     assert blanks.every is not None
     telling = np.isin(groups, own[np.bincount(group) > 1]) & (blanks.every >= 0).all(axis=0)
     rows = _some_of_each(np.flatnonzero(listed & telling), groups, rng)
-    missed = _correlation(reach.sources[blanks.table], blanks.every[:, rows], groups[rows])
+    judged = blanks.every[:, rows], groups[rows], groups.max() + 1
+    missed = _missed(reach.sources[blanks.table], *judged)[own[group]]
     return group, missed + (1 - missed) / sizes[group].clip(min=2)
 
 
@@ -142,16 +143,22 @@ def _some_of_each(rows: Ints, groups: Ints, rng: np.random.Generator) -> Ints:
     return rows[order[place < MOST_OF_A_GROUP]][:MOST_JUDGED]
 
 
-def _correlation(source: Source, cells: Cells, groups: Ints) -> float:
-    """That of the errors of two listed cells of one group."""
-    sizes = np.bincount(groups)
+def _missed(source: Source, cells: Cells, groups: Ints, count: int) -> Floats:
+    """For each group, the square of the error that its cells share, given the listed ones' errors.
+
+    The correlation within all groups is the variance of a normal prior on that error.
+    """
+    sizes = np.bincount(groups, minlength=count)
     if sizes.max(initial=0) < 2:
-        return 0.0
+        return np.zeros(count)
     table, means = source.table, source.means(cells)
     values = source.distribution(cells)(np.broadcast_to(LEVELS, (len(LEVELS), len(means))))
     spread = np.sqrt(np.diff(EDGES) @ (values - means) ** 2)
     errors = table.values[table.index.find(cells)] - means
     errors = np.nan_to_num(errors / spread.clip(1e-300)).clip(-WILD, WILD)
     # Each row counts once, however many pairs it is in.
-    others = (np.bincount(groups, errors)[groups] - errors) / (sizes[groups] - 1).clip(1)
-    return float(np.clip(errors @ others / np.count_nonzero(sizes[groups] > 1), 0, 1))
+    totals = np.bincount(groups, errors, count)
+    others = (totals[groups] - errors) / (sizes[groups] - 1).clip(1)
+    prior = np.clip(errors @ others / np.count_nonzero(sizes[groups] > 1), 0, 0.999)
+    gain = prior / (1 - prior + sizes * prior)
+    return np.minimum((gain * totals) ** 2 + gain * (1 - prior), 1)

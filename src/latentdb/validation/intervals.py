@@ -255,7 +255,9 @@ def _banded(
     telling = (means > RARE) | (not counts)
     common = np.sort(means[telling])
     count = int(np.clip(_cases(weights[telling]) // CASES_FOR_A_BAND, 1, MOST_BANDS))
-    edges = np.unique(common[len(common) * np.arange(1, count) // count])
+    # A count tells about the tail only when it is not zero, so rare ones fill a band slowly.
+    worth = np.cumsum(common.clip(max=1) if counts else np.ones(len(common)))
+    edges = np.unique(common[worth.searchsorted(worth[-1:] * np.arange(1, count) / count)])
     # Where many means are equal, an edge could leave too few above it.
     edges = edges[len(common) - common.searchsorted(edges, "right") >= CASES_FOR_A_BAND / 2]
     edges = np.r_[RARE, edges] if counts else edges
