@@ -167,3 +167,12 @@ def test_a_table_of_measurements_gains_the_two_columns_and_is_repaired():
     assert list(first.index[-4:]) == ["tail_probability", "support", "likely", "error_probability"]
     assert first["col"] == "c7" and first["error_probability"] > 0.9
     np.testing.assert_allclose(model.fill(frame, repair=0.9)["value"], values.ravel(), atol=0.01)
+
+
+def test_a_wild_value_in_a_labels_only_row_is_the_first_surprise():
+    noise = np.random.default_rng(0).normal(0, 0.1, (40, 15))
+    rows = [(f"u{u}", f"i{i}", 3 + u % 2 + noise[u, i]) for u, i in np.ndindex(noise.shape)]
+    frame = pd.DataFrame([*rows, ("lone", "i3", 9), ("plain", "i3", 4)])
+    model = ldb.fit(frame.set_axis(["user", "item", "value"], axis=1), model="bias", threads=1)
+    users = model.surprises(20)["user"].tolist()
+    assert users[0] == "lone" and "plain" not in users

@@ -86,11 +86,13 @@ def test_each_relation_gets_a_curve_that_holds(share):
         assert claimed[top].sum() == pytest.approx(chances[1][top].sum(), rel=0.15)
 
 
-def test_a_table_with_few_false_rows_gets_its_base_rate():
-    values = np.ones((20, 10))
-    values[0, :3], values[1:, 9] = 0, np.nan
-    answers = ldb.fit(values, kind="facts", unlisted="unknown", threads=1).predict()
-    assert answers.probability.mean() == pytest.approx(np.nanmean(values), abs=0.01)
+@pytest.mark.parametrize("rare", [0, 1])
+def test_a_table_with_few_false_or_true_rows_gets_its_base_rate(rare):
+    values = np.full((20, 10), 1.0 - rare)
+    values[0, :3], values[1:, 9] = rare, np.nan
+    model = ldb.fit(values, kind="facts", unlisted="unknown", threads=1)
+    assert model.predict().probability.mean() == pytest.approx(np.nanmean(values), abs=0.01)
+    assert len(model.sample(seed=0)) == pytest.approx(200 * np.nanmean(values), abs=3)
 
 
 def test_sgd_recovers_from_a_default_rate_that_diverges(monkeypatch):

@@ -77,6 +77,11 @@ def _alone(table: Table, judged: Any) -> pd.DataFrame:
         ordered, mean = np.sort(table.values), np.full(len(rows), table.values.mean(dtype=float))
         below, above = ordered.searchsorted(values, "right"), ordered.searchsorted(values)
         tails = np.minimum(2 * np.minimum(below, len(table) - above) / len(table), 1)
+        # A rank cannot tell a value far past all the others from the largest of them.
+        if len(others := table.values[judged].astype(np.float64)) and others.std():
+            tails *= np.exp(
+                -np.abs(values - values.clip(others.min(), others.max())) / others.std()
+            )
         found = {"expected": mean, "_mean": np.full(len(rows), np.median(ordered))}
     return pd.DataFrame(
         {"observed": values, **found, "tail_probability": tails, "misfit": 0.0}, rows
