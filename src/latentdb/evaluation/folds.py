@@ -15,8 +15,11 @@ from latentdb.selection.path import learn
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Table
-from latentdb.validation.samples import validation_sample
+from latentdb.validation.samples import SCANNING_WORK, validation_sample
 from latentdb.validation.splits import HeldOut, hide
+
+WORK_A_SECOND = 1e9
+"""For each second of a fold's limit, the operations that may go into finding its test cells."""
 
 
 class FoldMetrics:
@@ -33,8 +36,10 @@ class FoldMetrics:
         whole.probable = [cases for part in parts for cases in part.probable]
         return whole
 
-    def add(self, answerer: Answerer, held_out: HeldOut, limits: Limits, seed: int) -> None:
-        cells = validation_sample(held_out, answerer, seed, exact=True)
+    def add(
+        self, answerer: Answerer, held_out: HeldOut, limits: Limits, seed: int, work: float
+    ) -> None:
+        cells = validation_sample(held_out, answerer, seed, exact=True, work=work)
         cells = cells.take(np.flatnonzero(within(cells.cells, limits)))
         found, answers = cell_metrics(answerer, held_out, cells)
         self.folds.append(found)
@@ -67,8 +72,9 @@ def cross_validate(
     """Everything is chosen and calibrated afresh in each fold, without its cells."""
     chosen = [at for at, table in enumerate(database.tables) if table in scored_tables]
     only = scored_tables[0] if len(scored_tables) == 1 else None
-    seed = request.settings.seed
+    seed, work = request.settings.seed, SCANNING_WORK
     if request.max_seconds is not None:
+        work = min(work, WORK_A_SECOND * request.max_seconds / folds)
         request = replace(request, max_seconds=request.max_seconds / folds)
 
     def score(fold: int, stage: Budget) -> dict[int, tuple[FoldMetrics, FoldMetrics]]:
@@ -78,9 +84,9 @@ def cross_validate(
         model = learn(split.training, request, stage, outer=split)
         results = {at: (FoldMetrics(), FoldMetrics()) for at in chosen}
         for at, (own, plain) in results.items():
-            own.add(model.answerers[at], split.held_out[at], limits, seed)
+            own.add(model.answerers[at], split.held_out[at], limits, seed, work)
             usual = column_baseline(model.answerers[at]) or baseline(split.alone(at), seed)
-            plain.add(usual, split.held_out[at], limits, seed)
+            plain.add(usual, split.held_out[at], limits, seed, work)
         return results
 
     scored = request.settings.executor.map(score, range(folds), budget, database)
