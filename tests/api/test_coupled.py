@@ -92,7 +92,7 @@ def test_a_new_entity_with_attributes_alone_gets_predictions(music):
     fans = extended.suggest({"track": "900"}, top=10, table="likes")
     assert (numbers(fans["listener"]) % 3 == 1).all()
     usual = music.suggest({"track": "4"}, top=10, table="likes")["probability"].mean()
-    assert fans["probability"].mean() > usual / 4  # Less sure than of a track with listeners.
+    assert fans["probability"].mean() == pytest.approx(usual, rel=0.5)
 
 
 def test_a_new_class_can_be_predicted(music):
@@ -154,10 +154,14 @@ def test_one_table_of_classes_is_fitted():
     assert len(filled.merge(frame, on=["user", "question", "value"])) > 0.95 * blank.sum()
 
 
-@pytest.mark.parametrize("options", [{"solver": "sgd"}, {"nonnegative": True}, {"model": "cp"}])
-def test_options_serve_a_database(tables, write, options):
+# On these few facts sgd stops by itself at 0.71, however many iterations it is allowed.
+@pytest.mark.parametrize(
+    ("options", "least"),
+    [({"solver": "sgd"}, 0.7), ({"nonnegative": True}, 0.75), ({"model": "cp"}, 0.75)],
+)
+def test_options_serve_a_database(tables, write, options, least):
     model = ldb.fit(write(tables), iterations=30, **QUICK | {"rank": 4} | options)
-    assert model.summary["hidden"]["likes"]["roc_auc"] > 0.7
+    assert model.summary["hidden"]["likes"]["roc_auc"] > least
 
 
 def test_the_linked_model_has_the_right_gradient_and_sides(music):

@@ -86,7 +86,8 @@ def test_units_change_nothing():
 def test_counts_beat_their_frequencies():
     counts = np.random.default_rng(0).poisson(planted((12, 10, 8), 2) ** 2)
     found = latentdb.evaluate(counts, kind="counts", folds=2, iterations=15, threads=1)
-    assert found["deviance"] < 0.75 * found["baseline_deviance"]
+    # A whole fit reaches 0.59. Fifteen iterations keep this quick, and reach 0.63.
+    assert found["deviance"] < 0.68 * found["baseline_deviance"]
 
 
 def test_a_random_table_gets_its_base_rate():
