@@ -1,17 +1,20 @@
 """The command as a user meets it: start-up, the first fit, and the defaults."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import latentdb
 from harness import Bench, Row, duration, own_row
-from timing import THREADS, timed
+from timing import THREADS, once, timed
 
-UMLS = Path(__file__).resolve().parent.parent / "examples" / "umls.tsv"
+EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
+UMLS = EXAMPLES / "umls.tsv"
 
 
 def startup(bench: Bench) -> Iterator[Row]:
@@ -35,6 +38,30 @@ def startup(bench: Bench) -> Iterator[Row]:
         Path(folder, "cells.tsv").write_text("\n".join(UMLS.read_text().split("\n")[:101]))
         _, asking = (seconds("predict", "umls.ldb", "cells.tsv") for _ in range(2))
         yield own_row("`predict`, 100 cells of UMLS", duration(asking))
+
+
+def short_answers(bench: Bench) -> Iterator[Row]:
+    """Whole processes, each the median of five, beside one that only imports the libraries."""
+    nations, flights = EXAMPLES / "nations.tsv", EXAMPLES / "flights.sqlite"
+    commands = {
+        "predict": ("nations.ldb", nations),
+        "suggest": ("nations.ldb",),
+        "query": ("nations.ldb", "SELECT object FROM embassy WHERE subject = 'usa'"),
+        "fill": ("flights.ldb", flights, "-o", "filled.sqlite"),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+
+        def seconds(*arguments: str | Path) -> str:
+            command = [sys.executable, *arguments]
+            run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+            return duration(statistics.median(once(run)[0] for _ in range(5)))
+
+        for data in (nations, flights):
+            latentdb.fit(data, threads=THREADS).save(Path(folder, f"{data.stem}.ldb"))
+        for name, arguments in commands.items():
+            took = seconds("-m", "latentdb", name, *arguments)
+            yield own_row(f"`latentdb {name}` on a small model", took)
+        yield own_row("Importing pandas and Numba alone", seconds("-c", "import pandas, numba"))
 
 
 def umls_evaluate(bench: Bench) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The commands that ask a model, each answering with a table."""
 
+import gc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,10 +23,16 @@ from latentdb.cli.paths import check_output, check_table_output
 app = Typer()
 
 
+def loaded(model: Path) -> "latentdb.FittedModel":
+    # A short answer is mostly imports, whose many objects are no garbage.
+    gc.set_threshold(100_000)
+    return latentdb.load(model)
+
+
 def opened(model: Path, output: Path | None, *inputs: str | None) -> "latentdb.FittedModel":
     """The model, once it is clear that its answer can be written."""
     check_table_output(output, [model, *inputs])
-    return latentdb.load(model)
+    return loaded(model)
 
 
 @app.command()
@@ -70,7 +77,7 @@ def fill(
     """Write the data with its blanks filled, and all else as it was."""
     if output and output.is_file():
         check_output(output, [model])
-    fitted, chosen = latentdb.load(model), given(details=details, repair=repair, **options)
+    fitted, chosen = loaded(model), given(details=details, repair=repair, **options)
     if output:
         fitted.fill(data, output=output, **chosen)
         remark(f"Wrote {output}.")

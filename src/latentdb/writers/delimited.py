@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -42,6 +43,10 @@ def _lines(columns: Iterable[pa.Array], separator: str, guarded: str | None) -> 
 def _fields(column: pa.Array, separator: str, guarded: str | None) -> pa.Array:
     text = as_strings(column).fill_null("")
     if any(is_plain(column.type) for is_plain in PLAIN):
+        return text
+    # One pass over the bytes spares most columns both patterns, which go field by field.
+    odd = np.isin(np.arange(256), list(f'{separator}"\t\r\n=@+-'.encode()))
+    if not odd[np.frombuffer(joined(text, " "), np.uint8)].any():
         return text
     matches = pc.match_substring_regex
     if guarded and (formula := matches(text, guarded)).true_count:

@@ -52,6 +52,8 @@ def _drafting(path: str) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(path, isolation_level=None)) as database:
             database.execute("PRAGMA journal_mode = MEMORY")
             database.execute("PRAGMA synchronous = OFF")
+            # Each column's updates visit most pages, so up to 256 MB of them stay in memory.
+            database.execute("PRAGMA cache_size = -262144")
             yield database
             database.commit()
     except (sqlite3.Error, OverflowError) as error:

@@ -210,10 +210,9 @@ def _table(
         links = _links(catalog, name, schema, places)
     fields, table = [column.name for column in columns], sql.table(name, schema=schema)
     if catalog.dialect.name == "postgresql":
-        rows = _postgres_rows(sql, connection, table, about)
+        data = _postgres_columns(sql, connection, table, about)
     else:
-        rows = connection.execute(sql.select(*columns).select_from(table)).all()
-    data = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in fields]
+        data = _by_column(connection.execute(sql.select(*columns).select_from(table)))
     sheet = sheet_of(title, f"{origin}, table {title}", fields, data)
     sheet = replace(sheet, source=Source(lambda: pa.table(list(map(exact, data)), fields)))
     return declared(
@@ -221,10 +220,19 @@ def _table(
     )
 
 
-def _postgres_rows(sql: Any, connection: Any, table: Any, about: Sequence[Any]) -> Sequence[Any]:
+def _by_column(result: Any) -> list[list[Any]]:
+    """A few rows at a time, which stay in the cache and are gone before the collector looks."""
+    data: list[list[Any]] = [[] for _ in result.keys()]  # noqa: SIM118
+    for rows in result.partitions(256):
+        for column, values in zip(data, zip(*rows, strict=True), strict=True):
+            column += values
+    return data
+
+
+def _postgres_columns(sql: Any, connection: Any, table: Any, about: Sequence[Any]) -> list[Any]:
     """Each attempt has a savepoint, since a failure would end the transaction for all tables."""
 
-    def rows(dates_as_text: bool) -> Sequence[Any]:
+    def read(dates_as_text: bool) -> list[Any]:
         columns = []
         for own in about:
             column = sql.column(own["name"])
@@ -234,12 +242,12 @@ def _postgres_rows(sql: Any, connection: Any, table: Any, about: Sequence[Any]) 
                 column = sql.cast(column, sql.Text)
             columns.append(column)
         with connection.begin_nested():
-            return connection.execute(sql.select(*columns).select_from(table)).all()
+            return _by_column(connection.execute(sql.select(*columns).select_from(table)))
 
     try:
-        return rows(dates_as_text=False)
+        return read(dates_as_text=False)
     except sql.exc.DataError:  # Python has no date for infinity
-        return rows(dates_as_text=True)
+        return read(dates_as_text=True)
 
 
 def _declared(sql: Any, kind: Any) -> Declared:
