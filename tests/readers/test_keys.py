@@ -215,3 +215,18 @@ def test_rows_that_repeat_their_links_keep_their_own_key(sqlite):
     assert read(sqlite(script)).table("sale_price").keys == ("a", "b")
     script += "insert into sale values (4, 2, 1, 8)"
     assert read(sqlite(script, "more.db")).table("sale_price").keys == ("id",)
+
+
+def test_a_later_code_is_a_primary_key_but_one_end_of_a_link_is_not():
+    codes = [f"AB-{n}" for n in range(30)]
+    source = {
+        "products": {"colour": list("xyz") * 10, "sku": codes, "price": [1.5, 2.5] * 15},
+        "shops": {"id": [1, 2, 3], "town": list("ppq")},
+        "stock": {"shop_id": [1, 2, 3] * 10, "sku": codes},
+    }
+    database = read({name: pd.DataFrame(columns) for name, columns in source.items()})
+    assert {own.name: own.keys for own in database.records} == {
+        "products": ("sku",),
+        "shops": ("id",),
+        "stock": ("shop_id", "sku"),
+    }

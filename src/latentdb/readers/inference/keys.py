@@ -68,7 +68,9 @@ def _single_key(sheet: Sheet, options: ReadOptions) -> str | None:
     if len(free) < 2 or called(free, GRAPH):
         return None
     if not sheet.never_repeats(free[0], gaps=True):
-        return None if called(free, VALUES) else later_key(sheet, free)
+        # In a table of links, one end may lack repeats.
+        links = len(free) == 2 or called(free, VALUES)
+        return None if links else later_key(sheet, [n for n in free if not is_identifier(n)])
     if len(sheet) >= SHORT or not {"name", "title"}.isdisjoint(words(free[1])):
         return free[0]
     describes = is_informative(sheet, free[1]) if len(free) == 2 else not called(free, VALUES)
