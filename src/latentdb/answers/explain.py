@@ -12,6 +12,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import ScoreTerm, ranges
 from latentdb.kernels import kernels
+from latentdb.models.neighbours import NeighboursScorer
 from latentdb.models.patterns import phi
 from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
 from latentdb.tables.database import Names, shown
@@ -57,7 +58,8 @@ def explain(answerer: Answerer, cells: Cells, names: Names | None = None) -> lis
     named = replace(table, domains=tuple(shown(domain, names or {}) for domain in table.domains))
     parts = ranges(cells.shape[1], CHUNK)
     paths = (own for part in parts for own in _paths(answerer, cells[:, part]))
-    sorts = _implying(table, named, cells), paths, _analogies(answerer, named, cells)
+    first = map(list.__add__, _implying(table, named, cells), _adjacent(answerer, cells))
+    sorts = first, paths, _analogies(answerer, named, cells)
     return [
         "; ".join(_in_words(named, reason) for reason in _chosen(table, *own)) or NOTHING
         for own in zip(*sorts, strict=True)
@@ -155,6 +157,15 @@ def _implying(table: Table, named: Table, cells: Cells) -> list[list[Reason]]:
         if rows:
             found[at] = [Reason(rows, f"{_percent(rule.share)} of such facts are listed", wording)]
     return found
+
+
+def _adjacent(answerer: Answerer, cells: Cells) -> list[list[Reason]]:
+    """For a model that follows neighbours along an ordered key."""
+    for scorer in (term.scorer for term in answerer.terms):
+        if isinstance(scorer, NeighboursScorer):
+            why = f"adjacent in {answerer.table.keys[scorer.line.key]}"
+            return [[Reason(rows, why)] if rows else [] for rows in scorer.adjacent(cells)]
+    return [[] for _ in cells.T]
 
 
 def _relation(table: Table, number: int) -> str:

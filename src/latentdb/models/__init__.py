@@ -12,6 +12,7 @@ from latentdb.models.fm import FM
 from latentdb.models.layout import Block, Layout
 from latentdb.models.linked import Linked
 from latentdb.models.mlp import MLP
+from latentdb.models.neighbours import Neighbours
 from latentdb.models.ntn import NTN
 from latentdb.models.offsets import Offsets
 from latentdb.models.patterns import Patterns
@@ -41,6 +42,8 @@ MODELS: dict[str, type[Model]] = {
         Linked,
     )
 }
+ORDERED: dict[str, type[Model]] = {Neighbours.name: Neighbours}
+"""These suit only a table with an ordered key."""
 ASSEMBLED: dict[str, type[Model]] = {model.name: model for model in (Stack, Offsets)}
 """No solver fits these, and they are part of no sum."""
 
@@ -50,7 +53,7 @@ def parse_model(text: str) -> Model:
     if text.partition("(")[0].strip() in ASSEMBLED:
         return naming.parse(text, ASSEMBLED, "model")
     terms = re.split(r"\+(?![^()]*\))", text)
-    parts = tuple(naming.parse(term, MODELS, "model") for term in terms)
+    parts = tuple(naming.parse(term, MODELS | ORDERED, "model") for term in terms)
     return parts[0] if len(parts) == 1 else Sum(parts)
 
 

@@ -36,6 +36,10 @@ class Model(Named):
         """Add this model's blocks for one table to the layout."""
         raise NotImplementedError
 
+    def after(self, others: Sequence["Scorer"], table: Table, layout: Layout) -> "Scorer":
+        """`bind`, as the part of a sum that follows these."""
+        return self.bind(table, layout)
+
     @property
     def parts(self) -> tuple["Model", ...]:
         return (self,)

@@ -87,9 +87,9 @@ def bind(model: Model, table: Table, layout: Layout, reciprocal: bool = False) -
     if reciprocal and len(table.entity_keys) > 1:
         layouts = {key: layout.toward(f"to {table.keys[key]}") for key in table.entity_keys}
         return Reciprocal({key: bind(model, table, own) for key, own in layouts.items()})
-    scorers, seen = [], Counter[str]()
+    scorers, seen = list[Scorer](), Counter[str]()
     for part in model.parts:
         seen[part.name] += 1
         name = part.name if seen[part.name] == 1 else f"{part.name}{seen[part.name]}"
-        scorers.append(part.bind(table, layout.within(name)))
+        scorers.append(part.after(scorers, table, layout.within(name)))
     return scorers[0] if len(scorers) == 1 else SumScorer(scorers)

@@ -35,10 +35,11 @@ from latentdb.selection.constants import (
     TOLERANCE,
 )
 from latentdb.selection.defaults import is_long_tailed, recipe_for, standardizing
+from latentdb.selection.ordered import neighbours_for
 from latentdb.selection.recipes import recipes_of
 from latentdb.selection.request import Penalty, Request
 from latentdb.selection.tuner import Candidate
-from latentdb.solvers import SGD, Solver, Variational
+from latentdb.solvers import LBFGS, SGD, Solver, Variational
 from latentdb.tables import Database, Table
 
 
@@ -149,9 +150,23 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
             return found
     if constrained:
         return _named(database, replace(request, model=RESCAL() if _is_graph(table) else CP()))
+    along = _along(table) if len(database.tables) == 1 else []
     if table.kind == "facts":
-        return found + _for_facts(table, seconds * SPEED * threads.count() ** 0.8)
-    return _for_counts(table) if table.kind == "counts" else _for_measurements(table)
+        return found + _for_facts(table, seconds * SPEED * threads.count() ** 0.8) + along
+    return (_for_counts(table) if table.kind == "counts" else _for_measurements(table)) + along
+
+
+def _along(table: Table) -> list[Guess]:
+    """For a table whose cells resemble their neighbours along an ordered key."""
+    loss = standardizing(table) if table.kind == "measurements" else None
+    if not (parts := neighbours_for(table, loss)):
+        return []
+    if table.kind == "facts":
+        return [Guess(sum(parts, Bias()), 1, None, (1, 1), SGD(), share=0.3, moves=0)]
+    if (table.size if table.unlisted == "zero" else len(table)) > FEW_COUNTS:
+        return []
+    model = sum(parts, CP() + Bias() if len(table.keys) > 1 else Bias())
+    return [Guess(model, 4, loss or "poisson-log", (3, 3), LBFGS(1e-4), share=2, moves=6)]
 
 
 def _coupled(database: Database, request: Request) -> Guess:
