@@ -107,6 +107,30 @@ def test_the_report_draws_forecasts_beside_what_happened(sales, tmp_path):
     assert "Forecasts and what happened" in (tmp_path / "page.html").read_text()
 
 
+def test_sql_adds_up_forecasts_whose_errors_move_together(sales):
+    blank, future, model = sales
+    sql = "SELECT shop, SUM(units) AS total FROM data WHERE date >= '2024-06-01' GROUP BY shop"
+    found = model.query(sql).set_index("shop").sort_index()
+    each = model.predict(table="units").assign(shop=future.shop.to_numpy())
+    assert np.allclose(found.total, each.groupby("shop").expected.sum(), rtol=0.01)
+    apart = ((each.upper - each.lower) ** 2).groupby(each.shop).sum() ** 0.5
+    assert (found.total_upper - found.total_lower > apart).mean() > 0.8
+    assert (
+        future.groupby("shop").units.sum().between(found.total_lower, found.total_upper).sum() > 5
+    )
+    assert model.query("SELECT COUNT(units) AS n FROM data").n.item() == blank.units.count()
+
+
+def test_a_value_far_from_its_forecast_is_a_surprise_and_the_next_are_not(sales):
+    _, future, model = sales
+    later = future.drop(columns="mean").assign(date=future.date + pd.Timedelta(days=28))[:96]
+    later.iloc[20, 2] *= 10
+    found = ldb.extend(model, later).surprises(3, table="units")
+    assert found.observed[0] == later.units.iloc[20]
+    assert found.likely[0] == pytest.approx(found.observed[0] / 10, rel=0.3)
+    assert found.error_probability[0] > 0.9 > 0.1 > found.error_probability[1]
+
+
 def test_a_newcomer_is_not_answered_with_confidence(sales, games):
     _, future, model = sales
     (found,) = model.predict(pd.DataFrame({"date": [END], "shop": ["new"]})).itertuples()
@@ -186,7 +210,6 @@ def test_what_time_does_not_serve_is_refused(sales):
     calls = {
         "time key": [model.suggest],
         "not for a model with a time": [
-            model.surprises,
             model.sample,
             lambda: model.fill(blank, repair=0.9),
         ],

@@ -107,6 +107,40 @@ def test_counts_follow_a_cycle_and_their_intervals_hold(trips):
     assert scored["deviance"] < scored["baseline_deviance"] / 2
 
 
+def test_sql_reads_the_past_as_listed_and_later_times_as_forecast(calls, trips):
+    past, _, model = calls
+    assert model.query("SELECT COUNT(*) AS n FROM data").n.item() == len(past)
+    found = model.query(f"SELECT object FROM rings WHERE subject = 'p3' AND date = '{DAYS[63]}'")
+    asked = [("p3", "rings", one, DAYS[63]) for one in found.object]
+    assert found.object[0] == "p9"
+    assert np.allclose(found.probability, model.predict(asked).probability)
+    sql = "SELECT step, SUM(count) AS n FROM all_cells(data) WHERE step IN (131, 140) GROUP BY step"
+    past, future, model = trips
+    then = model.predict(future[future.step == 140].iloc[:, :3]).expected.sum()
+    found = model.query(sql).set_index("step").n
+    assert found.to_dict() == pytest.approx({131: past["count"][past.step == 131].sum(), 140: then})
+    with pytest.raises(ldb.Error, match="steps ahead"):
+        model.query("SELECT * FROM data WHERE step = 99999")
+
+
+def test_what_was_least_expected_at_its_time_is_a_surprise(calls, trips):
+    odd = pd.DataFrame([("p2", "rings", "p15", DAYS[60])], columns=calls[0].columns)
+    found = ldb.extend(calls[2], odd).surprises(5)
+    assert tuple(odd.iloc[0]) in map(tuple, found.iloc[:, :4].to_numpy())
+    later = trips[1].drop(columns="mean").copy()
+    later.iloc[70, 3] += 60
+    (found,) = ldb.extend(trips[2], later[later["count"] > 0]).surprises(1).itertuples()
+    assert found.observed == later.iloc[70, 3] > found.upper
+
+
+def test_the_fit_states_a_figure_that_a_later_test_bears_out(calls, trips):
+    _, future, model = trips
+    found = ldb.evaluate(model, test=future[future["count"] > 0].drop(columns="mean"))
+    assert model.summary["hidden"]["data"]["deviance"] == pytest.approx(found["deviance"], rel=0.3)
+    assert "AUPRC" in str(calls[2])
+    assert "unlisted;" not in str(calls[2])
+
+
 def test_blank_later_counts_are_not_taken_for_zeros():
     rng, months = np.random.default_rng(0), pd.date_range("2020-01-01", periods=40, freq="MS")
     rows = pd.DataFrame({"month": months.strftime("%Y-%m-%d"), "count": 1.0 * rng.poisson(50, 40)})

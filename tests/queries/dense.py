@@ -44,6 +44,9 @@ class Dense:
         )
         assert self.array.shape == self.table.shape
 
+    def shared_error(self, blanks, groups):
+        return None
+
     def answers(self, cells):
         assert cells.dtype == np.int32 and cells.min(initial=0) >= 0
         self.cells_read += cells.shape[1]

@@ -15,7 +15,6 @@ from latentdb.columns.distributions import INTERVAL
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Events, ledger_of
-from latentdb.forecasting.history import last_before
 from latentdb.forecasting.ledger import Asked, Ledger
 from latentdb.forecasting.shortlists import ALL, shortlist
 from latentdb.forecasting.timeline import asked_times, duration, moment, time_after
@@ -30,7 +29,7 @@ MOST_SEARCHES = 200
 
 
 def _answers(events: Events, ledger: Ledger, asked: Asked, means: Floats) -> dict[str, Floats]:
-    gaps = np.nan_to_num(asked.times - last_before(ledger.moments, asked.cutoffs))
+    gaps = np.nan_to_num(events.gaps(ledger, asked))
     if gaps.max(initial=0) > 1.5 * events.reach:
         log.warning(
             "Some times lie %s after the last known one, and forecasts were learnt only %s ahead. "

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from latentdb import queries
+from latentdb.answers.ahead import Ahead
 from latentdb.answers.frames import stating, with_names
 from latentdb.answers.suggest import within
 from latentdb.answers.values import like_column, numbers_of
@@ -73,6 +74,10 @@ class _Source:
                 self.table.name,
             )
         return lambda levels: np.broadcast_to(self.answerer.meaning(merit), levels.shape)
+
+    def shared_error(self, blanks: Cells, groups: Ints) -> Floats | None:
+        own = self.answerer
+        return own.shared_error(blanks, groups) if isinstance(own, Ahead) else None
 
     def means(self, cells: Cells) -> Floats:
         return self.answerer.unseen(cells)

@@ -106,4 +106,5 @@ def sentences(model: Ensemble) -> Iterator[str]:
     yield from about_components(model)
     if raw := [model.database.title(a.table) for a in model.answerers if a.column == "score"]:
         yield f"Answers for {', '.join(raw)} are uncalibrated scores, not probabilities."
-    yield from in_words(shares_used(model.answerers, model.missing))
+    if not forecasts:
+        yield from in_words(shares_used(model.answerers, model.missing))

@@ -25,6 +25,33 @@ def served(model: Ensemble, name: str | None, explain: bool = False) -> list[Tab
     return tables
 
 
+def forecast_tables(model: Ensemble, name: str | None) -> list[Table]:
+    """Those of `served` that have a time. If the fit forecast some of them, then only those."""
+    timed = [
+        own
+        for own in served(model, name)
+        if isinstance(model.predictors.get(own.name), Forecaster | Events)
+    ]
+    if not timed:
+        raise Error(
+            f"{name} has no time, so its values have no forecast to depart from. Fit without time."
+        )
+    return [own for own in timed if own.name in model.summary["forecasts"]] or timed
+
+
+def queried(model: Ensemble, catalog: Any, sql: str, data: Any, seed: int, named: Database) -> Any:
+    """Under time, an unlisted fact of the past did not happen, so nothing is missing."""
+    from latentdb.answers.ahead import looking_ahead
+    from latentdb.answers.query import query
+
+    database, answerers = looking_ahead(model, sql)
+    if database.tables != model.database.tables:
+        catalog = type(catalog)(database)
+    frame = query(answerers, catalog, sql, data, 0.0, seed, named)
+    frame.attrs = {}
+    return frame
+
+
 def suggested(
     model: Ensemble,
     name: str | None,

@@ -47,8 +47,8 @@ class FittedModel(Ensemble):
     def _timeless(self, call: str) -> None:
         if "time" in self.database.options:
             raise Error(
-                f"{call} is not for a model with a time, which forecasts through predict, fill "
-                "and suggest. Fit another without time."
+                f"{call} is not for a model with a time, which forecasts through predict, fill, "
+                "suggest and query. Fit another without time."
             )
 
     def predict(
@@ -133,7 +133,6 @@ class FittedModel(Ensemble):
         """The listed values that are likeliest to be errors, with what they may have been."""
         from latentdb.api.surprises import surprises
 
-        self._timeless("surprises")
         return surprises(self, table, top, self._named(names))
 
     def similar(
@@ -172,7 +171,10 @@ class FittedModel(Ensemble):
         """
         from latentdb.answers.query import query
 
-        self._timeless("query")
+        if "time" in self.database.options:
+            from latentdb.api.forecasting import queried
+
+            return queried(self, self._catalog, sql, data, seed, self._named(names))
         given = data, self._missing(missing), seed, self._named(names)
         return query(self.answerers, self._catalog, sql, *given)
 

@@ -8,10 +8,13 @@ import pandas as pd
 
 from latentdb.answers import frames
 from latentdb.answers.listed import Part, listed_values, together
+from latentdb.api.forecasting import forecast_tables
 from latentdb.cleaning import Checked, check, check_cells
+from latentdb.cleaning.forecasts import check_forecasts
 from latentdb.columns import Classes, predictable
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
+from latentdb.forecasting import Forecaster
 from latentdb.kernels import threads
 from latentdb.tables import Database, Table
 
@@ -22,8 +25,10 @@ LAST = ("tail_probability", "support", "likely", "error_probability")
 def surprises(model: Ensemble, name: str | None, top: int, named: Database) -> pd.DataFrame:
     database, top = model.database, frames.check_top(top)
     tables, columns = database.tables_of(name), predictable(database)
+    timed = "time" in database.options
+    tables = forecast_tables(model, name) if timed else tables
     with threads.limit():
-        checked = list(_checked(model, tables))
+        checked = list((_checked_in_time if timed else _checked)(model, tables))
     if not checked:
         return _by_tail(
             [(table, _cells(model, table, top, "tail")) for table in tables], top, named
@@ -47,6 +52,12 @@ def _checked(model: Ensemble, tables: Sequence[Table]) -> Iterator[Checked]:
         yield from (
             one for one in check(model.view, records.name, own) if one.target.cells in tables
         )
+
+
+def _checked_in_time(model: Ensemble, tables: Sequence[Table]) -> Iterator[Checked]:
+    for table in tables:
+        if isinstance(forecaster := model.predictors[table.name], Forecaster):
+            yield check_forecasts(model.view, forecaster)
 
 
 def _values(own: Checked, top: int, named: Database) -> Part:

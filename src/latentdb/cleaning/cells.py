@@ -9,10 +9,12 @@ import pyarrow as pa
 from latentdb.answers import frames
 from latentdb.answers.values import like_column
 from latentdb.cleaning.channel import Column, Verdicts, judge
+from latentdb.cleaning.forecasts import event_opinions
 from latentdb.cleaning.mixture import rates
 from latentdb.columns import Classes, Numbers
 from latentdb.fitted import Answerer, Ensemble
 from latentdb.fitted.scoring import Columns, columns_at, over_ranges
+from latentdb.forecasting import Events, ledger_of
 from latentdb.likelihoods import sigmoid
 from latentdb.selection.refits import refits
 from latentdb.tables import Cells, Floats, Table
@@ -23,10 +25,13 @@ QUARTILES = np.array([[-0.5, 0.5], [0.25, 0.75]])
 
 def check_cells(model: Ensemble, table: Table) -> pd.DataFrame:
     """A row for each judged observation, under its number. `likely` is a number or a label's."""
-    parts = [_opinion(table, *refit) for refit in refits(model, table)]
-    found = pd.concat([part for part in parts if len(part)] or [pd.DataFrame()])
-    if table.kind != "facts":
-        found = pd.concat([found, _alone(table, found.index)])
+    if isinstance(events := model.predictors.get(table.name), Events):
+        found = event_opinions(events, ledger_of(model.view, table))
+    else:
+        parts = [_opinion(table, *refit) for refit in refits(model, table)]
+        found = pd.concat([part for part in parts if len(part)] or [pd.DataFrame()])
+        if table.kind != "facts":
+            found = pd.concat([found, _alone(table, found.index)])
     if not len(found):
         return found
     judged = {"facts": _facts, "classes": _classes}.get(table.kind, _numbers)

@@ -82,7 +82,11 @@ class Checked:
 
 
 def _checked(target: Target, seed: int) -> Checked:
-    rows, fit, predictor = out_of_fold(target, SECONDS, seed=seed)
+    return with_fit(target, *out_of_fold(target, SECONDS, seed=seed))
+
+
+def with_fit(target: Target, rows: Ints, fit: Any, predictor: Predictor) -> Checked:
+    """Some values, beside what was expected of them without a look at each."""
     strays, own = target.records.suspects.get(target.column, {}), target.records.rows[target.column]
     if not target.is_numeric:
         # An id that names a row of another table is not misspelt, however like a commoner one.
@@ -92,7 +96,7 @@ def _checked(target: Target, seed: int) -> Checked:
     column = _numbers(target.numbers[rows], list(strays.values()), own)
     if strays:
         rows = np.append(rows, more := np.array(list(strays)))
-        fit = Numbers.joined([fit, predictor.distribution(target.view, more)])
+        fit = type(fit).joined([fit, predictor.distribution(target.view, more)])
     return Checked(target, rows, column, predictor, fit)
 
 
@@ -158,10 +162,10 @@ def _groups(view: View, records: Records, columns: Sequence[Checked]) -> dict[st
     return groups
 
 
-def _repaired(view: View, name: str, mended: Sequence[tuple[Checked, Ints]]) -> View:
+def with_likely(view: View, name: str, changes: Sequence[tuple[Checked, Ints]]) -> View:
     records = view.records[name]
     rows, codes = records.rows, dict(records.codes)
-    for own, at in mended:
+    for own, at in changes:
         column = own.target.column
         values = put(rows[column], own.rows[at], own.likely(at))
         rows = rows.set_column(rows.column_names.index(column), column, values)
@@ -186,7 +190,7 @@ def _supposing(
     """The verdicts once some values, of shape (columns, rows), have given way to likely ones."""
     table = found[0].target.table
     places = [np.flatnonzero(own[one.rows]) for own, one in zip(mended, found, strict=True)]
-    view = _repaired(view, table, list(zip(found, places, strict=True)))
+    view = with_likely(view, table, list(zip(found, places, strict=True)))
     groups, changes = {name: view.groups(table, name) for name in names}, mended.sum(axis=0)
     least = SWAPPED * float(np.median([own.verdicts.probability.mean() for own in found]))
 

@@ -8,7 +8,7 @@ from latentdb.columns.distributions import INTERVAL
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Events, ledger_of
-from latentdb.forecasting.ledger import Asked, Ledger, Part
+from latentdb.forecasting.ledger import Asked, Ledger
 from latentdb.forecasting.shortlists import rivals, shortlist
 from latentdb.readers import combine, read_more
 from latentdb.tables import Floats, Table
@@ -38,21 +38,6 @@ def _listed(ledger: Ledger, time: float) -> Any:
     return np.unique(ledger.cells[:, ledger.times == time], axis=1)
 
 
-def _plain(events: Events, ledger: Ledger, asked: Asked) -> Floats:
-    """The baseline: a cell's own faded mean, with a little of its labels' frequencies."""
-    rates = {
-        part: ledger.rates(part, asked, events.lives)[0]
-        for part in ledger.parts
-        if len(part.own) < 2 or part == ledger.parts[0]
-    }
-    total = rates[Part((), ())][:, 2]
-    shares = [
-        (rates[Part((k,), (k,))][:, 2] + total / size) / (2 * total + 1e-300)
-        for k, size in enumerate(events.sizes)
-    ]
-    return 0.9 * rates[ledger.parts[0]][:, 2] + 0.1 * total * np.prod(shares, axis=0)
-
-
 def _facts(events: Events, ledger: Ledger, times: Floats, cutoffs: Floats) -> dict[str, float]:
     """Each fact is ranked along each key but the relation, against the cells that are false at its
     time. One that is not on the shortlist is a miss."""
@@ -75,7 +60,7 @@ def _facts(events: Events, ledger: Ledger, times: Floats, cutoffs: Floats) -> di
         false = ledger.values_of(asked)[places] == 0
         for name, scores in (
             ("", events.expected(ledger, asked)),
-            ("baseline_", _plain(events, ledger, asked)),
+            ("baseline_", events.plain(ledger, asked)),
         ):
             own, scores = np.full(len(keys) * true.shape[1], np.inf), scores[places]
             own[query[wanted]] = scores[wanted]
@@ -128,7 +113,7 @@ def _counts(events: Events, ledger: Ledger, times: Floats, cutoffs: Floats) -> d
     means = events.expected(ledger, some)
     both = {
         "": (events.expected(ledger, listed), means),
-        "baseline_": (_plain(events, ledger, listed), _plain(events, ledger, some)),
+        "baseline_": (events.plain(ledger, listed), events.plain(ledger, some)),
     }
     for name, (at_listed, at_some) in both.items():
         misfit = own @ (np.log(x / at_listed.clip(1e-300)) - 1) + weights @ at_some
@@ -136,7 +121,7 @@ def _counts(events: Events, ledger: Ledger, times: Floats, cutoffs: Floats) -> d
     figures |= {"claimed": weights @ means, "found": own.sum()}
     likely = np.flatnonzero(means > 0.1)
     if len(likely):
-        gaps = some.times - ledger.moments[ledger.moments.searchsorted(some.cutoffs) - 1]
+        gaps = events.gaps(ledger, some)
         lower, upper = (events.counts(means[likely], gaps[likely]).ppf(level) for level in INTERVAL)
         values = ledger.values_of(some.take(likely))
         figures["interval_coverage"] = np.average(

@@ -5,32 +5,29 @@ some of its labels drawn afresh. Trees learn the factor by which that is wrong. 
 sampled, so they need to see only cells that it draws, and those that occurred.
 """
 
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from latentdb.columns import Predictor
 from latentdb.errors import Error
-from latentdb.forecasting.fitting import FEWEST_ROWS, lags_for
-from latentdb.forecasting.history import half_lives, last_before
-from latentdb.forecasting.learners import Lesson, later_splits
+from latentdb.forecasting.factors import Checkpoints
+from latentdb.forecasting.history import last_before
 from latentdb.forecasting.ledger import Asked, Ledger, Part
+from latentdb.forecasting.likeness import habits, suitability
+from latentdb.forecasting.profiles import DOUBT, SHAPES, Profiles
 from latentdb.forecasting.streams import LIVES, Cycle
-from latentdb.forecasting.timeline import cycles, step_of
 from latentdb.kernels import threads
-from latentdb.solvers import Budget
 from latentdb.tables import Cells, Floats
 from latentdb.trees import Forest
 
-FEWEST_TIMES, OCCASIONS = 8, 2000
-CASES_A_SECOND, FEWEST_CASES, MOST_CASES = 5000, 5000, 400_000
-NEGATIVES = 6
-"""Drawn cells, for each that is expected to occur."""
 NEW = 0.02
 """The chance that a fresh label is any label at all, and not one in proportion to its past."""
-DENSE = 1.0
-"""Where drawn cells hold more than this on average, their counts alone are learnt from."""
+UNWEIGHED = 3
+"""The last features are an age, the gap and the base rate, which are no ratios."""
 CHUNK, TINY = 50_000, 1e-12
 RECALLED = (2, 3)
 """The half-lives at which the base rate recalls earlier cells."""
@@ -47,7 +44,11 @@ class Events(Predictor):
     seasons: tuple[Cycle, ...]
     shares: Floats
     """Of each way to recall a cell, as `ways` lists them."""
-    dense: bool = False
+    checkpoints: Checkpoints
+    blend: tuple[float, ...] = ()
+    """For dense counts, the weights of the shapes of their longest cycle."""
+    slopes: tuple[float, ...] = ()
+    """For those, the weights of the features in a first, linear correction."""
     forest: Forest | None = None
     dispersion: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """A count's variance is μ(1 + a) + μ²(b + c·log(1 + gap / step))."""
@@ -100,55 +101,110 @@ class Events(Predictor):
         found = {part: ledger.rates(part, asked, self.lives) for part in ledger.parts}
         rates = {part: own[0] for part, own in found.items()}
         chances = self.chances(ledger, rates)
-        chance, total = chances @ self.shares, self.total(ledger, asked.times, asked.cutoffs)
-        base, whole, everything = chance * total, ledger.parts[0], rates[Part((), ())]
-        seasonal: list[Floats] = []
-        for cycle in self.seasons:
-            lives = tuple(cycle.period * n for n in (1 / 64, 1, 4, 16))
-            for part in [Part((), ()), *(ledger.parts[-2::-1] if self.dense else ())]:
-                own, steps, _ = ledger.rates(part, asked, lives, cycle)
-                usual = rates[part][:, -1:] + TINY
-                seasonal.append(np.where(steps > 0, own / usual, np.nan))
-        if self.dense and self.seasons:
-            # Trees are slow to learn a product, so the longest cycle is part of the base.
-            overall = np.nan_to_num(seasonal[-len(ledger.parts)][:, 2], nan=1)
-            usual, weight = rates[whole][:, -1] + 0.05 * base, steps[:, 2]
-            trust = weight / (weight + 1 + 2 / (usual * overall + TINY))
-            index = overall + trust * (np.nan_to_num(seasonal[-1][:, 2]) - overall) + 0.01
-            base, seasonal = usual * index, [own / index[:, None] for own in seasonal]
-        gaps = asked.times - last_before(ledger.moments, asked.cutoffs)
-        columns = [gaps / self.step, base, chances / chance[:, None], *seasonal]
+        chance = chances @ self.shares
+        base: Floats = chance * self.total(ledger, asked.times, asked.cutoffs)
+        if self.blend:
+            columns, base = self._cyclic(ledger, asked, found, base)
+        else:
+            columns = [chances / chance[:, None], *self._recurring(ledger, found, base)]
+            columns += self._seasonal(ledger, asked, rates, self.seasons, [Part((), ())])
+            columns += suitability(ledger, asked, self.lives, self.checkpoints)
+            columns += habits(ledger, asked, self.lives)
+        columns += [self.gaps(ledger, asked) / self.step, base]
+        x = np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32)
+        return x, base.clip(TINY**2), chance
+
+    def ready(self, ledger: Ledger) -> float:
+        """The time after which a forecast has enough to go by: a whole cycle, if it needs one."""
+        wait = self.seasons[-1].period + self.checkpoints.spacing if self.blend else 0
+        return float(ledger.times[0] + wait)
+
+    @staticmethod
+    def gaps(ledger: Ledger, asked: Asked) -> Floats:
+        return asked.times - last_before(ledger.moments, asked.cutoffs)
+
+    def _recurring(self, ledger: Ledger, found: dict[Part, Any], base: Floats) -> Iterator[Floats]:
+        """How often and how lately each part occurred, and its share of each larger group."""
         for part, (own, _, ages) in found.items():
-            columns += [own[:, :-1] / (own[:, -1:] + TINY), own[:, -1]]
-            columns += [ages / self.step] if len(part.own) > 1 else []
-            columns += [own[:, 1:] / base[:, None]] if len(part.own) == len(whole.own) else []
-        # A cell's share of each larger group, and how far that is from chance.
-        for a in ledger.parts:
-            for b in ledger.parts:
-                if (
-                    b.own
-                    and a.own == a.theirs
-                    and b.own == b.theirs
-                    and set(b.own) < set(a.own)
-                    and len(b.own) + 1 == len(a.own)
-                ):
-                    columns.append(
-                        rates[a][:, 2] / (rates[b][:, 2] + 1e-4 * everything[:, 2] + TINY)
-                    )
-        return (
-            np.column_stack(columns).clip(-1e30, 1e30).astype(np.float32),
-            base.clip(TINY**2),
-            chance,
+            yield from (own[:, :-1] / (own[:, -1:] + TINY), own[:, -1])
+            yield from [ages / self.step] * (len(part.own) > 1)
+            yield from [own[:, 1:] / base[:, None]] * (len(part.own) == len(ledger.keys))
+        rates = {part.own: own[0][:, 2] for part, own in found.items() if part.own == part.theirs}
+        for a, b in itertools.permutations(filter(None, rates), 2):
+            if set(b) < set(a) and len(b) + 1 == len(a):
+                yield rates[a] / (rates[b] + 1e-4 * rates[()] + TINY)
+
+    @staticmethod
+    def _seasonal(
+        ledger: Ledger, asked: Asked, rates: Any, seasons: Sequence[Cycle], parts: Sequence[Part]
+    ) -> Iterator[Floats]:
+        for cycle, part in itertools.product(seasons, parts):
+            lives = tuple(cycle.period * n for n in (1 / 64, 1, 4, 16))
+            own, steps, _ = ledger.rates(part, asked, lives, cycle)
+            yield np.where(steps > 0, own / (rates[part][:, -1:] + TINY), np.nan)
+
+    @property
+    def other_seasons(self) -> list[Cycle]:
+        """Those that the longest does not contain."""
+        return [one for one in self.seasons if self.seasons[-1].period % one.period]
+
+    def _cyclic(
+        self, ledger: Ledger, asked: Asked, found: dict[Part, Any], base: Floats
+    ) -> tuple[list[Floats], Floats]:
+        """Trees are slow to learn a product, so the longest cycle is part of the base rate, and
+        is taken out of the features."""
+        rates = {part: own[0] for part, own in found.items() if part.own == part.theirs}
+        parts, profiles = list(rates), Profiles(ledger, asked, self.seasons, self.checkpoints)
+        index, misfits, recalled = profiles.described(np.array(self.blend), parts, self.lives)
+        levels = [rates[part] / (own + 0.01) for part, own in zip(parts, recalled, strict=True)]
+        weights = found[parts[0]][1][:, :-1]
+        *changes, overall = (
+            (own[:, :-1] * weights + DOUBT) / (own[:, -1:] * weights + DOUBT) for own in levels
         )
+        lasting = 1 / (
+            1 + self.gaps(ledger, asked)[:, None] / np.maximum(self.lives[:-1], self.step)
+        )
+        lasting[:, -1] = 1
+        shared = [(overall - 1) * lasting]
+        own = [misfits - 1, *((one / overall - 1) * lasting for one in changes)]
+        for cycle in self.other_seasons:
+            *changes, overall = self._seasonal(ledger, asked, rates, [cycle], parts)
+            shared.append(overall[:, -1] - 1)
+            own += [one[:, 2:] / (overall[:, 2:] + 0.01) - 1 for one in changes]
+        usual = 0.97 * levels[0][:, -1] + 0.03 * base
+        return [*shared, *own, found[parts[0]][2] / self.step], usual * (index + 0.01)
+
+    def corrected(self, x: Floats, base: Floats) -> tuple[Floats, Floats]:
+        """What the trees read, and the base rate after the linear correction.
+
+        A history has few ups and downs of its whole level. Trees would learn each by heart, so
+        they do not see the features that all cells share.
+        """
+        if not self.blend:
+            return x, base
+        change = np.nan_to_num(x[:, :-UNWEIGHED]) @ np.array(self.slopes)
+        return x[:, LIVES - 1 + len(self.other_seasons) :], base * (1 + change).clip(0.05)
+
+    def plain(self, ledger: Ledger, asked: Asked) -> Floats:
+        """The baseline: a cell's own faded mean, with a little of its labels' frequencies."""
+
+        def rate(*keys: int) -> Floats:
+            return ledger.rates(Part(keys, keys), asked, self.lives)[0][:, 2]
+
+        total = rate()
+        shares = [(rate(k) + total / n) / (2 * total + TINY) for k, n in enumerate(self.sizes)]
+        return 0.9 * rate(*range(len(self.sizes))) + 0.1 * total * np.prod(shares, axis=0)
 
     def expected(self, ledger: Ledger, asked: Asked) -> Floats:
         """Each cell's mean count, or the probability of a fact."""
 
         def some(part: slice) -> Floats:
             x, base, _ = self.described(ledger, asked.take(part))
-            if self.forest and not self.forest.accepts(x.shape[1]):
-                raise Error("The model is damaged (a forecast is wrong). Fit again.")
-            return base * np.exp(self.forest(x)[:, 0]) if self.forest else base
+            if not self.blend or len(self.slopes) == x.shape[1] - UNWEIGHED:
+                x, base = self.corrected(x, base)
+                if not self.forest or self.forest.accepts(x.shape[1]):
+                    return base * np.exp(self.forest(x)[:, 0]) if self.forest else base
+            raise Error("The model is damaged (a forecast is wrong). Fit again.")
 
         parts = [slice(at, at + CHUNK) for at in range(0, max(len(asked), 1), CHUNK)]
         with threads.limit():  # The first part fills the ledger's caches.
@@ -170,129 +226,9 @@ class Events(Predictor):
             and shares.min() >= 0
             and abs(shares.sum() - 1) < 1e-9
         )
-        timed = len(self.lives) == LIVES and min(*self.lives, self.step) > 0
+        timed = (
+            len(self.lives) == LIVES and min(*self.lives, self.step, self.checkpoints.spacing) > 0
+        )
+        if self.blend and not (self.seasons and len(self.blend) == SHAPES):
+            return False
         return mixed and timed and min(self.dispersion) >= 0 and all(0 < a <= b for a, b in sizes)
-
-
-def _occasions(ledger: Ledger, events: Events, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Times, the recent ones more often, each with a cutoff. Half are for the next step."""
-    start, moments = ledger.times[0], ledger.moments
-    moments = moments[moments > start]
-    shares = np.exp2((moments - moments[-1]) / (np.ptp(moments) / 3)).cumsum()
-    times = moments[shares.searchsorted((np.arange(OCCASIONS) + 0.5) / OCCASIONS * shares[-1])]
-    lags = lags_for(times - start, events.reach, events.step, rng)
-    return times, times - lags * (rng.random(OCCASIONS) < 2 / 3)
-
-
-def _occurred(
-    ledger: Ledger, times: Floats, cutoffs: Floats, share: float, rng: np.random.Generator
-) -> Asked:
-    """A share of what happened on each occasion. A cell comes in proportion to its count."""
-    values = ledger.values.clip(max=1) if ledger.table.kind == "facts" else ledger.values
-    before = np.append(0, values.cumsum())
-    first, last = (before[ledger.times.searchsorted(times, side)] for side in ("left", "right"))
-    own = np.repeat(np.arange(len(times)), rng.poisson(share * (last - first)))
-    rows = before.searchsorted(first[own] + rng.random(len(own)) * (last - first)[own], "right") - 1
-    return Asked(ledger.cells[:, rows], times[own], cutoffs[own])
-
-
-def _mixed(events: Events, ledger: Ledger, occurred: Asked) -> Events:
-    """The shares by EM. Each keeps a little, so that the trees meet all kinds of cell."""
-    rates = {part: ledger.rates(part, occurred, events.lives)[0] for part in ledger.parts}
-    chances, shares = events.chances(ledger, rates), events.shares
-    for _ in range(30 * bool(len(occurred))):
-        shares = shares * (chances / (chances @ shares)[:, None]).mean(axis=0)
-    return replace(events, shares=0.95 * shares / shares.sum() + 0.05 / len(shares))
-
-
-def fit_events(ledger: Ledger, name: str, seconds: float, budget: Budget, seed: int) -> Events:
-    moments, rng = ledger.moments, np.random.default_rng(seed)
-    if len(np.unique(ledger.times)) < FEWEST_TIMES or len(ledger.times) < FEWEST_ROWS:
-        raise Error(
-            f"{name} cannot be forecast: that needs {FEWEST_ROWS} rows, "
-            f"at {FEWEST_TIMES} or more different times."
-        )
-    step, span = step_of(moments), float(np.ptp(moments))
-    totals: Any = np.bincount(moments.searchsorted(ledger.times), ledger.values, len(moments))
-    seasons = [Cycle(*own) for own in cycles(moments, totals, ledger.dated) if 3 * own[0] < span]
-    ways = len(Events.ways(ledger))
-    events = Events(
-        table=name,
-        column="",
-        lives=half_lives(step, span),
-        step=step,
-        reach=max(span / 8, step),
-        sizes=ledger.shape,
-        seasons=tuple(sorted(seasons, key=lambda one: one.parts)[-3:]),
-        shares=np.full(ways, 1 / ways),
-    )
-    times, cutoffs = _occasions(ledger, events, rng)
-    count = int(
-        np.clip(min(seconds * CASES_A_SECOND, 10 * len(ledger.times)), FEWEST_CASES, MOST_CASES)
-    )
-    happened = max(totals[moments.searchsorted(times)].sum(), 1)
-    events = _mixed(events, ledger, _occurred(ledger, times, cutoffs, FEWEST_CASES / happened, rng))
-    expected = events.total(ledger, times, cutoffs)
-    share = count / (happened + NEGATIVES * expected.sum())
-
-    def draws(means: Floats) -> Asked:
-        own = np.repeat(np.arange(OCCASIONS), rng.poisson(means))
-        return Asked(events.drawn(ledger, cutoffs[own], rng), times[own], cutoffs[own])
-
-    cases = draws(share * NEGATIVES * expected)
-    values, facts = ledger.values_of(cases), ledger.table.kind == "facts"
-    events = replace(events, dense=not facts and bool(values.mean() > DENSE))
-    if not events.dense:
-        others, own = (
-            cases.take(values == 0) if facts else cases,
-            _occurred(ledger, times, cutoffs, share, rng),
-        )
-        cases = Asked(
-            *(
-                np.hstack(pair)
-                for pair in zip(vars(others).values(), vars(own).values(), strict=True)
-            )
-        )
-    parts = [
-        events.described(ledger, cases.take(slice(at, at + CHUNK)))[:2]
-        for at in range(0, len(cases), CHUNK)
-    ]
-    x, base = map(np.concatenate, zip(*parts, strict=True))
-    drawn = np.arange(len(cases)) < (len(cases) if events.dense else len(others))
-    y = values / base + 1e-9 if events.dense else (~drawn).astype(int)
-    splits = later_splits(cases.times, [float(np.quantile(cases.times, 0.8, method="lower"))])
-    if not splits or budget.spent():
-        return events
-    lesson = Lesson(
-        "trees",
-        "poisson" if events.dense else "log_loss",
-        min(len(cases), 3 * len(ledger.times)),
-        seed,
-        budget,
-    )
-    forest, z = lesson.learn(x, y, splits)
-    assert isinstance(forest, Forest)
-    shift = 0 if events.dense else np.log(NEGATIVES)
-    events, later = (
-        replace(events, forest=replace(forest, start=forest.start + shift)),
-        splits[0][1],
-    )
-    if facts:
-        return events
-    # Only the drawn cells were chosen without a look at what they held.
-    tested = np.flatnonzero(later)[drawn[later]][:: 1 + later.sum() // 20_000]
-    means = np.zeros(len(cases))
-    means[later] = base[later] * np.exp(z + shift)
-    return _dispersed(events, means[tested], values[tested], x[tested, 0] * step)
-
-
-def _dispersed(events: Events, means: Floats, values: Floats, gaps: Floats) -> Events:
-    from scipy.optimize import minimize
-
-    def with_(logs: Floats) -> Events:
-        return replace(events, dispersion=tuple(np.exp(logs).tolist()))
-
-    def loss(logs: Floats) -> float:
-        return -float(with_(logs).counts(means, gaps).logpmf(np.round(values)).clip(-50).mean())
-
-    return with_(minimize(loss, np.full(3, -3.0), bounds=[(-12, 6)] * 3, options={"maxiter": 25}).x)

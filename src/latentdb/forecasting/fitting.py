@@ -232,11 +232,29 @@ def _numbers(shared: dict[str, Any], course: _Course, known: Mask) -> tuple[Outl
     expected = said @ outlook.weights
     typical = outlook.typical(expected, x)
     errors = (target.numbers[rows[later]] - expected) / typical
-    # Rows of one time share their luck, so each half has whole times.
-    odd = np.unique(course.past.cases.times[later], return_inverse=True)[1] % 2 == 1
-    spread, scale = learn_spread(outlook.doubts(x, said), errors, odd, course.budget)
+    times, past = course.past.cases.times[later], course.past
+    gaps = times - past.frontier(target.table)[later]
+    outlook = _with_drift(replace(outlook, tested=float(np.ptp(times)) + past.step), errors, gaps)
+    errors /= (widening := outlook.widening(gaps))
+    # Rows that are near in time share their luck, so each half has whole periods.
+    odd = np.unique(times, return_inverse=True)[1]
+    odd = odd * 4 // (odd.max() + 1) % 2 == 1
+    spread, scale = learn_spread(outlook.doubts(x, said, gaps), errors, odd, course.budget)
     outlook = replace(outlook, spread=spread, errors=knots_of(errors / scale))
-    return outlook, outlook.numbers(expected, typical * scale)
+    return outlook, outlook.numbers(expected, typical * widening * scale)
+
+
+def _with_drift(outlook: NumberOutlook, errors: Floats, gaps: Floats) -> NumberOutlook:
+    """That which makes the errors likeliest. Long gaps overlap one another, and so count less."""
+    weights = 1 / (gaps + outlook.tested / 50)
+
+    def misfit(own: NumberOutlook) -> float:
+        sizes = own.widening(gaps)
+        mean = np.average(np.abs(errors) / sizes, weights=weights)
+        return float(np.log(mean + 1e-12) + np.average(np.log(sizes), weights=weights))
+
+    drifts = np.append(0, np.geomspace(0.03 * outlook.design.step / gaps.max(), 10, 40))
+    return min((replace(outlook, drift=drift) for drift in drifts.tolist()), key=misfit)
 
 
 def _with_power(outlook: NumberOutlook, expected: Floats, x: Floats, y: Floats) -> NumberOutlook:

@@ -35,7 +35,7 @@ log = logging.getLogger("latentdb")
 
 MOST_PATTERNS = 3
 """Of blanks among the asked rows, that get an outlook of their own."""
-CHUNK = 100_000
+CHUNK, MANY = 100_000, 20
 
 
 def _columns(target: Target, rows: Ints) -> dict[Place, Mask]:
@@ -57,10 +57,15 @@ def _columns(target: Target, rows: Ints) -> dict[Place, Mask]:
 
 
 def identity(target: Target, skipped: str | None = None) -> set[str]:
-    """The first few columns, none of them a measurement, that tell the rows of one time apart."""
+    """The first few columns, none of them a measurement, that tell the rows of one time apart.
+
+    In a log, where each row has a moment of its own, they are those that name many things.
+    """
     view, records, found = target.view, target.records, set[str]()
-    moments = np.unique(times_of(view, target.table), return_inverse=True)[1]
-    parts: list[Any] = [moments]
+    times, moments = np.unique(times_of(view, target.table), return_inverse=True)
+    waits = np.diff(times[~np.isnan(times)])
+    is_log = len(waits) > max(len(records) / 2, MANY) and waits.std() > 0.8 * waits.mean()
+    parts: list[Any] = [0 * moments if is_log else moments]
     timed = {c for key in records.references if is_timed(view, key.table) for c in key.columns}
     for column in records.rows.column_names:
         groups = view.groups(target.table, column)
@@ -68,7 +73,7 @@ def identity(target: Target, skipped: str | None = None) -> set[str]:
             break
         numbers = view.numbers(target.table, column)
         repeats = groups.max(initial=0) < 0.9 * len(records) and not (numbers % 1 > 0).any()
-        if column != skipped and repeats:
+        if column != skipped and repeats and groups.max(initial=0) >= MANY * is_log:
             found.add(column)
             parts.append(groups + 1)
     return found | timed
@@ -165,6 +170,12 @@ class Forecaster(Predictor):
     def _first(self, fitted: Target) -> Question:
         return self.outlook.question if self.outlook else first_question(fitted)
 
+    def lacking(self, target: Target, rows: Ints | None = None) -> tuple[Place, ...]:
+        """The columns that most of the rows lack; by default those that the fit did without."""
+        if rows is None:
+            return self._first(target).lacking
+        return tuple(place for place, own in _columns(target, rows).items() if own.mean() < 0.5)
+
     def _outlook(self, fitted: Target, question: Question) -> Outlook:
         if self.outlook and self.outlook.question == question:
             return self.outlook
@@ -238,6 +249,7 @@ class Forecaster(Predictor):
             all(one.table == self.table for one in own.design.given)
             and own.design.streams[0].table == self.table
         )
+        placed &= all(one.is_whole for one in own.design.streams)
         return placed and numeric == isinstance(own, NumberOutlook) and own.is_whole(size)
 
 

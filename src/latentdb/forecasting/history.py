@@ -42,6 +42,13 @@ class History:
         fade(self._numbers, self.times, own, np.array(lives, float), means, weights)
         return means, weights
 
+    def windows(self, places: Ints, most: int) -> tuple[Ints, Ints]:
+        """Pairs of one of the places, by its position, and a place of its group up to it."""
+        first = self._numbers.searchsorted(take(self._numbers, places, 0))
+        sizes = (places + 1 - first).clip(0, most)
+        owner = np.repeat(np.arange(len(places)), sizes)
+        return owner, np.arange(len(owner)) + (places + 1 - sizes.cumsum())[owner]
+
     def ages(self, places: Ints, now: Floats) -> Floats:
         return now - take(self.times, places)
 

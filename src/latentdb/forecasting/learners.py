@@ -42,7 +42,7 @@ class Lesson:
     def growth(self, cases: int) -> Growth:
         """The future differs from the past, so the trees are smaller than a column's."""
         copies = max(cases / self.rows, 1)
-        rate = 0.07 if cases < 50_000 else 0.1
+        rate = 0.07 if cases < 50_000 else 0.1 if cases < 200_000 else 0.15
         return Growth(
             rounds=int(25 / rate),
             rate=rate,

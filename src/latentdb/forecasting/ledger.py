@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -39,6 +40,9 @@ class Asked:
     def take(self, at: Any) -> "Asked":
         return Asked(self.cells[:, at], self.times[at], self.cutoffs[at])
 
+    def joined(self, other: "Asked") -> "Asked":
+        return Asked(*map(np.hstack, zip(vars(self).values(), vars(other).values(), strict=True)))
+
     @classmethod
     def at(cls, cells: Cells, time: float, cutoff: float) -> "Asked":
         return cls(cells, np.full(cells.shape[1], time), np.full(cells.shape[1], cutoff))
@@ -64,6 +68,10 @@ def ledger_of(view: View, table: Table) -> "Ledger":
     return view.shared(("ledger", table.name), lambda: Ledger(table, key))
 
 
+def _phased(groups: Ints, times: Floats, cycle: Cycle | None) -> Ints:
+    return groups * cycle.parts + phases(times, cycle.period, cycle.parts) if cycle else groups
+
+
 class Ledger:
     def __init__(self, table: Table, key: int) -> None:
         self.table, self.key = table, key
@@ -77,7 +85,12 @@ class Ledger:
             self.label_times[table.cells[key, rows]],
         )
         self.values = table.values[rows].astype(np.float64)
-        self._sums: dict[Any, tuple[History, Floats]] = {}
+        self._known: dict[Hashable, Any] = {}
+
+    def shared(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        if name not in self._known:
+            self._known[name] = make()
+        return self._known[name]
 
     @cached_property
     def moments(self) -> Floats:
@@ -97,19 +110,21 @@ class Ledger:
         return float(np.nextafter(self.moments[-1], np.inf))
 
     @cached_property
+    def twins(self) -> tuple[int, ...]:
+        """Two keys of one domain, or none."""
+        domains = [self.table.domains[at] for at in self.keys]
+        pairs = itertools.combinations(range(len(domains)), 2)
+        return next(((a, b) for a, b in pairs if domains[a] is domains[b]), ())
+
+    @cached_property
     def parts(self) -> list[Part]:
-        """The whole cell first, and none of it last. Two keys of one domain also swap."""
-        count, domains = len(self.keys), [self.table.domains[at] for at in self.keys]
+        """The whole cell first, and none of it last. Twins also swap."""
+        count, swap = len(self.keys), dict(zip(self.twins, self.twins[::-1], strict=True))
         sizes = sorted({count, max(count - 1, 0), min(count, 1)} - {0}, reverse=True)
         subsets = [own for size in sizes for own in itertools.combinations(range(count), size)]
-        found = [Part(own, own) for own in subsets]
-        twins = [
-            (a, b) for a, b in itertools.combinations(range(count), 2) if domains[a] is domains[b]
-        ]
-        for a, b in twins[:1]:
-            swapped = (Part(own, tuple({a: b, b: a}.get(k, k) for k in own)) for own in subsets)
-            found += [one for one in swapped if one.own != one.theirs]
-        return [*found, Part((), ())]
+        swapped = (Part(own, tuple(swap.get(key, key) for key in own)) for own in subsets)
+        found = [*(Part(own, own) for own in subsets), *swapped, Part((), ())]
+        return list(dict.fromkeys(found))
 
     def numbered(self, cells: Cells, keys: tuple[int, ...]) -> Ints:
         found = np.zeros(cells.shape[1], np.int64)
@@ -117,36 +132,36 @@ class Ledger:
             found = found * self.shape[key] + cells[key]
         return found
 
+    def history(self, keys: tuple[int, ...], cycle: Cycle | None = None) -> History:
+        """The rows, grouped by some keys and by their phase."""
+
+        def make() -> History:
+            return History(_phased(self.numbered(self.cells, keys), self.times, cycle), self.times)
+
+        return self.shared(("history", keys, cycle), make)
+
+    def latest(self, part: Part, asked: Asked, cycle: Cycle | None = None) -> tuple[History, Ints]:
+        """The part's rows, and the place of the last that each cell knows of."""
+        history, groups = self.history(part.theirs, cycle), self.numbered(asked.cells, part.own)
+        return history, history.latest(_phased(groups, asked.times, cycle), asked.cutoffs)
+
     def rates(
         self, part: Part, asked: Asked, lives: tuple[float, ...], cycle: Cycle | None = None
     ) -> tuple[Floats, Floats, Floats]:
         """For each half-life, how much of the part occurred in a step, and the weight of the steps;
         and the age of its last occurrence. With a cycle, only steps of the same phase count."""
 
-        def grouped(groups: Ints, times: Floats) -> Ints:
-            return (
-                groups * cycle.parts + phases(times, cycle.period, cycle.parts) if cycle else groups
-            )
+        def summed(history: History, values: Floats) -> Floats:
+            return np.nan_to_num(np.multiply(*history.faded(values, lives))).astype(np.float32)
 
-        def summed(name: Any, groups: Any, times: Floats, values: Floats) -> tuple[History, Floats]:
-            if (name, cycle, lives) not in self._sums:
-                history = History(grouped(groups(), times), times)
-                means, weights = history.faded(values, lives)
-                self._sums[name, cycle, lives] = (
-                    history,
-                    np.nan_to_num(means * weights).astype(np.float32),
-                )
-            return self._sums[name, cycle, lives]
+        def ticks() -> tuple[History, Floats]:
+            clock = History(_phased(np.zeros(len(every), int), every, cycle), every)
+            return clock, summed(clock, np.ones(len(every)))
 
-        every = self.moments
-        clock, steps = summed(None, lambda: np.zeros(len(every), int), every, np.ones(len(every)))
-        history, sums = summed(
-            part.theirs, lambda: self.numbered(self.cells, part.theirs), self.times, self.values
-        )
-        now = clock.latest(grouped(np.zeros(len(asked), int), asked.times), asked.cutoffs)
-        places = history.latest(
-            grouped(self.numbered(asked.cells, part.own), asked.times), asked.cutoffs
-        )
+        every, (history, places) = self.moments, self.latest(part, asked, cycle)
+        clock, steps = self.shared(("clock", cycle, lives), ticks)
+        sums = self.shared((part.theirs, cycle, lives), lambda: summed(history, self.values))
+        now = clock.latest(_phased(np.zeros(len(asked), int), asked.times, cycle), asked.cutoffs)
         ages = history.ages(places, clock.times[now])
         return sums[places] * fading(ages, lives) / steps[now].clip(1), steps[now], ages
 

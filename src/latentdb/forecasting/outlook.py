@@ -17,7 +17,9 @@ from latentdb.trees import Forest
 
 RECENT = 2
 """How many of the latest labels of each series are a case's candidates."""
-SPREAD_WIDTH = 4
+SPREAD_WIDTH = 3
+CAUTION = 1.5
+"""With n samples, the 90% interval of Student's t is about 1 + CAUTION / n times the normal's."""
 NORMAL_END = 1.645
 """The standard deviations from the middle of a 90% interval to its end."""
 
@@ -62,7 +64,8 @@ class Design:
     def levels(self) -> list[int]:
         """The features that are in the target's own units."""
         own = (at for at, stream in enumerate(self.streams) if stream.holds == "target")
-        return [feature for at in own for feature in self.block(at)]
+        paired = (at for at, stream in enumerate(self.streams) if stream.holds == "factors")
+        return [*(n for at in own for n in self.block(at)), *(self.block(at)[0] for at in paired)]
 
     def newcomers(self, x: Floats) -> Any:
         """The cases with no earlier row in the most telling series."""
@@ -135,6 +138,10 @@ class NumberOutlook(Outlook):
     anchor: int
     power: float = 0.0
     """An error grows as this power of the amount."""
+    drift: float = 0.0
+    """Errors add up like the steps of a random walk: in each, their variance grows by this much."""
+    tested: float = 1.0
+    """The length of the held-out period."""
     spread: tuple[Forest, ...] = ()
     errors: Floats
 
@@ -178,8 +185,13 @@ class NumberOutlook(Outlook):
             else np.full(len(x), self.unit)
         )
 
-    def doubts(self, x: Floats, opinions: Floats) -> Floats:
-        """What makes an error larger: a long gap, and guesses or earlier means that differ."""
+    def widening(self, gaps: Floats, cautious: bool = False) -> Floats:
+        """A period holds few long gaps, and so may have been a calm one. Caution allows for it."""
+        caution = 1 + cautious * CAUTION * np.minimum(gaps / self.tested, 1)
+        return np.sqrt(1 + self.drift * gaps / self.design.step * caution**2)
+
+    def doubts(self, x: Floats, opinions: Floats, gaps: Floats) -> Floats:
+        """What makes an error larger: guesses or earlier means that differ."""
         expected = opinions @ self.weights
         typical, block = self.typical(expected, x), x[:, self.design.levels]
         apart = np.abs(opinions - expected[:, None]).mean(axis=1) / typical
@@ -189,7 +201,7 @@ class NumberOutlook(Outlook):
         size = (
             expected / self.softened(self.level(x), x) if self.amounts else expected - self.level(x)
         )
-        return np.column_stack([x[:, self.design.gap], apart, unrest, size])
+        return np.column_stack([apart / self.widening(gaps), unrest, size])
 
     def numbers(self, expected: Floats, scale: Floats) -> Numbers:
         return Numbers(expected, scale, self.errors, *self.limits, self.whole)
@@ -198,23 +210,23 @@ class NumberOutlook(Outlook):
         x = self.design.of(past)
         opinions = np.column_stack([self.opinion(guess, x) for guess in self.guesses])
         expected = opinions @ self.weights
-        scale = self.typical(expected, x)
+        gaps = np.nan_to_num(past.cases.times - past.frontier(past.target.table))
+        scale = self.typical(expected, x) * self.widening(np.minimum(gaps, self.reach), True)
         if self.spread:
-            doubts = self.doubts(x, opinions)
+            doubts = self.doubts(x, opinions, gaps)
             scale = scale * np.exp(np.mean([own(doubts)[:, 0] for own in self.spread], axis=0))
         if not self.met_newcomers:
             ends = np.interp(INTERVAL, self.errors[1], self.errors[0])
             widest = NORMAL_END * self.unit / max(np.abs(ends).min(), np.ptp(ends) / 4)
             scale = np.where(self.design.newcomers(x), np.maximum(scale, widest), scale)
         # Beyond what could be tested, errors are taken to add up like the steps of a random walk.
-        gaps = past.cases.times - past.frontier(past.target.table)
         return self.numbers(expected, scale * np.sqrt(np.fmax(gaps / self.reach, 1)))
 
     def is_whole(self, size: int) -> bool:
         errors, width = self.errors, self.design.width
         rising = len(errors) == 2 and errors.shape[1] > 1 and bool((np.diff(errors) >= 0).all())
         spread = all(forest.accepts(SPREAD_WIDTH) for forest in self.spread)
-        placed = 0 <= self.anchor < width and self.unit > 0
+        placed = 0 <= self.anchor < width and min(self.unit, self.tested) > 0 and self.drift >= 0
         return self._accepts(width) and rising and spread and placed
 
 

@@ -9,8 +9,9 @@ from latentdb.columns import Target
 from latentdb.columns.screening import outcomes_of
 from latentdb.features import catalogue
 from latentdb.features.relational import ROW, Feature, Join, Parent, Place, Value, matrix, source
-from latentdb.features.view import View
+from latentdb.features.view import View, group_numbers
 from latentdb.features.votes import Peers
+from latentdb.forecasting.factors import Checkpoints
 from latentdb.forecasting.outlook import Design
 from latentdb.forecasting.streams import Cycle, Past, Series, Stream, reads
 from latentdb.forecasting.timeline import cycles, is_dated, is_timed, time_columns
@@ -152,6 +153,16 @@ def _series(
     return list(dict.fromkeys([everyone, *best([*found, *seasonal], MOST_SERIES), *found[:1]]))
 
 
+def _pairs(past: Past, series: Sequence[Series]) -> Iterator[Stream]:
+    """A factor model for the two best columns, if neither decides the other."""
+    singles = [one for one in series if len(one.peers.by) == 1 and not one.cycle][:2]
+    if len(singles) == 2 and not has_many_classes(past.target):
+        groups = [one.peers.groups(past.view) for one in singles]
+        if group_numbers(groups).max() > 2 * max(map(np.max, groups)):
+            checkpoints = Checkpoints.over(past.times(past.target.table))
+            yield Stream(singles[0], "factors", None, singles[1], checkpoints)
+
+
 def screened(past: Past, lacking: Collection[Place]) -> tuple[Design, list[Series]]:
     """Judged on the cases of `past`, which should be recent, and none of them held out."""
     target, view, cases = past.target, past.view, past.cases
@@ -179,6 +190,7 @@ def screened(past: Past, lacking: Collection[Place]) -> tuple[Design, list[Serie
         for cost, value in _values(view, table)
         if value.column != target.column
     ]
+    offered += [(0, one) for one in _pairs(past, series)]
     for join in _joins(view, table):
         offered += [(0, Stream(join, "count"))]
         offered += [(cost, Stream(join, "value", one)) for cost, one in _values(view, join.other)]

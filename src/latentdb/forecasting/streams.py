@@ -1,7 +1,7 @@
 """Features of a row as of some time: its given columns, and what related rows held before then."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from latentdb.columns import Target
 from latentdb.features.relational import Feature, Join, Place, Value, everywhere, matrix, source
 from latentdb.features.view import group_numbers, is_date, take
 from latentdb.features.votes import Peers
+from latentdb.forecasting.factors import Checkpoints, affinities, effects_of, label_vectors
 from latentdb.forecasting.history import History, fading, last_before
 from latentdb.forecasting.timeline import phases, times_of
 from latentdb.tables import Floats, Ints
@@ -17,6 +18,7 @@ from latentdb.tables import Floats, Ints
 LIVES = 4
 BLOCK = LIVES + 1
 """The features of one stream."""
+RANK = 8
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,17 @@ class Stream:
     """Something that a row's earlier relatives held, as means at each half-life."""
 
     rows: Series | Join
-    holds: Literal["target", "count", "value"]
+    holds: Literal["target", "count", "value", "factors"]
     value: Value | None = None
+    partner: Series | None = None
+    """For factors: the other side of a pair, such as the films beside the users."""
+    checkpoints: Checkpoints | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        if not (self.partner and self.checkpoints):
+            return self.holds != "factors"
+        return self.checkpoints.spacing > 0 and self.partner.peers.table == self.table
 
     @property
     def table(self) -> str:
@@ -133,6 +144,8 @@ class Past:
         A count gives the logarithms of its faded counts and of the last row's age. The target also
         gives its long mean, shrunk towards the level. Other values give their latest change.
         """
+        if stream.holds == "factors":
+            return self._factors(stream)
         history, places = self.history(stream)
         values = everywhere(stream.value, self.view) if stream.value else self.outcomes
         if stream.holds == "count":
@@ -146,6 +159,45 @@ class Past:
         trust = weights[:, -1] / (weights[:, -1] + 2)
         shrunk = self.level + trust * np.nan_to_num(means[:, -1] - self.level)
         return np.column_stack([means, shrunk])
+
+    def _factors(self, stream: Stream) -> Floats:
+        """A factor model of the pair: its answer from effects alone, and then for each side its
+        effect and how well its taste suits the other.
+
+        One side's factors are those of a checkpoint, and the other's follow from its rows so far.
+        """
+        assert stream.partner and stream.checkpoints
+        sides, life = (stream.rows, stream.partner), 2 * self.lives[-1]
+        asked, groups = zip(*map(self.groups, sides), strict=True)
+        times, found = self.times(self.target.table), np.full((len(self.cases), BLOCK), np.nan)
+        order = np.argsort(times, kind="stable")[: np.sum(~np.isnan(times))]
+
+        def fitted(rows: Ints) -> Any:
+            own, sizes = [one[rows] for one in groups], [one.max() + 1 for one in groups]
+            weights = np.exp2((times[rows] - times[rows[-1]]) / life)
+            mean, effects, shrinkages = effects_of(own, self.outcomes[rows], weights, sizes)
+            left = self.outcomes - mean - sum(e[g] for e, g in zip(effects, groups, strict=True))
+            left = np.nan_to_num(left / (left[rows].std() + 1e-300)).clip(-4, 4)
+            vectors = [
+                label_vectors(own[1 - n], own[n] % (size + 1), weights * left[rows], size + 1, RANK)
+                for n, size in enumerate(sizes)
+            ]
+            return mean, effects, shrinkages, left, vectors
+
+        for known, at in stream.checkpoints.split(times[order], self.cutoffs(self.target.table)):
+            name = "factors", self.target.column, sides, life, known
+            model = self.view.shared(name, partial(fitted, order[:known]))
+            mean, effects, shrinkages, left, vectors = model
+            for n, other in ((0, 1), (1, 0)):
+                history, places = self.history(Stream(sides[n], "count"))
+                values, places = self.outcomes - mean - effects[other][groups[other]], places[at]
+                means, weights = (own[places, 0] for own in history.faded(values, (life,)))
+                found[at, 1 + n] = np.nan_to_num(means) * weights / (weights + shrinkages[n])
+                rows, own = (groups[other] % len(vectors[other]), left), asked[other][at]
+                suits = affinities(history, places, rows, life, vectors[other], vectors[other][own])
+                found[at, 3 + n] = suits * weights / (weights + RANK)
+            found[at, 0] = mean + found[at, 1:3].sum(axis=1)
+        return found
 
     def given(self, features: tuple[Feature, ...], seasons: tuple[Cycle, ...]) -> Floats:
         """The row's own features, in which a date is its distance from the row's time."""
@@ -187,5 +239,5 @@ class Past:
 
 def reads(stream: Stream, past: Past) -> set[Place]:
     """The columns of the row and of its parents that find its relatives."""
-    rows = stream.rows
-    return (rows if isinstance(rows, Join) else rows.peers).reads(past.view)
+    rows, more = stream.rows, stream.partner.peers.reads(past.view) if stream.partner else set()
+    return (rows if isinstance(rows, Join) else rows.peers).reads(past.view) | more

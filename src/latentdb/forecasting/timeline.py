@@ -1,7 +1,8 @@
 """When each row happened."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -211,6 +212,21 @@ def duration(length: float, dated: bool) -> str:
         "second",
     )
     return count(round(length / UNITS[unit]), unit)
+
+
+def spelled_like(times: Sequence[float], domain: Domain, known: Floats, dated: bool) -> list[str]:
+    """Further labels for a time key, whose own have the `known` times."""
+    forms = "%Y-%m-%d", "%Y-%m", "%Y", "%Y%m%d", "%Y%m", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M"
+    ways: list[Callable[[float], str]] = [lambda t: f"{t * (86_400 if dated else 1):.12g}", str]
+    for form in [*forms, *(one.replace(" ", "T") for one in forms[-2:])] if dated else ():
+        ways.append(lambda t, form=form: f"{datetime.fromisoformat(moment(t, True)):{form}}")  # type: ignore[misc]
+    for way in ways:
+        if [*map(way, known[-3:].tolist())] == domain.labels[-3:].tolist():
+            return [*map(way, times)]
+    raise Error(
+        f"SQL cannot go on from a {domain.name} that is spelled like {domain.labels[-1]}. "
+        "Write dates as 2024-01-31, or use predict."
+    )
 
 
 def moment(time: float, dated: bool) -> str:

@@ -82,6 +82,8 @@ def _sharing(reach: Reach, use: Use, column: str, rng: np.random.Generator) -> t
     blanks, values = use.blanks[column], use.rows.values[column]
     groups, listed = _groups(reach, use, column), values.is_valid().to_numpy()
     own, group = np.unique(groups[blanks.rows], return_inverse=True)
+    if (shared := reach.sources[blanks.table].shared_error(blanks.cells, group)) is not None:
+        return group, shared
     sizes = np.bincount(groups)[own] * listed.mean()
     assert blanks.every is not None
     telling = np.isin(groups, own[np.bincount(group) > 1]) & (blanks.every >= 0).all(axis=0)

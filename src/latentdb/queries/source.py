@@ -40,6 +40,9 @@ class Source(Protocol):
     def answer_block(self, contexts: Cells, key: int, labels: Ints) -> Floats:
         """Shape (contexts, labels): each context's answers with each label put in `key`."""
 
+    def shared_error(self, blanks: Cells, groups: Ints) -> Floats | None:
+        """For forecasts, the correlation of the errors in each blank's group. Otherwise None."""
+
     def means(self, cells: Cells) -> Floats:
         """The expected numbers, whatever the table lists."""
 

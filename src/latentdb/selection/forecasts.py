@@ -12,7 +12,8 @@ from latentdb.errors import Error
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Forecaster, Unserved, is_timed, time_columns, with_time
-from latentdb.forecasting.events import Events, fit_events
+from latentdb.forecasting.event_fitting import fit_events
+from latentdb.forecasting.events import Events
 from latentdb.forecasting.fitting import can_learn, fit_outlook, too_little
 from latentdb.forecasting.forecaster import described, first_question, identity
 from latentdb.forecasting.ledger import ledger_of, time_key
@@ -97,7 +98,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         _wanted(division, timed, request) if not keyed or timed.keys() & {*division.wanted} else []
     )
     each = len(keyed) / (len(keyed) + len(wanted)) / max(len(keyed), 1)
-    events = {
+    tested = {
         table.name: fit_events(
             ledger_of(view, table),
             table.name,
@@ -107,6 +108,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         )
         for table in keyed
     }
+    events = {name: own for name, (own, _) in tested.items()}
     seconds *= 1 - each * len(keyed)
     rest = {name: target for name, target in division.columns.items() if name not in timed}
     # A column without a time needs a predictor only to fill its blanks.
@@ -130,6 +132,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         predictors[name] = replace(later, outlook=fits[name].outlook) if name in fits else later
     model = others.joined(None, {}, request, share * seconds, budget, predictors)
     model.summary["hidden"] |= plain({name: own.metrics for name, own in fits.items()})
+    model.summary["hidden"] |= plain({name: own for name, (_, own) in tested.items() if own})
     model.summary |= {
         "targets": list(division.wanted) if request.target else [],
         "model": "forecasts",
