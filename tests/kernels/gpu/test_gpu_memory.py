@@ -51,11 +51,12 @@ def compile_for(card, kernel, accepted, grid, *arguments, **options):
 @pytest.mark.parametrize("card", SHARED_BYTES)
 def test_every_rank_finds_a_tile_that_fits(card, tmp_path):
     compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    compiling |= {"DISABLE_PTXAS_OPT": "1"}  # Shared memory is laid out before that.
     printed = subprocess.check_output([sys.executable, __file__, str(card)], env=compiling)
     assert printed.split() == [b"64"] * 3
 
 
-@pytest.mark.parametrize(("rank", "tallest"), [(100, 64), (100, 32), (40, 16)])
+@pytest.mark.parametrize(("rank", "tallest"), [(100, 64), (100, 32), (40, 32)])
 def test_smaller_tiles_give_the_same_sums(rank, tallest, monkeypatch):
     def launch(grid, *arguments, kernel=tiles._zeros, **options):
         if (height := arguments[kernel.arg_names.index("M")]) > tallest:

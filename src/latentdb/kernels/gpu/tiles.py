@@ -16,16 +16,12 @@ from latentdb.kernels.gpu.formulas import jitted, losses
 MANY_CELLS = 1 << 26
 """From here on, the products for unlisted zeros round their operands to TF32's 11 bits."""
 TILE_CELLS = 1 << 27
-SHAPES = {
-    16: (64, 32, 4, 3, "rows"),
-    32: (64, 32, 4, 3, "rows"),
-    64: (64, 32, 4, 3, "rows"),
-    128: (128, 32, 8, 3, "apart"),
-}
-"""For each padded rank: a tile's height and width, its warps, its stages of loading, and how v's
-gradient is made: as rows, as columns, or in a sweep apart."""
+SHAPES = {16: (64, 64, 4, 3), 32: (64, 64, 4, 2), 64: (64, 64, 4, 2), 128: (128, 32, 8, 3)}
+"""For each padded rank: a tile's height and width, its warps, and its stages of loading."""
+WIDEST_TOGETHER = 64
+"""Beyond this rank, each of the two gradients is faster in a sweep of its own."""
 SHRINKINGS = 2
-"""The most times that a tile gives up half its height and a stage, to fit in shared memory."""
+"""The most times that a tile gives up half its longer side and a stage, for lack of memory."""
 HALF_STEP = tl.constexpr(0x1000)
 """Half of TF32's last place, in the bits of a float32."""
 PROGRAMS = 2048
@@ -58,6 +54,15 @@ def _rows(A: tensor, i: tensor, r: tensor, rows: tensor, rank: tensor) -> Any:
 
 
 @triton.jit
+def _woven(a: tensor) -> Any:
+    """Of each eight columns, first the even ones. That is how a tensor core takes its operand
+    from the threads that hold a product, so in this order no number changes its thread."""
+    M: constexpr = a.shape[0]
+    N: constexpr = a.shape[1]
+    return a.reshape(M, N // 8, 4, 2).permute(0, 1, 3, 2).reshape(M, N)
+
+
+@triton.jit
 def _prepare(
     A: tensor, V: tensor, VT: tensor, rows: tensor, rank: tensor, R: constexpr, N: constexpr
 ) -> None:
@@ -66,7 +71,8 @@ def _prepare(
     first = tl.program_id(0).to(tl.int64) * N
     v = _rows(A, first + j, r, rows, rank)
     tl.store(V + (first + j) * R + r, v)
-    tl.store(VT + first * R + r * N + j, tl.where(first + j < rows, v, 0))
+    k = j // 8 * 8 + j % 2 * 4 + j % 8 // 2  # Where `_woven` puts a column.
+    tl.store(VT + first * R + r * N + k, tl.where(first + j < rows, v, 0))
 
 
 @triton.jit(do_not_specialize=["rows", "columns", "steps"])
@@ -85,13 +91,12 @@ def _zeros(
     R: constexpr,
     M: constexpr,
     N: constexpr,
-    BY_COLUMNS: constexpr,
 ) -> None:
     """M rows of scores, N columns at a time. The scores never reach memory."""
     i, r = tl.program_id(0).to(tl.int64) * M + tl.arange(0, M)[:, None], tl.arange(0, R)[None, :]
     u, j = _rows(U, i, r, rows, rank), tl.arange(0, N)[:, None]
     real = tl.where(i < rows, u, 0)
-    du, values = tl.zeros((M, R), tl.float32), tl.zeros((M, N), tl.float32)
+    du, values = tl.zeros((M, R), tl.float32), tl.zeros((M, 8), tl.float32)
     first = tl.program_id(1) * steps
     for step in range(first, tl.minimum(first + steps, tl.cdiv(columns, N))):
         tile = tl.cast(step, tl.int64) * (N * R)
@@ -99,16 +104,12 @@ def _zeros(
         value, slope = formula(tl.zeros_like(m), m)
         slope = (slope.to(tl.int32, bitcast=True) + HALF_STEP).to(tl.float32, bitcast=True)
         if sums is not None:
-            values += value * (step * N + tl.arange(0, N)[None, :] < columns).to(tl.float32)
+            value *= (step * N + tl.arange(0, N)[None, :] < columns).to(tl.float32)
+            values += tl.sum(value.reshape(M, N // 8, 8), 1)  # Each thread adds up its own.
         if dU is not None:
-            du = tl.dot(slope, tl.load(VT + tile + (r * N + j)), du)
+            du = tl.dot(_woven(slope), tl.load(VT + tile + (r * N + j)), du)
         if dV is not None:
-            if BY_COLUMNS:
-                tl.atomic_add(
-                    dV + tile + tl.trans(j * R + r), tl.dot(tl.trans(real), slope), sem="relaxed"
-                )
-            else:
-                tl.atomic_add(dV + tile + (j * R + r), tl.dot(tl.trans(slope), real), sem="relaxed")
+            tl.atomic_add(dV + tile + (j * R + r), tl.dot(tl.trans(slope), real), sem="relaxed")
     if dU is not None:
         tl.atomic_add(dU + i * rank + r, du, (i < rows) & (r < rank), sem="relaxed")
     if sums is not None:
@@ -131,9 +132,11 @@ def _launch(
     formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool], summed: bool, shrinkings: int
 ) -> tuple[Array, ...]:
     rank = u.shape[1]
-    width = _width(rank)
-    height, breadth, warps, stages, way = SHAPES[width]
-    height, stages = height >> shrinkings, stages - shrinkings
+    width = max(16, triton.next_power_of_2(rank))
+    height, breadth, warps, stages = SHAPES[width]
+    for _ in range(shrinkings):
+        height, breadth = (height // 2, breadth) if height > breadth else (height, breadth // 2)
+        stages = max(1, stages - 1)
     bands, tiles = triton.cdiv(len(u), height), triton.cdiv(len(v), breadth)
     V, VT = v.new_empty(2, tiles * breadth, width)
     _prepare[(tiles,)](v, V, VT, len(v), rank, width, breadth)
@@ -142,18 +145,12 @@ def _launch(
     grid = bands, triton.cdiv(tiles, steps)
     sums = u.new_empty(grid, dtype=torch.float64) if summed else None
     arguments = jitted(formula), u, V, VT, du, dV, sums, len(u), len(v), rank, steps
-    _zeros[grid](
-        *arguments, width, height, breadth, way == "columns", num_warps=warps, num_stages=stages
-    )
+    _zeros[grid](*arguments, width, height, breadth, num_warps=warps, num_stages=stages)
     return None if sums is None else sums.sum(), du, None if dV is None else dV[: len(v), :rank]
 
 
-def _width(rank: int) -> int:
-    return max(16, triton.next_power_of_2(rank))
-
-
 def _fused(formula: Formula, u: Array, v: Array, wanted: tuple[bool, bool]) -> tuple[Array, ...]:
-    if SHAPES[_width(u.shape[1])][-1] != "apart" or not wanted[1]:
+    if u.shape[1] <= WIDEST_TOGETHER or not wanted[1]:
         return _sweep(formula, u, v, wanted)
     total, du, _ = _sweep(formula, u, v, (wanted[0], False))
     return total, du, _sweep(formula, v, u, (True, False), summed=False)[1]
