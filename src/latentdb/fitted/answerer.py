@@ -237,7 +237,7 @@ def answerers(
             [member.values for member in members],
             members[0].recipe.likelihoods[at],
             calibrator,
-            members[0].device,
+            max((member.device for member in members), key=lambda device: bool(device.torch)),
         )
         for at, (table, calibrator) in enumerate(zip(database.tables, calibrators, strict=True))
     )

@@ -11,6 +11,7 @@ from latentdb.errors import Error
 from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood
+from latentdb.models.base import Factorization
 from latentdb.solvers import Solver
 from latentdb.tables import Database, Table
 from latentdb.training.checkpoint import Checkpoint
@@ -57,7 +58,10 @@ def device_for(database: Database, recipe: Recipe, name: str = "cpu") -> Device:
                     f"The values of {table.name} reach {size:.3g}. Rescale them nearer to 1."
                 )
             dtype = dtype if FLOAT32_RANGE[0] < size < FLOAT32_RANGE[1] else "float64"
-    return Device.named(name, dtype)
+    device = Device.named(name, dtype)
+    # Without factors, the work is walks and look-ups, which the CPU's threads do in any case.
+    factored = any(isinstance(part, Factorization) for part in recipe.model.parts)
+    return device if factored else Device(dtype=dtype)
 
 
 @dataclass(frozen=True)

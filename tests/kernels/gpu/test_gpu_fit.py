@@ -59,6 +59,12 @@ def test_a_stack_is_judged_on_the_device(facts, monkeypatch):
     assert found["mrr"] > 2 * found["baseline_mrr"]
 
 
+@pytest.mark.parametrize(("model", "on_card"), [("patterns+bias", False), ("cp(2)+bias", True)])
+def test_only_factors_go_to_the_device(facts, model, on_card):
+    fitted = latentdb.fit(facts, model=model, device="cuda", iterations=1, calibrate=False)
+    assert bool(fitted.answerers[0].scoring.device.torch) == on_card
+
+
 def test_a_missing_extra_or_card_is_one_clear_error(facts, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
