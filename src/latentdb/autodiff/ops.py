@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -103,6 +103,16 @@ def sum_products(
     )
 
 
+class _Pairs(Node):
+    """It shows its operands, so that a GPU can take a softmax of it in fewer bits."""
+
+    __slots__ = ("sides",)
+
+    def __init__(self, u: Node, v: Node, pull: Any) -> None:
+        super().__init__(lambda: u.value @ v.value.mT, [u, v], pull)
+        self.sides = u, v
+
+
 def pairs(u: Node, v: Node) -> Node:
     """Each row of `u` with each row of `v`."""
 
@@ -112,7 +122,7 @@ def pairs(u: Node, v: Node) -> Node:
         if v.wanted:
             v.receive(gradient.mT @ u.value)
 
-    return Node(lambda: u.value @ v.value.mT, [u, v], pull)
+    return _Pairs(u, v, pull)
 
 
 def dots(a: Node, b: Node) -> Node:
@@ -308,23 +318,23 @@ def loss(formula: Formula, m: Node, x: Array = None, w: Array = None) -> Node:
     if isinstance(m, _SumProducts):
         widest = getattr(kernels(m.indices[0]), "WIDEST_LISTED", 0)
         if widest and m.factors[-1].value.shape[1] <= widest:
-            return _listed_loss(formula, m.factors, m.indices, x, w)
+            # One kernel gathers, judges and scatters.
+            listed = partial(kernels(m.indices[0]).listed, formula, _values(m.factors), m.indices)
+            return _adding(partial(listed, x, w), m.factors)
     return fused(lambda: kernels(m.value).losses(formula, contiguous(m.value), x, w), [m])
 
 
-def _listed_loss(
-    formula: Formula, factors: Sequence[Node], indices: Sequence[Array], x: Array, w: Array
-) -> Node:
-    """On a GPU, one kernel gathers, judges and scatters. The pullback yields the value too."""
+def _adding(kernel: Callable[[Sequence[Array], Any], Array], parents: Sequence[Node]) -> Node:
+    """A scalar from a GPU's kernel that also adds a multiple of its gradients into the arrays
+    given. So the pullback yields the value too."""
     totals: list[Array] = []
 
     def run(scale: Any = None) -> Array:
-        outs = [one.buffer() if one.wanted and scale is not None else None for one in factors]
-        listed = kernels(indices[0]).listed
-        totals.append(listed(formula, _values(factors), indices, x, w, outs, scale))
+        outs = [one.buffer() if one.wanted and scale is not None else None for one in parents]
+        totals.append(kernel(outs, scale))
         return totals[0]
 
-    return Node(lambda: totals[0] if totals else run(), factors, run)
+    return Node(lambda: totals[0] if totals else run(), parents, run)
 
 
 def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = None) -> Node:
@@ -333,10 +343,19 @@ def tile_loss(formula: Formula, u: Node, v: Node, x: Array = None, w: Array = No
     return fused(lambda: kernels(u.value).tiles(formula, *_values([u, v]), x, w, wanted), [u, v])
 
 
-def softmax_loss(negatives: Node, own: Node, offsets: Array, hits: Array, w: Array) -> Node:
-    """The kernel `softmax`. It overwrites the value of `negatives`, which nothing else may use."""
+def softmax_loss(
+    negatives: Node, own: Node, offsets: Array, hits: Array, w: Array, whole: bool = False
+) -> Node:
+    """The kernel `softmax`. It overwrites the value of `negatives`, which nothing else may use.
+
+    `whole` says that each row hits a column, which holds its own score too.
+    """
+    kernel, sides = kernels(w), getattr(negatives, "sides", ())
+    if sides and not isinstance(w, np.ndarray) and kernel.worth_halving(*_values(sides)):
+        nodes = sides if whole else (*sides, own)
+        return _adding(partial(kernel.halved_softmax, _values(nodes), offsets, hits, w), nodes)
     return fused(
-        lambda: kernels(w).softmax(*_values([negatives, own]), offsets, hits, w), [negatives, own]
+        lambda: kernel.softmax(*_values([negatives, own]), offsets, hits, w), [negatives, own]
     )
 
 

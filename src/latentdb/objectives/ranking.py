@@ -14,7 +14,6 @@ from latentdb.objectives.exact import Pass
 from latentdb.objectives.streams import Membership, Minibatch, Proposal, Stream
 
 LOG = trace(lambda _, m: np.log(m + XI))
-LONG_KEY = 1000
 
 
 class NegativeStream(Stream):
@@ -50,20 +49,14 @@ class SoftmaxStream(NegativeStream):
         )
 
     @cached_property
-    def _everyone(self) -> list[tuple[Array, Array]]:
-        """Each key's labels and offsets. A GPU multiplies long keys faster if they are padded."""
-        device, found = self.data_term.device, []
-        for size in self.table.shape:
-            padded = np.arange(size + (-size % 16 if device.torch and size > LONG_KEY else 0))
-            labels = device.ints(padded % size) if len(padded) > size else None
-            found.append((labels, device.floats(np.where(padded < size, 0, -np.inf))))
-        return found
+    def _no_offsets(self) -> list[Array]:
+        return [self.data_term.device.zeros(size) for size in self.table.shape]
 
     def _negatives(self, batch: Batch, key: int, rng: Any) -> tuple[Array, Array, Array]:
         """Labels, the log of the number of candidates that each stands for, and the cells' own."""
         xp, own = namespace(self.w), batch.cells[key]
         if rng is None or key not in self.samplers:
-            return *self._everyone[key], own
+            return None, self._no_offsets[key], own
         sampler, count = self.samplers[key], self.settings.negatives
         labels = xp.sort(sampler.draw(count, rng), stable=False)
         # The first copy of a label stands for all its copies, so that one column can leave it out.
@@ -89,7 +82,7 @@ class SoftmaxStream(NegativeStream):
                 scores
                 + (barred if labels is None else barred[:, labels])[self._choices(batch, key)]
             )
-        return ops.softmax_loss(scores, own, offsets, hits, w)
+        return ops.softmax_loss(scores, own, offsets, hits, w, whole=labels is None)
 
     def direction(self, rows: Array, key: int, rng: Any) -> Minibatch:
         """The loss of predicting one key. Without a generator, every candidate is scored."""

@@ -1,6 +1,7 @@
 """Stochastic gradient descent, with AdaGrad or Adam. A step touches only the rows in its batch."""
 
 from collections import defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -62,7 +63,7 @@ class SGD(Solver):
         state.means = device.zeros(len(state.vector) if momentum else 0)
         state.moved = device.ints([0] * sum(b.shape[0] for b in objective.layout.blocks.values()))
         state.clock, state.rate, state.stalls = 0, self.rate or rate, 0
-        state.loss = state.lowest = objective(state.vector, ())[0]
+        state.loss = state.lowest = _loss(objective, state.vector)
 
     def step(self, objective: Objective, state: State) -> None:
         rng = objective.device.random(state.seed + state.iteration)
@@ -80,11 +81,18 @@ class SGD(Solver):
                 _average(state)
             if stop:
                 break
-        state.loss = objective(state.vector, ())[0]
+        state.loss = _loss(objective, state.vector)
         state.stalls = 0 if state.loss < state.lowest else state.stalls + 1
         if state.stalls == 2 and METHODS[self.method][1]:
             state.rate, state.stalls = state.rate / 2, 0
         state.lowest = min(state.lowest, state.loss)
+
+
+def _loss(objective: Objective, vector: Array) -> float:
+    """On a GPU, a loss that is estimated from a sample has the rounded products of a step."""
+    rounded = objective.device.torch and not objective.exact
+    with kernels(vector).tf32() if rounded else nullcontext():
+        return objective(vector, ())[0]
 
 
 def _average(state: State) -> None:

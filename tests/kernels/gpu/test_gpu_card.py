@@ -19,7 +19,8 @@ pytestmark = pytest.mark.cuda
         ("rescal(3)+bias", "bernoulli-logit", True),
         ("cp(3)", "bpr", True),
         ("mlp(3)", "poisson-log", True),
-        ("suns-s(2)", "bernoulli-logit", False),
+        ("suns-s(2)", "bernoulli-logit", True),
+        ("cp(2)+patterns", "bernoulli-logit", False),
     ],
 )
 def test_recorded_steps_are_the_plain_steps(model, likelihood, recorded, monkeypatch):

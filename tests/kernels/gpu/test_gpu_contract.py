@@ -2,15 +2,17 @@
 ties to a brute force."""
 
 import itertools
+from importlib import import_module
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from latentdb.kernels import Device, kernels, to_host
+from latentdb.kernels import Device, gpu, kernels, to_host
+from latentdb.kernels.gpu.halves import Halved
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import batch
-from latentdb.objectives import DrawnFromModel, Sampled, ranking, sampled
+from latentdb.objectives import DrawnFromModel, Sampled, sampled
 from latentdb.solvers import Budget, advance, begin
 from latentdb.training import plan
 from objectives.helpers import graph
@@ -52,10 +54,25 @@ def test_each_likelihood(likelihood):
 
 @pytest.mark.parametrize("model", ["complex(2)", "rescal(2)+bias", "mlp(2)", "cp(2)+patterns"])
 @pytest.mark.parametrize("typed", [False, True])
-def test_softmax(model, typed, monkeypatch):
-    monkeypatch.setattr(ranking, "LONG_KEY", 4)
+def test_softmax(model, typed):
     database = graph(rough=True, typed=typed)
     agree(database, model, "softmax(relation_weight=0.5)", lambda plan: plan.objective.passes)
+
+
+@pytest.mark.parametrize("model", ["complex(2)", "rescal(2)+bias"])
+def test_softmax_in_float16(model, monkeypatch):
+    softmax, calls = import_module("latentdb.kernels.gpu.softmax"), []
+    monkeypatch.setattr(softmax, "MANY_SCORES", 0)
+    monkeypatch.setattr(softmax, "Halved", lambda a: calls.append(a) or Halved(a))
+    case, device = (graph(rough=True), model, "softmax(relation_weight=0.5)"), Device.named("cuda")
+    (host, vector), (card, _) = (
+        prepare(*case, one, solver="lbfgs") for one in (Device(dtype="float64"), device)
+    )
+    loss, gradient = host.objective(vector)
+    with gpu.tf32():
+        value, slope = card.objective(device.vector(vector))
+    assert calls and value == pytest.approx(loss, rel=1e-3)
+    assert_allclose(to_host(slope), gradient, atol=2e-3 * abs(gradient).max())
 
 
 def test_many_cells_are_merged(monkeypatch):
@@ -122,6 +139,7 @@ def test_only_scalars_leave_the_device_in_a_step(model, likelihood, solver, type
     planned, vector = prepare(graph(typed=typed), model, likelihood, DEVICE, solver=solver)
     assert planned.objective.passes[0].redraws == (solver == "multiplicative")
     run, sizes = begin(planned.objective, planned.solver, DEVICE.vector(vector), 0), []
-    monkeypatch.setattr("torch.Tensor.cpu", lambda own: sizes.append(own.numel()) or own)
+    to_cpu = type(run.best).cpu
+    monkeypatch.setattr("torch.Tensor.cpu", lambda own: sizes.append(own.numel()) or to_cpu(own))
     advance(planned.objective, planned.solver, run, Budget(), 2)
     assert max(sizes, default=1) == 1

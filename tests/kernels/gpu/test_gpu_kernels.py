@@ -105,12 +105,25 @@ def test_fused_tiles(rng, rank, wanted, monkeypatch):
     check("tiles", Device.named("cuda"), LOGIT, u, v, None, None, wanted, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("width", [1, 5, 2100])
+@pytest.mark.parametrize("width", [1, 5, 2100, 17000])
 def test_softmax(device, rng, width):
     u, v = 5 * rng.standard_normal((9, 4)), rng.standard_normal((width, 4))
     offsets = np.where(rng.random(width) < 0.2, -np.inf, rng.random(width))
     rest = rng.standard_normal(9), offsets, rng.integers(-1, width, size=9), rng.random(9)
     check("softmax", device, u @ v.T, *rest)
+
+
+@pytest.mark.parametrize(("rank", "size"), [(5, 1.0), (300, 1e-9), (64, 1e9)])
+def test_a_softmax_in_float16_is_as_good_as_tf32_at_any_scale(rng, rank, size):
+    device = Device.named("cuda")
+    u, v = (rng.standard_normal((count, rank)) * rank**-0.25 for count in (70, 130))
+    u, v, w = u * size, v / size, size * rng.random(70)
+    rest = rng.standard_normal(70), rng.random(130), rng.integers(-1, 130, size=70), w
+    loss, slopes, own_slopes = cpu.softmax(*on(Device(dtype="float64"), (u @ v.T, *rest)))
+    gradients = slopes @ v, slopes.T @ u, own_slopes
+    outs = on(device, gradients)
+    total = gpu.halved_softmax(*on(device, ((u, v, rest[0]), *rest[1:])), outs, 2.0)
+    same((total, *outs), (loss, *(3 * one for one in gradients)), 1e-3)
 
 
 @pytest.mark.parametrize(("momentum", "nonnegative"), [(0, 0), (0.9, 1)])

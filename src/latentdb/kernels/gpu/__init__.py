@@ -12,8 +12,8 @@ from latentdb.kernels.gpu.rows import (
     products,
     sum_products,
 )
-from latentdb.kernels.gpu.softmax import softmax
-from latentdb.kernels.gpu.tiles import tiles
+from latentdb.kernels.gpu.softmax import halved_softmax, softmax, worth_halving
+from latentdb.kernels.gpu.tiles import tf32, tiles
 
 __all__ = [
     "WIDEST_LISTED",
@@ -27,10 +27,13 @@ __all__ = [
     "draw_cells",
     "elementwise",
     "grouped_product",
+    "halved_softmax",
     "listed",
     "losses",
     "products",
     "softmax",
     "sum_products",
+    "tf32",
     "tiles",
+    "worth_halving",
 ]

@@ -1,5 +1,6 @@
 """The softmax in Triton: one pass for each row's mass, and one for its gradient."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,22 +9,21 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from latentdb.kernels.devices import Array
-from latentdb.kernels.gpu.formulas import dense
+from latentdb.kernels.gpu.formulas import _exp, dense
+from latentdb.kernels.gpu.halves import Halved, product, unit_of
+
+MANY_SCORES = 1 << 22
+"""From here on, a step of `sgd` gains more by float16 products than it pays for converting."""
+WIDEST, FLOATS_A_WARP = 16384, 1024
 
 
 @triton.jit
 def _negatives(
-    negatives: tensor,
-    offsets: tensor,
-    e: tensor,
-    j: tensor,
-    hit: tensor,
-    count: tensor,
-    width: tensor,
+    rows: tensor, unit: tensor, offsets: tensor, j: tensor, hit: tensor, width: tensor
 ) -> Any:
-    at, inside = negatives + e[:, None] * width + j, (e < count)[:, None] & (j < width)
-    scores = tl.load(at, inside, 0) + tl.load(offsets + j, j < width, 0)
-    return at, inside, tl.where(inside & (j != hit[:, None]), scores, -float("inf"))
+    scores = tl.load(rows + j, j < width, 0) * unit
+    scores += tl.load(offsets + j, j < width, -float("inf"))
+    return tl.where(j != hit, scores, -float("inf"))
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -33,36 +33,97 @@ def _softmax(
     offsets: tensor,
     hits: tensor,
     W: tensor,
+    largest: tensor,
     values: tensor,
     slopes: tensor,
+    own_slopes: tensor,
     count: tensor,
     width: tensor,
     E: constexpr,
     J: constexpr,
+    ONCE: constexpr,
 ) -> None:
-    e, j = tl.program_id(0).to(tl.int64) * E + tl.arange(0, E), tl.arange(0, J)[None, :]
-    own, hit = tl.load(Own + e, e < count, 0), tl.load(hits + e, e < count, 0)
-    shift, mass, w = own, tl.full((E,), 1, own.dtype), tl.load(W + e, e < count, 0)
-    for step in range(tl.cdiv(width, J)):
-        at, inside, scores = _negatives(negatives, offsets, e, step * J + j, hit, count, width)
-        higher = tl.maximum(shift, tl.max(scores, 1))
-        mass = mass * tl.exp(shift - higher) + tl.sum(tl.exp(scores - higher[:, None]), 1)
-        shift = higher
-    for step in range(tl.cdiv(width, J)):
-        at, inside, scores = _negatives(negatives, offsets, e, step * J + j, hit, count, width)
-        tl.store(at, tl.exp(scores - shift[:, None]) * (w / mass)[:, None], inside)
-    tl.store(values + e, w * (tl.log(mass) + shift - own), e < count)
-    tl.store(slopes + e, tl.exp(own - shift) * w / mass - w, e < count)
+    """With `largest`, the negatives come in the units of its first two, and their slopes go in
+    those of its third. Without `Own`, a row's own score and slope are in the column that it hits.
+    """
+    e, j = tl.program_id(0).to(tl.int64) * E + tl.arange(0, E)[:, None], tl.arange(0, J)[None, :]
+    real, e = e < count, tl.minimum(e, count - 1)
+    rows, hit, w = negatives + e * width, tl.load(hits + e), tl.load(W + e)
+    unit = 1 if largest is None else unit_of(largest[0]) * unit_of(largest[1])
+    own = tl.load(rows + hit) * unit if Own is None else tl.load(Own + e)
+    shift, mass, shares = own, tl.full((E, 1), 1, own.dtype), tl.zeros((E, J), own.dtype)
+    for left in range(0, J if ONCE else width, J):
+        scores = _negatives(rows, unit, offsets, left + j, hit, width)
+        higher = tl.maximum(shift, tl.max(scores, 1, keep_dims=True))
+        shares = _exp(scores - higher)
+        mass, shift = mass * _exp(shift - higher) + tl.sum(shares, 1, keep_dims=True), higher
+    tl.store(values + e, w * (tl.log(mass) + shift - own), real)
+    own_slope = _exp(own - shift) / mass - 1
+    tl.store(own_slopes + e, w * own_slope, real)
+    if largest is not None:
+        w /= unit_of(largest[2])
+    for left in range(0, J if ONCE else width, J):
+        if not ONCE:
+            shares = _exp(_negatives(rows, unit, offsets, left + j, hit, width) - shift)
+        slope = shares * (w / mass)
+        if Own is None:
+            slope = tl.where(left + j == hit, w * own_slope, slope)
+        tl.store(slopes + e * width + (left + j), slope, real & (left + j < width))
+
+
+def _launch(
+    negatives: Array, own: Array, offsets: Array, hits: Array, w: Array, largest: Any, slopes: Array
+) -> tuple[Array, Array]:
+    """The loss, and the slopes of `own`."""
+    count, width = len(w), negatives.shape[1]
+    values, own_slopes = w.new_empty(count, dtype=torch.float64), w.new_empty(count)
+    columns = triton.next_power_of_2(width) if width <= WIDEST else WIDEST // 4
+    rows, warps = max(1, 2 * FLOATS_A_WARP // columns), max(4, columns // FLOATS_A_WARP)
+    arrays = negatives, own, *dense(offsets, hits, w), largest, values, slopes, own_slopes
+    _softmax[(triton.cdiv(count, rows),)](
+        *arrays, count, width, rows, columns, width <= columns, num_warps=warps
+    )
+    return values.sum(), own_slopes
 
 
 def softmax(
     negatives: Array, own: Array, offsets: Array, hits: Array, w: Array
 ) -> tuple[Array, Array, Array]:
-    count, width = negatives.shape
-    values, slopes = own.new_empty(count, dtype=torch.float64), torch.empty_like(own)
-    columns = min(triton.next_power_of_2(width), 2048)
-    rows = 2048 // columns
-    _softmax[(triton.cdiv(count, rows),)](
-        negatives, own, *dense(offsets, hits, w), values, slopes, count, width, rows, columns
-    )
-    return values.sum(), negatives, slopes
+    total, own_slopes = _launch(negatives, own, offsets, hits, w, None, negatives)
+    return total, negatives, own_slopes
+
+
+def worth_halving(u: Array, v: Array) -> bool:
+    """Only where products are rounded to as many bits anyway."""
+    rounded = torch.backends.cuda.matmul.fp32_precision == "tf32" and u.dtype == torch.float32
+    return rounded and len(u) * len(v) >= MANY_SCORES
+
+
+def halved_softmax(
+    operands: Sequence[Array],
+    offsets: Array,
+    hits: Array,
+    w: Array,
+    gradients: Sequence[Array],
+    scale: Any,
+) -> Array:
+    """The loss of `softmax` for the negatives u @ v.T, by float16 products.
+
+    The operands are u, v and, unless every row hits a column, the rows' own scores. `scale` times
+    each one's gradient is added into its array of `gradients`, unless None.
+    """
+    u, v, du, dv = *operands[:2], *gradients[:2]
+    own, d_own = (operands[2], gradients[2]) if len(operands) > 2 else (None, None)
+    left, right = Halved(u), Halved(v)
+    scores = product(left.values, right.values.T)
+    offsets = torch.nn.functional.pad(offsets, (0, scores.shape[1] - len(v)), value=-torch.inf)
+    slopes = torch.empty_like(scores, dtype=torch.float16)
+    slopes[len(u) :] = 0
+    largest = left.largest, right.largest, w.max()  # No slope exceeds its row's weight.
+    total, own_slopes = _launch(scores, own, offsets, hits, w, largest, slopes)
+    for out, each, other in ((du, slopes, right), (dv, slopes.T, left)):
+        if out is not None:
+            other.add_product(out, each, largest[2], float(scale))
+    if d_own is not None:
+        d_own.add_(own_slopes, alpha=float(scale))
+    return total
