@@ -169,24 +169,27 @@ def epochs(folder: Path) -> Iterator[Row]:
     cells = torch.tensor(table.cells).long().cuda()
     for rank in (100, 1000):
         with tf32():
-            theirs = seconds(gpu_torch.complex_epoch(cells, table.shape, rank, BATCH, 0.05), 3)
+            baseline = partial(gpu_torch.complex_epoch, cells, table.shape, rank, BATCH, 0.05)
+            theirs, mixed = (seconds(baseline(mixed), 3) for mixed in (False, True))
         for loss, note in (
             ("softmax", "our sampled softmax against PyTorch's full one"),
             (f"softmax(negatives={table.shape[0]})", "the full softmax on both sides"),
         ):
             epoch, vector = epoch_of(planned(database, f"complex({rank})", loss, solver))
             name = f"An epoch of `complex({rank})` on FB15k-237, {note}"
-            yield race(name, seconds(epoch, 3), theirs)
+            yield race(name, ours := seconds(epoch, 3), theirs)
+        yield race("The same, against PyTorch's mixed precision", ours, mixed)
         some, results = Database((table.take(np.arange(0, len(table), 64)),)), []
         for device in ("cuda", "cpu"):
             with threads.limit(1 if device == "cuda" else threads.available()):
                 objective = planned(some, f"complex({rank})", "softmax", solver, device).objective
                 objective.passes = [SoftmaxPass(objective.streams[0])]
-                results.append(objective(objective.device.vector(to_host(vector))))
+                with tf32():  # As in a step.
+                    results.append(objective(objective.device.vector(to_host(vector))))
         yield agreement("The full softmax after that, against the CPU", *results)
 
 
-def links(name: str, folder: Path) -> Iterator[Row]:
+def links(name: str, model: Stack | None, folder: Path) -> Iterator[Row]:
     """The time is that of the whole call: reading, compiling, fitting and ranking."""
     train, valid, test = (folder / name / f"{part}.tsv.gz" for part in ("train", "valid", "test"))
     start = time.perf_counter()
@@ -196,15 +199,19 @@ def links(name: str, folder: Path) -> Iterator[Row]:
         test=test,
         device="cuda",
         threads=threads.available(),
-        model=LINKS[name],
+        model=model,
         max_seconds=FIT_SECONDS,
     )
-    took, mrr = time.perf_counter() - start, found["mrr"]
-    yield f"Filtered test MRR on {name}", f"{took:.0f} s", "", f"{mrr:.4f}"
+    took, kind = time.perf_counter() - start, "a stack" if model else "the default"
+    yield f"Filtered test MRR on {name}, {kind}", f"{took:.0f} s", "", f"{found['mrr']:.4f}"
 
 
-PARTS = {"bernoulli": bernoulli, "listed": listed, "epochs": epochs} | {
-    name: partial(links, name) for name in LINKS
+PARTS = {
+    "bernoulli": bernoulli,
+    "listed": listed,
+    "epochs": epochs,
+    **{name: partial(links, name, model) for name, model in LINKS.items()},
+    "default": partial(links, "fb15k-237", None),
 }
 
 

@@ -51,9 +51,12 @@ def listed(
 
 
 def complex_epoch(
-    cells: Tensor, shape: Sequence[int], rank: int, batch: int, penalty: float
+    cells: Tensor, shape: Sequence[int], rank: int, batch: int, penalty: float, mixed: bool = False
 ) -> Callable[[], None]:
-    """ComplEx with reciprocals, N3, the full softmax and AdaGrad. `batch` counts facts."""
+    """ComplEx with reciprocals, N3, the full softmax and AdaGrad. `batch` counts facts.
+
+    With `mixed`, the scores are in bfloat16, which has 8 bits where TF32 has 11.
+    """
     facts = torch.cat([cells, cells.flip(0)], dim=1).T.contiguous()
     facts[cells.shape[1] :, 1] += shape[1]
     # A few entities that are never true keep the rows of scores aligned.
@@ -66,7 +69,8 @@ def complex_epoch(
         for some in facts[torch.randperm(len(facts), device=cells.device)].split(2 * batch):
             heads, tails = embedding(some[:, ::2].T, entities)
             links = embedding(some[:, 1], relations)
-            loss = cross_entropy(product(heads, links) @ entities.T, some[:, 2])
+            with torch.autocast("cuda", torch.bfloat16, enabled=mixed):
+                loss = cross_entropy(product(heads, links) @ entities.T, some[:, 2])
             loss = loss + n3(torch.cat([heads, links, tails])) * (penalty / len(some))
             optimizer.zero_grad()
             loss.backward()
