@@ -17,7 +17,7 @@ _EXPORTS = {
     "api.evaluating": "evaluate",
     "api.model": "load FittedModel",
     "reporting": "report plot_components plot_ranks",
-    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked Roles",
+    "models": "CP RESCAL Tucker Complex FM NTN MLP SUNS Bias Patterns Linked Roles EASE Filter",
     "solvers": "ALS Multiplicative LBFGS SGD",
     "likelihoods": "Likelihood Gaussian Binomial NegativeBinomial Huber BetaDivergence"
     " ZeroInflatedPoisson Margin BPR Softmax Prior",
@@ -28,6 +28,7 @@ __all__ = [
     "ALS",
     "BPR",
     "CP",
+    "EASE",
     "FM",
     "LBFGS",
     "MLP",
@@ -41,6 +42,7 @@ __all__ = [
     "Complex",
     "Database",
     "Error",
+    "Filter",
     "FittedModel",
     "Gaussian",
     "Huber",
@@ -86,6 +88,7 @@ if TYPE_CHECKING:
     )
     from latentdb.models import (
         CP,
+        EASE,
         FM,
         MLP,
         NTN,
@@ -93,6 +96,7 @@ if TYPE_CHECKING:
         SUNS,
         Bias,
         Complex,
+        Filter,
         Linked,
         Patterns,
         Roles,

@@ -69,7 +69,7 @@ class BoxSearch:
         self.classes = table.kind == "classes"
 
         def merit(key: int) -> tuple[float, bool, int]:
-            unsided = sum(key not in term.scorer.sided and not term.sparse for term in terms)
+            unsided = sum(key not in term.scorer.sided and not term.tiled for term in terms)
             share = min(1 + 16 * unsided, 32) * (2 if key == search.per else 1)
             return box.shape[key] / share, key != table.relation, key
 

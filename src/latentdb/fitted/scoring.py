@@ -74,6 +74,10 @@ class ScoreTerm:
     def sparse(self) -> bool:
         return hasattr(self.scorer, "support")
 
+    @property
+    def tiled(self) -> bool:
+        return self.sparse or bool(self.scorer.tiled)
+
     def batch(self, cells: Cells, columns: Columns = None) -> Batch:
         names, given = self.scorer.features, columns or {}
         if absent := [name for name in names if name not in given]:
@@ -100,6 +104,7 @@ class ScoreTerm:
                 out[rows][tuple(at)] += self.weight * values
             return
         cells = max(1, CHUNK_FLOATS // max(self.scorer.cell_floats, 16))
+        cells = 2 * CHUNK_FLOATS if self.tiled else cells
         for rows in ranges(len(out), max(1, cells // len(labels))):
             for at in ranges(len(labels), cells):
                 batch = self.batch(contexts[:, rows], columns_at(columns, rows))
@@ -192,7 +197,7 @@ class Sides:
             if term not in self.rest:
                 v = term.scorer.candidates(term.p, key).value
                 groups.setdefault(id(v), (v, []))[1].append(term)
-        self.sparse = any(term.sparse for term in self.rest)
+        self.sparse = any(term.tiled for term in self.rest)
         self.tile_columns = 1 << (14 if self.sparse else 11)
         """A sparse term walks each context's graph anew for every tile, so it wants large ones."""
         self._groups = [terms for _, terms in groups.values()]
@@ -253,7 +258,7 @@ class Sides:
         """The work of this many contexts and cells, in multiply-adds of a matrix product."""
         width, own = self.v.shape[1], sum(term.scorer.cell_floats for term in self.scoring.terms)
         rest = sum(
-            t.scorer.width if t.sparse else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest
+            t.scorer.width if t.tiled else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest
         )
         return contexts * 16 * (CELL_COST + width + own) + cells * (16 + width + rest)
 

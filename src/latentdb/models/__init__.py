@@ -8,6 +8,7 @@ from latentdb.models.batch import Batch
 from latentdb.models.bias import Bias
 from latentdb.models.complex import Complex
 from latentdb.models.cp import CP
+from latentdb.models.filters import EASE, Filter
 from latentdb.models.fm import FM
 from latentdb.models.layout import Block, Layout
 from latentdb.models.linked import Linked
@@ -44,6 +45,8 @@ MODELS: dict[str, type[Model]] = {
 }
 ORDERED: dict[str, type[Model]] = {Neighbours.name: Neighbours}
 """These suit only a table with an ordered key."""
+DIRECT: dict[str, type[Model]] = {model.name: model for model in (EASE, Filter)}
+"""These are worked out from a table of facts, with no objective."""
 ASSEMBLED: dict[str, type[Model]] = {model.name: model for model in (Stack, Offsets)}
 """No solver fits these, and they are part of no sum."""
 
@@ -53,12 +56,13 @@ def parse_model(text: str) -> Model:
     if text.partition("(")[0].strip() in ASSEMBLED:
         return naming.parse(text, ASSEMBLED, "model")
     terms = re.split(r"\+(?![^()]*\))", text)
-    parts = tuple(naming.parse(term, MODELS | ORDERED, "model") for term in terms)
+    parts = tuple(naming.parse(term, MODELS | ORDERED | DIRECT, "model") for term in terms)
     return parts[0] if len(parts) == 1 else Sum(parts)
 
 
 __all__ = [
     "CP",
+    "EASE",
     "FM",
     "MLP",
     "MODELS",
@@ -72,6 +76,7 @@ __all__ = [
     "Block",
     "Complex",
     "Factorization",
+    "Filter",
     "Labels",
     "Layout",
     "Linked",

@@ -31,6 +31,8 @@ class Model(Named):
     """Whether non-negative parameters can still give a negative score."""
     reads_cells: ClassVar[bool] = False
     """Whether it derives anything from which cells are listed, beside their loss."""
+    direct: ClassVar[bool] = False
+    """Whether its parameters are worked out from the cells, without an objective or a solver."""
 
     def bind(self, table: Table, layout: Layout) -> "Scorer":
         """Add this model's blocks for one table to the layout."""
@@ -130,6 +132,8 @@ class Scorer:
     """About how many numbers `scores` holds in memory for each cell."""
     sided: Sequence[int] = ()
     """The keys for which `contexts` and `candidates` work."""
+    tiled: bool = False
+    """Whether `block` is quick for large tiles even without sides. `width` is then its cost."""
     closed_forms: Sequence[int] = ()
     """Holds 1 if `sums` works, and 2 if `squares` and `curvature` do."""
     affine: bool = False

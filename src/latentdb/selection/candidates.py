@@ -18,17 +18,22 @@ from latentdb.models import (
     Bias,
     Complex,
     Factorization,
+    Filter,
     Linked,
     Model,
     Patterns,
     Roles,
     Tucker,
 )
+from latentdb.models.filters import can_filter
 from latentdb.models.stack import Stack
 from latentdb.selection.constants import (
     EPOCHS,
     FEW_COUNTS,
+    FILTER_RANK,
+    FILTERED_FACTS,
     NEGATIVES,
+    PILOT_RANK,
     SMALL,
     SPARSE,
     SPEED,
@@ -118,6 +123,8 @@ def _named(database: Database, request: Request) -> list[Guess]:
     """The model; and where its rank is open, the ways in which the request can also be met."""
     model, loss, table = request.model, request.likelihood, max(database.tables, key=len)
     assert model
+    if model.direct:
+        return [_filter(table, model)]
     ranked = [part for part in model.parts if isinstance(part, Factorization)]
     plain = [part for part in model.parts if part not in ranked]
     # A generous rank, held back by its penalty, finds the way more surely than a low one.
@@ -152,7 +159,13 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
         return _named(database, replace(request, model=RESCAL() if _is_graph(table) else CP()))
     along = _along(table) if len(database.tables) == 1 else []
     if table.kind == "facts":
-        return found + _for_facts(table, seconds * SPEED * threads.count() ** 0.8) + along
+        found += _for_facts(table, seconds * SPEED * threads.count() ** 0.8) + along
+        filtered = _is_matrix(table) and all(map(can_filter, database.tables))
+        if request.rank or request.penalty or not filtered:
+            return found
+        # A softmax that has no time for a useful rank would only take the filter's.
+        starved = [one for one in found if one.pilot and one.rank < PILOT_RANK]
+        return [*(one for one in found if one not in starved), _filter(table, Filter())]
     return (_for_counts(table) if table.kind == "counts" else _for_measurements(table)) + along
 
 
@@ -181,6 +194,12 @@ def _coupled(database: Database, request: Request) -> Guess:
 
 def _is_graph(table: Table) -> bool:
     return bool(table.pair) and len(table.entity_keys) == 2
+
+
+def _is_matrix(table: Table) -> bool:
+    """Many facts that link two keys; in several relations only if those name different things."""
+    linked = len(table.entity_keys) == 2 and not (table.pair and table.relations > 1)
+    return linked and len(table) >= FILTERED_FACTS
 
 
 def _patterns(table: Table) -> Patterns:
@@ -222,6 +241,12 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
     if dense and work > 1e7 * (len(table) + 10 * sum(table.shape)):
         found.append(Guess(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
     return found
+
+
+def _filter(table: Table, model: Model) -> Guess:
+    """Its blend makes up for a rank or a penalty that is off, so neither is searched for."""
+    rank = min(FILTER_RANK, min(table.shape[key] for key in table.entity_keys or (0,)) // 4 + 1)
+    return Guess(model, rank, tolerance=None, moves=0, ranks=(rank,))
 
 
 def _softmax(table: Table, work: float) -> Guess:

@@ -134,7 +134,9 @@ def recipe_for(
         if loss.name not in ("gaussian", "huber"):
             raise Error(f"center and scale need gaussian or huber, not {loss}.")
         database = standardize(database, model.with_rank(1)).database
-    penalty = penalty or default_penalty(database, likelihoods)
+    penalty = (
+        penalty or ((1.0, 1.0) if model.direct else None) or default_penalty(database, likelihoods)
+    )
     if any(penalty) and _scale_free(likelihoods):
         raise Error(
             "multinomial does not depend on the scale of the scores, so a penalty would shrink "

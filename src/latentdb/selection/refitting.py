@@ -18,6 +18,7 @@ def refit(database: Database, choice: Choice, settings: Settings, budget: Budget
         stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")
         job = Job(database, trial.recipe, settings)
         stopped_early = choice.stacked or settings.iterations or trial.trained.solver.stochastic
+        stopped_early = stopped_early and not trial.recipe.model.direct
         if stopped_early and not stage.spent(1.3 * costs[n]):
             fits.append(_replay(job, trial, stage))
             continue

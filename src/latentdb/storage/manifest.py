@@ -15,7 +15,7 @@ from latentdb.fitted import Ensemble
 from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
-from latentdb.models import ASSEMBLED, MODELS, ORDERED, parse_model
+from latentdb.models import ASSEMBLED, DIRECT, MODELS, ORDERED, parse_model
 from latentdb.models.suns import SUNSScorer
 from latentdb.solvers import parse_solver
 from latentdb.storage.archive import (
@@ -247,7 +247,7 @@ def _member(
     entities, weights = map(_number, entry["penalty"])
     words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
     names = re.findall(r"(?:^|\+)([\w-]+)", entry["model"])
-    if unknown := [name for name in names if name not in MODELS | ORDERED | ASSEMBLED]:
+    if unknown := [name for name in names if name not in MODELS | ORDERED | ASSEMBLED | DIRECT]:
         raise _Refusal(
             f"holds the model {unknown[0][:80]!r}, which is not registered. "
             "Register your own model before loading, or upgrade latentdb."

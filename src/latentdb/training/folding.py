@@ -17,6 +17,7 @@ from latentdb.models.suns import SUNSScorer
 from latentdb.objectives import DataTerm, FixedSample, Objective
 from latentdb.solvers import LBFGS, Budget, advance, begin
 from latentdb.tables import Cells, Database, Floats, Ints, Table
+from latentdb.training.filtering import refiltered
 from latentdb.training.init.start import carry_over
 from latentdb.training.job import device_for
 from latentdb.training.plan import Plan, choose_pass, fastest, plan, stream_for
@@ -226,6 +227,8 @@ def fold_in(
 ) -> Member:
     """The member, over the grown database. With `exact`, free labels go all the way."""
     recipe, database, blocks = member.recipe, change.database, member.layout.blocks
+    if recipe.model.direct:
+        return refiltered(member, database, seed, budget)
     # Rules and traits stay as they were chosen. SUNS needs a vector for each new pair, though,
     # and that vector is in the cells of old labels too.
     terms = [term.scorer for scorer in member.scorers for term in terms_of(scorer, member.values)]

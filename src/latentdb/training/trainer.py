@@ -10,6 +10,7 @@ from latentdb.fitted.member import Calibrator, Member
 from latentdb.models import Batch, Scorer
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
+from latentdb.training.filtering import fit_filter
 from latentdb.training.job import Job, Trained
 from latentdb.training.minimizing import Outcome, Start, minimize
 
@@ -19,6 +20,8 @@ ESTIMATIONS, TYPICAL_CELLS = 6, 1 << 16
 
 def train(job: Job, budget: Budget, warm: Trained | None = None) -> Trained:
     """Fit the job's recipe: from its own starts, or on from an earlier fit."""
+    if job.recipe.model.direct:
+        return fit_filter(job, budget, warm)
     running = job.after(warm) if warm else job
     trained = _best_start(running, budget)
     for _ in range(ESTIMATIONS):

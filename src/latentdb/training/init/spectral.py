@@ -58,14 +58,14 @@ def leading_vectors(
     exact = size <= basis.shape[1]
     basis = np.eye(size, dtype=basis.dtype) if exact else basis
     for _ in range(1 if exact else 1 + POWER_STEPS):
-        basis, squares = _orthonormal(reduce(operator.iadd, threads.each(squared, unfoldings)))
+        basis, squares = orthonormal(reduce(operator.iadd, threads.each(squared, unfoldings)))
     vectors = np.zeros((size, rank), basis.dtype)
     vectors[:, : basis.shape[1]] = basis[:, :rank]
     vectors[:, : basis.shape[1]] *= squares[:rank].astype(basis.dtype) ** (0.5 / degree)
     return vectors
 
 
-def _orthonormal(matrix: Floats) -> tuple[Floats, Floats]:
+def orthonormal(matrix: Floats) -> tuple[Floats, Floats]:
     """The left singular vectors and the singular values of a tall matrix, largest first."""
     blocks = (matrix[start : start + 65536].astype(float) for start in range(0, len(matrix), 65536))
     squares, right = np.linalg.eigh(sum(block.T @ block for block in blocks))
