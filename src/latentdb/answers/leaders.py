@@ -53,9 +53,16 @@ class Leaders:
             self.best()
 
     def offer_tile(
-        self, tile: Floats, contexts: Cells, key: int, labels: Ints, admits: Callable[[Cells], Mask]
+        self,
+        tile: Floats,
+        contexts: Cells,
+        key: int,
+        labels: Ints,
+        admits: Callable[[Cells], Mask],
+        rescored: Callable[[Cells], Floats] | None = None,
     ) -> None:
-        """Offer the admitted cells of a tile, which is overwritten.
+        """Offer the admitted cells of a tile, which is overwritten. With `rescored`, which gives
+        their scores, the tile holds only the most that those can be.
 
         Asking `admits` is slow, so the best few go first and raise the floors against the rest.
         """
@@ -80,7 +87,8 @@ class Leaders:
             cells = contexts.take(rows, axis=1)
             cells[key] = labels[columns]
             admitted = admits(cells)
-            self.offer(cells[:, admitted], tile[rows, columns][admitted])
+            cells = cells.compress(admitted, axis=1)
+            self.offer(cells, rescored(cells) if rescored else tile[rows, columns][admitted])
             if not crowded:
                 return
             tile[rows, columns], few = -np.inf, 4 * few

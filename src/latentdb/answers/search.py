@@ -1,13 +1,15 @@
-"""The best cells of some boxes: exact, in bounded memory, and pruned by norms."""
+"""The best cells of some boxes: in bounded memory, and pruned by norms."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from latentdb.answers.leaders import Leaders
+from latentdb.answers.narrowing import ruled_cells, typed_boxes
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
@@ -22,6 +24,12 @@ QUICK, SLOW, HOPELESS = 2e10, 2e12, 1e14
 """Work in multiply-adds, of which a core does some tens of billions a second."""
 PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
 ROUNDING = 1e-4
+VAST, NARROWED = 1e9, 5e11
+"""A search of more possible facts than the first number is narrowed to about this much work."""
+RULED_WORK = 2e6
+"""Of that work, so much for each cell that rules may propose."""
+USUAL_RISE = 1.5
+"""There, a cell is passed over if trees would have to add more than this to bring it in."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,20 +97,19 @@ class BoxSearch:
     def candidates(self) -> Candidates:
         return Candidates.of(self.labels, self.sides.candidates(self.labels))
 
-    @cached_property
-    def sparse_bounds(self) -> Floats:
-        """For each relation, the most that the sparse terms add."""
-        bounds = (t.weight * np.maximum(t.scorer.upper_bound(t.p), 0) for t in self.sides.rest)
-        return sum(bounds, np.zeros(self.answerer.table.relations))
-
     def _ceiling(self, contexts: Cells, u: Floats) -> Callable[[Ints, Ints | int], Floats]:
         """The most that some of the contexts can score with the candidates from a position on."""
         scoring = self.answerer.scoring
         (base, slope), relations = self.candidates.bounds(u), scoring.relations(contexts)
-        base = base + self.sparse_bounds[relations]
+        base = base + self.sides.sparse_bounds[relations]
         return lambda rows, position: scoring.scaled(
-            base[rows] + slope[rows] * self.candidates.radii[position], relations[rows]
+            self._raised(base[rows] + slope[rows] * self.candidates.radii[position]),
+            relations[rows],
         )
+
+    def _raised(self, sums: Floats) -> Floats:
+        reranker = self.answerer.scoring.reranker
+        return reranker.ceiling(sums, self.search.rise) if reranker else sums
 
     def _floors(self, leaders: Leaders, contexts: Cells) -> Floats:
         """The least that a cell of each context must score."""
@@ -132,28 +139,25 @@ class BoxSearch:
             yield slice(start, min(start + width, len(self.labels)))
             start += width
 
-    def run(self, leaders: Leaders) -> None:
+    def scans(self, leaders: Leaders) -> Iterator[Callable[[], Leaders]]:
         step = min(self.answerer.scoring.chunk, 1 + CONTEXT_FLOATS // (1 + self.sides.v.shape[1]))
         count, workers = self.contexts.size, threads.count()
         if self.sides.cost(count, self.box.size) > 100 * threads.WORTH_A_THREAD:
             step = min(step, -(-count // workers))
         first = self.answerer.table.relation if leaders.per is None else leaders.per
         if self.prunes:
-            _ = self.candidates, self.sparse_bounds  # Once, before the threads need them.
+            _ = self.candidates, self.sides.sparse_bounds  # Once, before the threads need them.
 
         def scan(start: int) -> Leaders:
             return self._scan(self.contexts.cells(start, start + step, first), leaders)
 
-        # Threads share their findings only between rounds, so ties always fall the same way.
-        for start in range(0, count, step * workers):
-            starts = range(start, min(count, start + step * workers), step)
-            for found in threads.each(scan, starts):
-                leaders.offer(*found.best())
+        return (partial(scan, start) for start in range(0, count, step))
 
     def _scan(self, contexts: Cells, overall: Leaders) -> Leaders:
         leaders = overall.branch(self.labels if overall.per == self.key else None, contexts)
         u, rows = self.sides.u(contexts), np.arange(contexts.shape[1])
         ceiling = self._ceiling(contexts, u) if self.prunes else None
+        rescored = self.answerer.scoring.scores if self.answerer.scoring.reranker else None
         for part in self._columns(len(rows)):
             if ceiling:
                 labels, v = self.candidates.labels[part], self.candidates.v[part]
@@ -168,16 +172,30 @@ class BoxSearch:
                 if self.classes:
                     tile = self.answerer.merit_block(some, self.key, labels)
                 else:
-                    tile = self.sides.sums(some, u[rows[chosen]], labels, v)
-                    if self.answerer.scoring.curves and not self.sides.by_relation:
-                        # Curves are dear, and most rows have nothing to offer.
-                        best = self.sides.scaled(tile.max(axis=1, keepdims=True), some, labels)
-                        live = best[:, 0] > self._floors(leaders, some)
-                        tile, some = tile[live], some[:, live]
-                    tile = self.sides.scaled(tile, some, labels)
+                    sums = self.sides.sums(some, u[rows[chosen]], labels, v)
+                    tile, some = self._hopes(sums, some, labels, leaders)
                 if len(tile):
-                    leaders.offer_tile(tile, some, self.key, labels, self.search.admits)
+                    leaders.offer_tile(tile, some, self.key, labels, self.search.admits, rescored)
         return leaders
+
+    def _hopes(
+        self, sums: Floats, contexts: Cells, labels: Ints, leaders: Leaders
+    ) -> tuple[Floats, Cells]:
+        """The most that z can be, for the contexts that may have something to offer."""
+        scoring = self.answerer.scoring
+        if not scoring.curves or self.sides.by_relation:
+            return self.sides.scaled(self._raised(sums), contexts, labels), contexts
+        # Curves are dear, and few cells reach their floor.
+        relations = scoring.relations(contexts)
+        least = scoring.curves.inverse(self._floors(leaders, contexts), relations)
+        live = np.flatnonzero(self._raised(sums.max(axis=1)) >= least)
+        sums = self._raised(sums[live])
+        places = np.flatnonzero(sums >= least[live, None].astype(sums.dtype))
+        hopes = np.full(sums.shape, -np.inf)
+        hopes.flat[places] = scoring.curves(
+            sums.flat[places], relations[live][places // len(labels)]
+        )
+        return hopes, contexts[:, live]
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,16 +206,49 @@ class TopK:
     top: int
     per: int | None
     admits: Callable[[Cells], Mask]
+    rise: float = np.inf
+    """The most that any trees are expected to add to a sum."""
+
+    def is_vast(self, boxes: Sequence[Box]) -> bool:
+        """Whether the search is one for `likeliest`."""
+        table = self.answerer.table
+        sparse = table.kind == "facts" and table.unlisted == "zero"
+        return sparse and self.per is None and sum(box.size for box in boxes) > VAST
 
     def best(self, boxes: Sequence[Box], limit: float = HOPELESS) -> Cells:
-        """Raises an error, before much is done, if the work would exceed the limit."""
+        """Exactly. Raises an error, before much is done, if the work would exceed the limit."""
         leaders = Leaders.empty(self.answerer.table.shape, self.top, self.per)
         with threads.limit():
             if self._cost(boxes, lambda search: len(search.labels)) > min(QUICK, limit):
                 self._check(self._pilot(boxes, leaders), boxes, limit)
-            for box in boxes:
-                BoxSearch(self, box).run(leaders)
+            self._run(boxes, leaders)
         return leaders.best()[0]
+
+    def likeliest(self, boxes: Sequence[Box], work: float) -> Cells:
+        """The best of the cells that a rule proposes, or whose labels best suit their relation."""
+        table, leaders = (
+            self.answerer.table,
+            Leaders.empty(self.answerer.table.shape, self.top, None),
+        )
+        with threads.limit():
+            cost = self._cost(boxes, lambda search: len(search.labels))
+            if cost > work:
+                self._offer(ruled_cells(table, boxes, int(work / RULED_WORK)), leaders)
+                boxes = typed_boxes(table, boxes, work / cost)
+            replace(self, rise=USUAL_RISE)._run(boxes, leaders)
+        return leaders.best()[0]
+
+    def _offer(self, cells: Cells, leaders: Leaders) -> None:
+        cells = cells[:, self.admits(cells)]
+        leaders.offer(cells, self.answerer.scores(cells))
+
+    def _run(self, boxes: Sequence[Box], leaders: Leaders) -> None:
+        scans = (scan for box in boxes for scan in BoxSearch(self, box).scans(leaders))
+        # Threads share their findings only between rounds, so ties always fall the same way.
+        count = threads.count() * min(1 + len(boxes) // 16, 4)
+        while some := list(itertools.islice(scans, count)):
+            for found in threads.each(lambda scan: scan(), some):
+                leaders.offer(*found.best())
 
     def _cost(self, boxes: Sequence[Box], reach: Callable[[BoxSearch], float]) -> float:
         searches = (BoxSearch(self, box) for box in boxes)
@@ -216,8 +267,7 @@ class TopK:
         strengths = [self._strengths(key) for key in range(len(boxes[0].shape))]
         share = min(1.0, QUICK / self._cost(trials, lambda search: len(search.labels)))
         cells = min(PILOT_CELLS, share * sum(trial.size for trial in trials)) / len(trials)
-        for trial in trials:
-            BoxSearch(self, _strongest(trial, strengths, cells, self.per)).run(leaders)
+        self._run([_strongest(trial, strengths, cells, self.per) for trial in trials], leaders)
         leaders.best()
         scale = sum(box.size for box in boxes) / sum(trial.size for trial in trials)
         return scale * self._cost(trials, lambda search: search.reach(leaders, rng))

@@ -100,10 +100,12 @@ class FittedModel(Ensemble):
         missing: float | None = None,
         explain: bool = False,
         names: Any = None,
+        exact: bool = False,
     ) -> "DataFrame":
         """The unlisted cells with the highest answer, overall or `per` label of one key.
 
-        `where` maps keys to a label, or to a list of them.
+        `where` maps keys to a label, or to a list of them. A search of over a billion possible
+        facts keeps to learnt types and rules, unless it is `exact`.
         """
         from latentdb.answers.suggest import suggest
 
@@ -112,7 +114,8 @@ class FittedModel(Ensemble):
 
             return suggested(self, table, self._named(names), where, top, per, explain)
         known = self.answerer(table), self.label_counts, self._missing(missing)
-        return suggest(*known, self._named(names).names, where, top, per, include_known, explain)
+        own = self._named(names).names
+        return suggest(*known, own, where, top, per, include_known, explain, exact=exact)
 
     def preview(self) -> "DataFrame | None":
         """A few suggestions for the first table, or None if there are none or they are slow."""

@@ -94,13 +94,14 @@ def suggest(
     where: Where = None,
     per: Annotated[str | None, Option(metavar="COLUMN", help="The top for each label.")] = None,
     include_known: Annotated[bool, Option("--include-known", help="Show listed cells.")] = False,
+    exact: Annotated[bool, Option("--exact", help="Search all of a vast table.")] = False,
     output: Output = None,
     **options: Any,
 ) -> None:
     """List the unlisted cells with the highest answer."""
     chosen = given(where=conditions(where), per=per, include_known=include_known, **options)
     fitted = opened(model, output, options["names"], *map(label_file, where or ()))
-    show_table(fitted.suggest(**chosen), output)
+    show_table(fitted.suggest(**chosen, exact=exact), output)
 
 
 @app.command()

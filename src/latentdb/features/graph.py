@@ -5,13 +5,27 @@ number of steps, then each step or 0): it says the same when labels are appended
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from latentdb.tables import Cells, Floats, Ints, Table, pack
+
+SPARSE = 8
+"""With at most this many facts an entity, short paths are scarce and longer ones are cheap."""
+
+_known: WeakKeyDictionary[Table, dict[Hashable, Any]] = WeakKeyDictionary()
+
+
+def shared(table: Table, key: Hashable, work: Callable[[], Any]) -> Any:
+    """Work that serves every user of a table, and is dropped with it, so must not hold it."""
+    known = _known.setdefault(table, {})
+    if key not in known:
+        known[key] = work()
+    return known[key]
 
 
 def offsets(ordered: Ints, size: int) -> Ints:
@@ -71,6 +85,24 @@ class Graph:
         runs, starts = offsets(sources, self.entities), np.append(starts, len(first))
         self.arrays = runs, steps, starts, self.edges[2].astype(np.int64)
         """As the kernels take it."""
+
+    @classmethod
+    def of(cls, table: Table) -> "Graph":
+        graph: Graph = shared(table, "graph", lambda: cls(table))
+        return graph
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.edges.shape[1] <= 2 * SPARSE * self.entities
+
+    @cached_property
+    def takes(self) -> Any:
+        """A sparse matrix of entities by steps, with 1 where the entity has such an edge."""
+        from scipy.sparse import csr_array
+
+        runs, steps, *_ = self.arrays
+        shape = self.entities, 2 * self.relations
+        return csr_array((np.ones(len(steps), np.float32), steps, runs), shape)
 
     def coverage(self, rules: Cells) -> Floats:
         """The share of all pairs in which each rule would hold, if edges fell at random."""

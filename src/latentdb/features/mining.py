@@ -30,8 +30,11 @@ RuleCounts = tuple[Ints, Floats, Ints, Floats]
 """Columns of steps; and for each, its walks that hit a fact, the hits seen, and all its walks."""
 
 
-def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
-    """Sorted rules: for each head, `most` on its pair, its reverse, and paths of each length."""
+def mine(graph: Graph, most: int, longest: int = 2, least: float = 0.0) -> Cells:
+    """Sorted rules: for each head, `most` on its pair, its reverse, and paths of each length.
+
+    With `least`, only rules of at least that confidence.
+    """
     edges, steps = _edges(graph), 2 * graph.relations
     sizes = np.bincount(edges[1], minlength=steps)
     rates = sizes[::2] / max(graph.entities * (graph.entities - 1), 1)
@@ -48,11 +51,11 @@ def mine(graph: Graph, most: int, longest: int = 2) -> Cells:
     def foreign(heads: Any, path: Ints) -> Any:
         return ~(entwined[path] & (owners[path] == owners[2 * heads])).any(axis=0)
 
-    found = [_steps(together, sizes, rates, most, foreign)]
+    found = [_steps(together, sizes, rates, most, foreign, least)]
     for head, (facts, rate) in enumerate(zip(paths.facts(), rates, strict=True)):
         for tally in [paths.two_steps, paths.three_steps][: (longest - 1) * bool(facts.size)]:
             tallied = tally(facts)
-            kept = _worthwhile(tallied, foreign(head, tallied[0]), rate, most)
+            kept = _worthwhile(tallied, foreign(head, tallied[0]), rate, most, least)
             if len(kept) > 2:
                 kept = kept[:, [_is_cheap(graph, own, facts[:, :PROBES]) for own in kept.T]]
             found.append(np.stack(np.broadcast_arrays(head, len(kept), *kept)))
@@ -92,7 +95,7 @@ def _confidence(hits: Floats, walks: Floats, rate: Any) -> Floats:
 
 
 def _steps(
-    together: Any, sizes: Ints, rates: Floats, most: int, foreign: Callable[..., Any]
+    together: Any, sizes: Ints, rates: Floats, most: int, foreign: Callable[..., Any], least: float
 ) -> Ints:
     """Rules of one step. One with no support counts where chance alone would have given it some."""
     together = together[::2]
@@ -107,15 +110,16 @@ def _steps(
         return np.empty((3, 0), np.int64)
     confidence = _confidence(together[heads, steps], sizes[steps], rates[heads])
     kept = best(2 * heads + steps % 2, sizes[steps] * (confidence - rates[heads]) ** 2, most)
+    kept = kept[confidence[kept] >= least]
     return np.stack(np.broadcast_arrays(heads[kept], 1, steps[kept]))
 
 
-def _worthwhile(tally: RuleCounts, allowed: Any, rate: float, most: int) -> Ints:
+def _worthwhile(tally: RuleCounts, allowed: Any, rate: float, most: int, least: float) -> Ints:
     """The best of the allowed columns of steps."""
     steps, hits, support, walks = tally
     confidence = _confidence(hits, walks, rate)
     gains = support / confidence * (confidence - rate) ** 2
-    fit = allowed & (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rate))
+    fit = allowed & (support >= MIN_SUPPORT) & (confidence > max(MIN_CONFIDENCE, rate, least))
     return steps[:, fit][:, np.argsort(-gains[fit], kind="stable")[:most]]
 
 

@@ -62,8 +62,9 @@ class Answerer:
     ) -> None:
         self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
         self.terms = weighed_terms(scorers, values, calibrator.weights)
+        shaping = calibrator.curves, calibrator.reranker
         self.scoring = Scoring(
-            table, self.terms, calibrator.scales, likelihood.logarithmic, device, calibrator.curves
+            table, self.terms, calibrator.scales, likelihood.logarithmic, device, *shaping
         )
         self.listing, self.support = Listing(table), Support(table, self.scoring, likelihood)
 
@@ -92,9 +93,10 @@ class Answerer:
         """z, as float64."""
         return self._in_chunks(self.scoring.scores, cells, columns)
 
-    def sums(self, cells: Cells, columns: Columns = None) -> Floats:
-        """z, before any relation's scale or curve."""
-        return self._in_chunks(self.scoring.sums, cells, columns)
+    def sums(self, cells: Cells, columns: Columns = None, corrected: bool = True) -> Floats:
+        """z, before any relation's scale or curve; and unless `corrected`, before any trees."""
+        score = self.scoring.sums if corrected else self.scoring.plain_sums
+        return self._in_chunks(score, cells, columns)
 
     def _in_chunks(
         self, score: Callable[[Cells, Columns], Floats], cells: Cells, columns: Columns

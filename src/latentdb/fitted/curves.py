@@ -26,8 +26,18 @@ class Curves:
         ends = np.array([-self.reach, self.reach])
         x = [np.insert(ends, 1, own) + 3 * self.reach * n for n, own in enumerate(knots[0])]
         y = [np.insert(through(own, ends), 1, own[1]) for own in knots.swapaxes(0, 1)]
-        self.x, self.y = np.concatenate(x), np.concatenate(y)
+        self.x, self.y = np.array(x), np.array(y)
 
     def __call__(self, sums: Floats, relations: Ints) -> Floats:
         shifts = 3 * self.reach * np.minimum(relations, self.last)
-        return np.interp(sums.clip(-self.reach, self.reach) + shifts, self.x, self.y)
+        places = sums.clip(-self.reach, self.reach) + shifts
+        return np.interp(places, self.x.ravel(), self.y.ravel())
+
+    def inverse(self, heights: Floats, relations: Ints) -> Floats:
+        """For each height, a sum up to which its relation's curve stays below it."""
+        own = np.minimum(relations, self.last)
+        after = (self.y[own] < heights[:, None]).sum(axis=1)
+        ends = own, after.clip(1, self.y.shape[1] - 1) - [[1], [0]]
+        (left, right), (low, high) = self.x[ends] - 3 * self.reach * own, self.y[ends]
+        part = ((heights - low) / np.maximum(high - low, 1e-300)).clip(0, 1)
+        return np.where(after > 0, left + part * (right - left) - 1e-4, -np.inf)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from latentdb.fitted.errors import Errors
 from latentdb.fitted.factors import Factors
+from latentdb.fitted.reranker import Reranker
 from latentdb.kernels import Device
 from latentdb.likelihoods import Likelihood, Prior, Softmax
 from latentdb.models import Layout, Model, Scorer, bind
@@ -135,6 +136,8 @@ class Calibrator:
 
     The last are those of the whole table, which serve for relations that `extend` adds.
     """
+    reranker: Reranker | None = None
+    """For a large graph. It corrects the sums before the curves apply."""
     missing: float = 0.1
     """The share of true facts that are unlisted, where the user gives none."""
     estimated: bool = False

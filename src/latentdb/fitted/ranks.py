@@ -65,14 +65,17 @@ def _rivals(sides: Sides, cells: Cells, labels: Ints, spared: Any, columns: Colu
     for part in ranges(len(labels), sides.tile_columns):
         some = labels[part]
         v = sides.candidates(some)
-        if sides.by_relation:
-            z = sides.scaled(sides.sums(cells, u, some, v, columns), cells, some)
-        else:
-            z = sides.sums(cells, u, some, v, columns) if sides.rest else sides.product(u, some, v)
+        plain = not (sides.rest or sides.by_relation or sides.scoring.reranker)
+        z = sides.product(u, some, v) if plain else sides.sums(cells, u, some, v, columns)
         near = slice(*np.searchsorted(skipped, [some[0], some[-1] + 1]))
         at = np.searchsorted(some, skipped[near])
         hit = some[at] == skipped[near]
-        z[rows[near][hit], at[hit]] = -np.inf
+        skips = rows[near][hit], at[hit]
+        if sides.by_relation:
+            z = sides.scaled(sides.corrected(z, cells, some), cells, some)
+        z[skips] = -np.inf
+        if not sides.by_relation:
+            z = sides.corrected(z, cells, some, low[:, 0])
         halves += 2 * len(some) - _behind(z, like(low, z), like(high, z))
     return halves / 2
 
@@ -91,6 +94,8 @@ def _tie_band(sides: Sides, cells: Cells, u: Floats, columns: Columns) -> Floats
     products = u * sides.v[cells[sides.key]]
     rest = [term.scores(cells, columns) for term in sides.rest]
     score = sum(rest, products.sum(axis=1, dtype=np.float64))
+    if sides.scoring.reranker:
+        score = sides.scoring.sums(cells)
     size = sum(map(np.abs, rest), np.abs(products).sum(axis=1))
     error = np.finfo(u.dtype).eps * (u.shape[1] ** 0.5 + (32 if rest else 2)) * size
     ends = np.stack([score - error, score + error])

@@ -10,6 +10,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters
 from latentdb.errors import Error
 from latentdb.fitted.curves import Curves
+from latentdb.fitted.reranker import Reranker
 from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.models import Batch, Scorer, SumScorer
 from latentdb.tables import Cells, Floats, Ints, Table
@@ -95,6 +96,14 @@ class ScoreTerm:
     def add_block(
         self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
     ) -> None:
+        if keys := getattr(self.scorer, "margin", None):
+            # Many contexts may have the same labels in a margin, and then share one row.
+            distinct, places = self.batch(contexts).distinct([own for own in keys if own != key])
+            if places is not None and 4 * len(distinct) <= len(out):
+                shared = np.zeros((len(distinct), len(labels)), out.dtype)
+                self.add_block(shared, distinct.cells, key, labels, None)
+                out += shared if len(shared) == 1 else shared[places]
+                return
         if self.sparse:
             cells = 16 * CHUNK_FLOATS // self.scorer.width
             for rows in ranges(len(out), max(1, cells // len(labels))):
@@ -134,7 +143,8 @@ def weighed_terms(
 
 
 class Scoring:
-    """z for one table: the sum of the terms, with its relation's scale or curve applied."""
+    """z for one table: the sum of the terms, corrected by any trees, with its relation's scale or
+    curve applied."""
 
     def __init__(
         self,
@@ -144,9 +154,10 @@ class Scoring:
         logarithmic: bool,
         device: Device | None = None,
         curves: Floats | None = None,
+        reranker: Reranker | None = None,
     ) -> None:
         self.table, self.terms, self.scales, self.logarithmic = table, terms, scales, logarithmic
-        self.curves = None if curves is None else Curves(curves)
+        self.curves, self.reranker = None if curves is None else Curves(curves), reranker
         self.dtype = np.result_type(*(term.dtype for term in terms))
         self.device = Device(device.torch if device else None, self.dtype.name)
         floats = max(term.scorer.cell_floats for term in terms)
@@ -163,16 +174,24 @@ class Scoring:
             return self.curves(sums, relations)
         if self.scales is None:
             return sums
-        scales = self.scales[relations]
         if self.logarithmic:
-            return sums + np.log(np.maximum(scales, 1e-300)).astype(sums.dtype)
-        return sums * scales.astype(sums.dtype)
+            return sums + self._log_scales[relations].astype(sums.dtype)
+        return sums * self.scales[relations].astype(sums.dtype)
+
+    @cached_property
+    def _log_scales(self) -> Floats:
+        assert self.scales is not None
+        return np.log(np.maximum(self.scales, 1e-300))
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
         """z, on the calling thread."""
         return self.scaled(self.sums(cells, columns), self.relations(cells))
 
     def sums(self, cells: Cells, columns: Columns = None) -> Floats:
+        sums = self.plain_sums(cells, columns)
+        return self.reranker.corrected(self.table, cells, sums) if self.reranker else sums
+
+    def plain_sums(self, cells: Cells, columns: Columns = None) -> Floats:
         sums = np.zeros(cells.shape[1])
         for part in ranges(len(sums), self.chunk):
             for term in self.terms:
@@ -223,6 +242,12 @@ class Sides:
         return self.v[labels]
 
     @cached_property
+    def sparse_bounds(self) -> Floats:
+        """For each relation, the most that the other terms add, where all of them are sparse."""
+        bounds = (t.weight * np.maximum(t.scorer.upper_bound(t.p), 0) for t in self.rest)
+        return sum(bounds, np.zeros(self.scoring.table.relations))
+
+    @cached_property
     def _resident_v(self) -> Array:
         return self.scoring.device.floats(self.v)
 
@@ -236,11 +261,26 @@ class Sides:
     def sums(
         self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None
     ) -> Floats:
-        """The terms' sums of shape (contexts, labels), given their sides. Within one relation
-        they have the order of z."""
+        """The terms' sums of shape (contexts, labels), given their sides. Once `corrected`, they
+        have the order of z within one relation."""
         sums = to_host(self.product(u, labels, v))
         for term in self.rest:
             term.add_block(sums, contexts, self.key, labels, columns)
+        return sums
+
+    def corrected(
+        self, sums: Floats, contexts: Cells, labels: Ints, least: Floats | None = None
+    ) -> Floats:
+        """Apply any trees in place, to the sums that could then reach `least`."""
+        if reranker := self.scoring.reranker:
+            rows, columns = np.divmod(np.flatnonzero(reranker.reaches(sums)), len(labels))
+            if least is not None:
+                near = reranker.ceiling(sums[rows, columns]) >= least[rows]
+                rows, columns = rows[near], columns[near]
+            cells = contexts.take(rows, axis=1)
+            cells[self.key] = labels[columns]
+            # Trees jump at thresholds, so each cell's sum must round as it does everywhere else.
+            sums[rows, columns] = self.scoring.sums(cells)
         return sums
 
     def scaled(self, sums: Floats, contexts: Cells, labels: Ints) -> Floats:
@@ -252,7 +292,7 @@ class Sides:
         sums = self.sums(
             contexts, self.u(contexts, columns), labels, self.candidates(labels), columns
         )
-        return self.scaled(sums, contexts, labels)
+        return self.scaled(self.corrected(sums, contexts, labels), contexts, labels)
 
     def cost(self, contexts: float, cells: float) -> float:
         """The work of this many contexts and cells, in multiply-adds of a matrix product."""

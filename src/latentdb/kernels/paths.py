@@ -33,7 +33,7 @@ def _search(ordered: Array, low: int, high: int, value: int) -> int:
 
 
 @kernel
-def _run(runs: Array, steps: Array, starts: Array, entity: int, step: int) -> tuple[int, int]:
+def ends_of(runs: Array, steps: Array, starts: Array, entity: int, step: int) -> tuple[int, int]:
     """The range of `ends` that one step leads to."""
     stop = runs[entity + 1]
     at = _search(steps, runs[entity], stop, step)
@@ -66,21 +66,21 @@ def match(graph: Any, rules: Any, cells: Array, out: Array) -> int:
         for rule in range(heads[head], heads[head + 1]):
             if firsts[rule] != last:
                 last = firsts[rule]
-                start, stop = _run(runs, steps, starts, source, last)
+                start, stop = ends_of(runs, steps, starts, source, last)
             if start == stop or (source == target and not loops[rule]):
                 continue
             if seconds[rule] < 0:
                 at = _search(ends, start, stop, target)
                 walks = int(at < stop and ends[at] == target)
             elif thirds[rule] < 0:
-                back = _run(runs, steps, starts, target, seconds[rule] ^ 1)
+                back = ends_of(runs, steps, starts, target, seconds[rule] ^ 1)
                 walks = _common(ends, (start, stop), back, (source, target, target))
             else:
-                walks, back = 0, _run(runs, steps, starts, target, thirds[rule] ^ 1)
+                walks, back = 0, ends_of(runs, steps, starts, target, thirds[rule] ^ 1)
                 for edge in range(start, stop if back[0] < back[1] else start):
                     middle = ends[edge]
                     if middle != source and middle != target:
-                        onward = _run(runs, steps, starts, middle, seconds[rule])
+                        onward = ends_of(runs, steps, starts, middle, seconds[rule])
                         walks += _common(ends, onward, back, (source, target, middle))
             if walks and found < out.shape[1]:
                 out[0, found], out[1, found], out[2, found] = place, rule, walks
@@ -103,7 +103,7 @@ def expand(
     for row in range(contexts.shape[1]):
         source, head = contexts[0, row], contexts[1, row]
         for rule in range(heads[head], heads[head + 1]):
-            start, stop = _run(runs, steps, starts, source, firsts[rule])
+            start, stop = ends_of(runs, steps, starts, source, firsts[rule])
             second, third, count = seconds[rule], thirds[rule], 0
             for edge in range(start, stop):
                 # A step that the rule lacks stays on its edge, and passes no entity.
@@ -111,13 +111,15 @@ def expand(
                 if near == source:
                     continue
                 onward = (
-                    _run(runs, steps, starts, near, second) if second >= 0 else (edge, edge + 1)
+                    ends_of(runs, steps, starts, near, second) if second >= 0 else (edge, edge + 1)
                 )
                 for hop in range(onward[0], onward[1]):
                     far = ends[hop] if third >= 0 else -1
                     if third >= 0 and far in (source, near):
                         continue
-                    final = _run(runs, steps, starts, far, third) if third >= 0 else (hop, hop + 1)
+                    final = (
+                        ends_of(runs, steps, starts, far, third) if third >= 0 else (hop, hop + 1)
+                    )
                     for last in range(final[0], final[1]):
                         target = ends[last]
                         column = columns[target]

@@ -52,7 +52,7 @@ class MarginScorer(Scorer):
     cell_floats = 8
 
     def __init__(self, table: Table, layout: Layout, keys: Keys) -> None:
-        self.table, self.keys, self.offsets = table, keys, block_name(layout, table, keys)
+        self.table, self.margin, self.offsets = table, keys, block_name(layout, table, keys)
         self.rows = _add_block(layout, self.offsets, len(keys))
         size = math.prod(self._shape(keys))
         self.width = 8 + int(500 * self.rows.shape[1] / size)
@@ -68,7 +68,7 @@ class MarginScorer(Scorer):
 
     @cached_property
     def _index(self) -> CellIndex:
-        return CellIndex(self.rows, self._shape(self.keys))
+        return CellIndex(self.rows, self._shape(self.margin))
 
     def _column(self, p: Parameters, labels: Ints) -> Floats:
         values, at = p[self.offsets].value, self._index.find(labels)
@@ -77,28 +77,28 @@ class MarginScorer(Scorer):
         return column
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
-        return leaf(self._column(p, batch.cells[list(self.keys)])[:, 0])
+        return leaf(self._column(p, batch.cells[list(self.margin)])[:, 0])
 
     def _combinations(self, cells: Ints, key: int) -> tuple[Ints, int]:
         """The number of each cell's labels in the margin's other keys, and how many there are."""
-        others = [at for at, own in enumerate(self.keys) if own != key]
-        shape = [self.table.shape[self.keys[at]] for at in others]
+        others = [at for at, own in enumerate(self.margin) if own != key]
+        shape = [self.table.shape[self.margin[at]] for at in others]
         numbers = np.ravel_multi_index(tuple(cells[others]), shape) if others else 0 * cells[0]
         return numbers, math.prod(shape)
 
     def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
-        if key not in self.keys:
+        if key not in self.margin:
             return self.scores(p, batch).reshape(-1, 1)
-        numbers, count = self._combinations(batch.cells[list(self.keys)], key)
+        numbers, count = self._combinations(batch.cells[list(self.margin)], key)
         return leaf(np.eye(count, dtype=p[self.offsets].value.dtype)[numbers])
 
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
         values, size = p[self.offsets].value, self.table.shape[key]
-        if key not in self.keys:
+        if key not in self.margin:
             return leaf(np.ones((size if labels is None else len(labels), 1), values.dtype))
         numbers, count = self._combinations(self.rows, key)
         dense = np.zeros((size, count), values.dtype)
-        dense[self.rows[self.keys.index(key)], numbers] = values[:, 0]
+        dense[self.rows[self.margin.index(key)], numbers] = values[:, 0]
         return leaf(dense if labels is None else dense[labels])
 
     def support(
@@ -107,9 +107,9 @@ class MarginScorer(Scorer):
         """The rows, columns and values of the non-zero scores of `block`."""
         from scipy.sparse import csr_array
 
-        others, count = [other for other in self.keys if other != key], self.rows.shape[1]
+        others, count = [other for other in self.margin if other != key], self.rows.shape[1]
         if key not in self._matrices:
-            own = self.keys.index(key)
+            own = self.margin.index(key)
             contexts = np.delete(self.rows, own, axis=0)
             index = CellIndex(contexts, self._shape(others))
             # Entries count from 1, and the empty last row is that of unknown contexts.
@@ -123,7 +123,7 @@ class MarginScorer(Scorer):
     def upper_bound(self, p: Parameters) -> Floats:
         """For each relation, a number that none of its scores exceeds."""
         values, bounds = p[self.offsets].value[:, 0], np.zeros(self.table.relations)
-        if self.table.relation not in self.keys:
+        if self.table.relation not in self.margin:
             return bounds + values.max(initial=0)
-        np.maximum.at(bounds, self.rows[self.keys.index(self.table.relation)], values)
+        np.maximum.at(bounds, self.rows[self.margin.index(self.table.relation)], values)
         return bounds

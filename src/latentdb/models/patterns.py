@@ -9,17 +9,15 @@ as time, are ignored.
 second path; c itself ranks held-out facts of dense graphs worse, and has no bound.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
-from latentdb.features.graph import Graph, Walker, best, links, pairs_of
+from latentdb.features.graph import Graph, Walker, best, links, pairs_of, shared
 from latentdb.kernels import Array, contiguous, kernels, like, namespace, to_host
 from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
@@ -32,16 +30,6 @@ DENSE = 1 / 8
 
 Support = tuple[float, list[tuple[int, ...]]]
 """What a pattern adds to a score, and the listed cells along one of its walks."""
-
-_known: WeakKeyDictionary[Table, dict[Hashable, Any]] = WeakKeyDictionary()
-
-
-def _shared(table: Table, key: Hashable, work: Callable[[], Any]) -> Any:
-    """Work that serves every bind of a table, and is dropped with it."""
-    known = _known.setdefault(table, {})
-    if key not in known:
-        known[key] = work()
-    return known[key]
 
 
 def phi(walks: Ints) -> Floats:
@@ -115,10 +103,10 @@ class PatternsScorer(Scorer):
         # Beside other tables, one without a pair has an empty graph, and so no rules.
         self.table, self.number, self.pair = table, pair, [*pairs_of(table), (0, 0)][pair]
         self.sided = [key for key in table.entity_keys if key not in self.pair]
-        self.graph: Graph = _shared(table, "graph", lambda: Graph(table))
+        self.graph: Graph = Graph.of(table)
         name = layout.name(table.name, "rules", relational=True)
         mined = partial(mine, self.graph, model.rules, model.steps)
-        self.rules = layout.rows(name, lambda: _shared(table, model, mined))
+        self.rules = layout.rows(name, lambda: shared(table, model, mined))
         count = self.rules.shape[1]
         self.weights = layout.add(name, Block((count, 1), "weight", 0, 1, rows=self.rules))
         self.forward, self.backward = (Walker(self.graph, self.rules, b) for b in (False, True))

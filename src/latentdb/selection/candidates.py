@@ -9,6 +9,7 @@ from functools import reduce
 
 import numpy as np
 
+from latentdb.features.graph import SPARSE
 from latentdb.kernels import threads
 from latentdb.likelihoods import GammaLog, Likelihood, Pairwise, Softmax, parse_likelihood
 from latentdb.models import (
@@ -35,7 +36,6 @@ from latentdb.selection.constants import (
     NEGATIVES,
     PILOT_RANK,
     SMALL,
-    SPARSE,
     SPEED,
     TOLERANCE,
 )

@@ -14,9 +14,11 @@ OUTLIER_SHARE = 0.2
 """The most of it that may go into finding gross outliers first, which mostly takes far less."""
 VALIDATED_SHARES = {True: 0.85, False: 0.95}
 """The same with the user's own validation cells, where no refit follows."""
-LAST_SCAN_SHARE = 0.02
-"""Of the operations that the time allows, for calibrating the top of a large table's ranking. Such
-a scan runs at about a third of `SPEED`."""
+LAST_SCAN_SHARE, LAST_SCAN_WORK = 0.02, 8e11
+"""Of the operations that the time allows, for calibrating the top of a large table's ranking; and
+the most that help. Such a scan runs at about a third of `SPEED`."""
+RERANKING_SHARE = 0.15
+"""The most of the time that the trees of a large graph take."""
 
 SPEED = 1e11
 """Operations a second on one core. It is not measured, so that one limit gives one plan."""
@@ -26,8 +28,6 @@ EPOCHS, NEGATIVES = 13, 512
 """A softmax gets the highest rank that leaves time for so many passes with so many negatives."""
 FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
-SPARSE = 8
-"""With at most this many facts an entity, short paths are scarce and longer ones are cheap."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
 """With fewer facts, a graph filter adds time and little else. A higher rank gains little."""
 TOLERANCE = 0.003

@@ -26,6 +26,7 @@ from latentdb.selection.constants import (
     VALIDATED_SHARES,
 )
 from latentdb.selection.ensembles.combining import Choice, combine, is_blended, simplest
+from latentdb.selection.ensembles.reranking import reranking_share
 from latentdb.selection.ensembles.stacking import refresh
 from latentdb.selection.forecasts import forecast
 from latentdb.selection.outliers import without_outliers
@@ -125,7 +126,7 @@ def factorize(
     search, choice = Search(holdouts, request, seconds), None
     if holdouts:
         share = (VALIDATED_SHARES if valid else TUNING_SHARES)[searching]
-        choice = choose(search, found, budget.share(share))
+        choice = choose(search, found, budget, share)
         trials = choice.trials
         fits = (
             [one.trained for one in trials]
@@ -178,17 +179,20 @@ def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[H
     return usable if cases >= FEWEST_CASES else []
 
 
-def choose(search: Search, found: Sequence[Candidate], budget: Budget) -> Choice:
-    """Tune each candidate, and combine them unless the request is for one model."""
+def choose(search: Search, found: Sequence[Candidate], budget: Budget, share: float) -> Choice:
+    """Tune each candidate in a share of the time, and combine them unless one model is wanted."""
     request, database = search.request, search.holdouts[0].training
-    trials, stack = tune_all(search, found, budget), isinstance(request.model, Stack)
+    trials, stack = (
+        tune_all(search, found, budget.share(share - reranking_share(search))),
+        isinstance(request.model, Stack),
+    )
     single = request.model or is_constrained(database, request)
     if len(request.rank) > 1 or len(request.penalty) > 1 or budget.interrupt.is_set():
         trials = [min(trials, key=lambda one: one.loss)]
     if (single and not stack) or budget.interrupt.is_set():
         return Choice.alone(simplest(trials))
     blends = is_blended(database) and not (request.rank or request.penalty or stack)
-    return combine(search, trials + search.leaders * blends)
+    return combine(search, trials + search.leaders * blends, budget.share(0.8))
 
 
 def _has_calibration(database: Database, candidate: Candidate) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from latentdb.fitted import Recipe
 from latentdb.kernels import threads
 from latentdb.likelihoods import Ranking
-from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, SPEED
+from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, LAST_SCAN_WORK, SPEED
 from latentdb.selection.relevance import without_irrelevant
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
@@ -67,6 +67,11 @@ class Search:
     log: list[dict[str, Any]] = field(default_factory=list)
 
     @property
+    def operations(self) -> float:
+        """Those that the whole limit allows."""
+        return self.seconds * SPEED * threads.count()
+
+    @property
     def work(self) -> float:
         """The operations that may go into one scan for the cells that a fit is scored on."""
         return min(max(3e8 * self.seconds, 3e9), SCANNING_WORK)
@@ -75,7 +80,7 @@ class Search:
     def last_work(self) -> float:
         """Those for the scan that calibrates the choice. Few zeros score as high as the top of
         the ranking, which is what users read, so finding them takes a far wider one."""
-        return max(LAST_SCAN_SHARE * self.seconds * SPEED * threads.count(), self.work)
+        return max(min(LAST_SCAN_SHARE * self.operations, LAST_SCAN_WORK), self.work)
 
     @property
     def seed(self) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
-from latentdb.tables import Database, Table
+from latentdb.tables import Database, Ints, Table
 from latentdb.training.job import Trained
 from latentdb.validation.calibration import FEWEST_ABOVE, calibrated, carried_over
 from latentdb.validation.intervals import learn_errors, with_errors
@@ -38,6 +38,7 @@ def shipped_calibrators(
             replace(trial, scales=own.scales) if known else replace(own, weights=trial.weights)
             for own, trial, known in zip(found, tried, checked, strict=True)
         ]
+    found = [replace(one, reranker=one.reranker and one.reranker.averaged()) for one in found]
     for at, answerer in enumerate(answerers(database, members, found)):
         table, numbers = answerer.table, answerer.table.kind in ("counts", "measurements")
         if choice and answerer.calibrator.knots is not None:
@@ -66,24 +67,25 @@ def _base_rate(table: Table) -> np.ndarray:
     return np.array([[0.0], [math.log((true + 0.5) / (len(table) - true + 0.5))]])
 
 
+def _unseen(table: Table, cases: ValidationSample, folds: Ints, seed: int) -> ValidationSample:
+    """Cells that neither the first trial nor the refit saw listed."""
+    if table.unlisted == "zero":
+        return cases.take(np.flatnonzero((cases.values == 0) & (folds == 0)))
+    cells = table.sample(MOST_COMPARED, np.random.default_rng(seed))
+    cells = np.ascontiguousarray(cells[:, table.index.find(cells) < 0])
+    return ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
+
+
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases = validation.cases[at]
-    if table.unlisted == "zero":
-        unseen = cases.take(np.flatnonzero((cases.values == 0) & (validation.folds[at] == 0)))
-    else:
-        cells = table.sample(MOST_COMPARED, np.random.default_rng(search.seed))
-        cells = np.ascontiguousarray(cells[:, table.index.find(cells) < 0])
-        unseen = ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
     training = search.holdouts[0].training
-    if (
-        training.tables[at] is not table
-        and len(unseen.values) > 10 * FEWEST_ABOVE
-        and not table.columns
-    ):
-        tried = answerers(training, choice.members[0], validation.calibrators)[at]
-        # A rule of two steps needs two facts, and the refit has more of each.
-        own = carried_over(tried, shipped, unseen, (len(table) / len(tried.table)) ** 2)
+    if training.tables[at] is not table and not table.columns:
+        unseen = _unseen(table, cases, validation.folds[at], search.seed)
+        if len(unseen.values) > 10 * FEWEST_ABOVE:
+            tried = answerers(training, choice.members[0], validation.calibrators)[at]
+            # A rule of two steps needs two facts, and the refit has more of each.
+            own = carried_over(tried, shipped, unseen, (len(table) / len(tried.table)) ** 2)
     if not shipped.uses_missing:
         return own
     share, estimated = missing_share(cases, validation.answers[at])

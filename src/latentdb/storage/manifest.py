@@ -30,6 +30,7 @@ from latentdb.storage.archive import (
 from latentdb.storage.columns import predictors_entry, read_predictors
 from latentdb.storage.errors import errors_entry, read_errors
 from latentdb.storage.records import read_stored, records_entry
+from latentdb.storage.reranker import read_reranker, reranker_entry
 from latentdb.tables import Box, Database, Domain, Kind, Table, Unlisted
 
 Model = TypeVar("Model", bound=Ensemble)
@@ -64,6 +65,7 @@ def save(model: Ensemble, path: FilePath) -> None:
             | {"weights": list(calibrator.weights), "scales": _real(calibrator.scales)}
             | {"knots": _real(calibrator.knots), "curves": _real(calibrator.curves)}
             | {"errors": errors_entry(calibrator.errors)}
+            | {"reranker": reranker_entry(calibrator.reranker)}
             for calibrator in model.calibrators
         ],
     }
@@ -299,4 +301,4 @@ def _calibrator(archive: Archive, entry: Mapping[str, Any], table: Table) -> Cal
         weights, scales, knots, errors=errors, curves=curves, estimated=bool(estimated), **numbers
     )
     require(0 <= own.missing < 1 <= own.sharpness, "a share is out of range")
-    return own
+    return replace(own, reranker=read_reranker(archive, entry.get("reranker"), table))

@@ -113,6 +113,17 @@ def _corrections(z: Floats, groups: Ints, count: int, truth: Floats, weights: Fl
     return lines.T
 
 
+def _drift(before: Floats, after: Floats, weights: Floats, gain: float) -> tuple[Floats, Floats]:
+    """Some scores of a trial, rising, and those that have the same ranks in its refit."""
+    orders = [np.argsort(-z) for z in (before, after)]
+    above = [weights[order].cumsum() for order in orders]
+    ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
+    old = np.interp(ranks, above[0], before[orders[0]])[::-1]
+    return old, old.clip(
+        *(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1))
+    )
+
+
 def carried_over(
     tried: Answerer, shipped: Answerer, unseen: ValidationSample, gain: float = 1.0
 ) -> Calibrator:
@@ -122,16 +133,23 @@ def carried_over(
     parts trade a constant or it takes more steps than the trial had time for. It also knows more,
     so up to `gain` times as many cells may pass a score before that counts as drift.
     """
-    own = shipped.calibrator
-    before, after = (
-        one.linear(one.scores(unseen.cells)) if own.curves is None else one.sums(unseen.cells)
-        for one in (tried, shipped)
-    )
-    orders = [np.argsort(-z) for z in (before, after)]
-    above = [unseen.weights[order].cumsum() for order in orders]
-    ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
-    old = np.interp(ranks, above[0], before[orders[0]])[::-1]
-    new = old.clip(*(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1)))
+    own, cells = shipped.calibrator, unseen.cells
+    if own.reranker:
+        before, after = (one.sums(cells, corrected=False) for one in (tried, shipped))
+        old, new = _drift(before, after, unseen.weights, gain)
+        # The trees read heights above the gate, so it moves as the sums above it do.
+        shifts = (new - old)[old >= min(own.reranker.gate, old[-1])]
+        own = replace(own, reranker=replace(own.reranker, gate=own.reranker.gate + shifts.mean()))
+        assert own.reranker
+        assert tried.scoring.reranker
+        before = tried.scoring.reranker.corrected(tried.table, cells, before)
+        after = own.reranker.corrected(shipped.table, cells, after)
+    else:
+        before, after = (
+            one.linear(one.scores(cells)) if own.curves is None else one.sums(cells)
+            for one in (tried, shipped)
+        )
+    old, new = _drift(before, after, unseen.weights, gain)
 
     def moved(x: Floats) -> Floats:
         """Wherever many cells tie, the scores must still rise."""

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latentdb.answers.search import TopK
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.ranks import known_alternatives
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
-from latentdb.tables import Cells, Floats, Ints, Table, distinct
+from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
 from latentdb.validation.splits import HeldOut, all_cells
 
 MOST_LISTED = 200_000
@@ -62,10 +63,12 @@ def validation_sample(
     seed: int = 0,
     exact: bool = False,
     work: float = SCANNING_WORK,
+    search: bool = False,
 ) -> ValidationSample:
     """Sums over the sample, with its weights, estimate sums over the held-out cells without bias.
 
-    With `exact`, a table that can be enumerated gives just its held-out cells.
+    With `exact`, a table that can be enumerated gives just its held-out cells. With `search`,
+    the top of a large table's ranking is looked for, and is in the sample whole.
     """
     rng, listed = np.random.default_rng(seed), held_out.listed
     found = ValidationSample.of(listed)
@@ -80,7 +83,8 @@ def validation_sample(
     else:
         share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
         stratum = int(share * STRATUM)
-        zeros, stands_for = _stratified(held_out.training, guide, rng, work, stratum)
+        draw = _with_top if search and listed.kind == "facts" else _stratified
+        zeros, stands_for = draw(held_out.training, guide, rng, work, stratum)
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
@@ -117,14 +121,32 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
     return contexts, -1 / np.expm1(-half * chance)
 
 
+def _scanned_key(table: Table) -> int:
+    unpadded = [
+        (d.labels != "")[own].all() for d, own in zip(table.domains, table.cells, strict=True)
+    ]
+    return max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
+
+
+def _with_top(
+    table: Table, guide: Answerer, rng: np.random.Generator, work: float, stratum: int
+) -> tuple[Cells, Floats]:
+    """`_stratified`, but the cells that a search finds stand for themselves alone."""
+    key = _scanned_key(table)
+    if guide.scoring.sides(key).cost(table.size / table.shape[key], table.size) <= work:
+        return _stratified(table, guide, rng, work, stratum)
+    search = TopK(guide, stratum, None, lambda cells: ~table.mentions(cells))
+    top = search.likeliest(guide.listing.boxes, work / 2)
+    cells, weights = _stratified(table, guide, rng, work / 2, stratum)
+    weights[CellIndex(top, table.shape).find(cells) >= 0] = 0
+    return np.hstack([top, cells]), np.append(np.ones(top.shape[1]), weights)
+
+
 def _stratified(
     table: Table, guide: Answerer, rng: np.random.Generator, work: float, stratum: int
 ) -> tuple[Cells, Floats]:
     """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
-    unpadded = [
-        (d.labels != "")[own].all() for d, own in zip(table.domains, table.cells, strict=True)
-    ]
-    key = max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
+    key = _scanned_key(table)
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
     count = int(np.clip(work / sides.cost(1, len(labels)), 500, MOST_CONTEXTS))
     contexts, weights = _contexts(table, key, count, rng)
@@ -164,8 +186,15 @@ def _stratified(
     return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)
 
 
+def affordable_facts(guide: Answerer, key: int, work: float) -> int:
+    """How many held-out facts `negatives` can serve within the work."""
+    table = guide.table
+    most = max(MOST_RANKED * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
+    return int(np.clip(work / guide.scoring.sides(key).cost(1, table.shape[key]), 200, most))
+
+
 def negatives(
-    held_out: HeldOut, guide: Answerer, key: int, seed: int, work: float
+    held_out: HeldOut, guide: Answerer, key: int, seed: int, most: int
 ) -> tuple[Cells, Floats, int]:
     """Some held-out facts, each followed by a sample of the cells that compete with it in one key.
 
@@ -174,8 +203,6 @@ def negatives(
     """
     rng, table, listed = np.random.default_rng([seed, key]), held_out.training, held_out.listed
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
-    most = max(MOST_RANKED * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
-    most = int(np.clip(work / sides.cost(1, len(labels)), 200, most))
     padding = table.domains[key].labels == ""
     usable = (listed.values > 0) & ~padding[listed.cells[key]]
     facts = listed.cells.take(np.sort(rng.permutation(np.flatnonzero(usable))[:most]), axis=1)

@@ -115,21 +115,30 @@ def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
 Fit = tuple[Holdout, Sequence[Member], Sequence[Calibrator]]
 
 
-def validate(
-    fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK, by_relation: bool = False
-) -> Validation:
+def samples_for(
+    fit: Fit, seed: int, work: float = SCANNING_WORK, search: bool = False
+) -> list[ValidationSample]:
+    """Each table's validation sample, scored by the fit."""
+    holdout, members, calibrators = fit
+    fitted = answerers(holdout.training, members, calibrators)
+    return [
+        validation_sample(held_out, own, seed, work=work, search=search).scored_by(own)
+        for held_out, own in zip(holdout.held_out, fitted, strict=True)
+    ]
+
+
+def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Validation:
     """Calibrate and score fits of one recipe, pooled over their holdouts."""
+    return validate_on(fits, [samples_for(fit, seed, work) for fit in fits])
+
+
+def validate_on(
+    fits: Sequence[Fit], samples: Sequence[Sequence[ValidationSample]], by_relation: bool = False
+) -> Validation:
     raw = [
         answerers(holdout.training, members, calibrators) for holdout, members, calibrators in fits
     ]
     tables = range(len(raw[0]))
-    samples = [
-        [
-            validation_sample(fit[0].held_out[at], own[at], seed, work=work).scored_by(own[at])
-            for at in tables
-        ]
-        for fit, own in zip(fits, raw, strict=True)
-    ]
     calibrators = tuple(
         calibrated(
             [(own[at], cells[at]) for own, cells in zip(raw, samples, strict=True)], by_relation

@@ -15,12 +15,21 @@ from latentdb.selection.constants import (
     MOST_BLENDED,
     STACKING_SECONDS,
 )
+from latentdb.selection.ensembles.reranking import with_rerankers
 from latentdb.selection.ensembles.stacking import stack
 from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
+from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats
 from latentdb.validation.samples import validation_sample
-from latentdb.validation.scoring import LOSSES, Validation, metrics_of, validate
+from latentdb.validation.scoring import (
+    LOSSES,
+    Fit,
+    Validation,
+    metrics_of,
+    samples_for,
+    validate_on,
+)
 
 
 @dataclass(frozen=True)
@@ -50,8 +59,9 @@ def simplest(trials: Sequence[Trial]) -> Trial:
     return min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
 
 
-def combine(search: Search, trials: Sequence[Trial]) -> Choice:
-    """The first member, whose factors users see, is the best that has any."""
+def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
+    """The first member, whose factors users see, is the best that has any. Trees are grown only
+    with a `budget`."""
     trials = sorted(trials, key=lambda one: (rank_of(one.recipe) is None, one.loss))
     best = min(trials, key=lambda one: one.loss)
     if not np.isfinite(best.loss):
@@ -73,16 +83,22 @@ def combine(search: Search, trials: Sequence[Trial]) -> Choice:
         return replace(alone, validation=_validate(search, alone.members, best.trained.calibrators))
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]
     members, calibrators = stack(fits, trials[0].trained.calibrators, search.seed, search.work)
-    return Choice(trials, members, _validate(search, members, calibrators))
+    return Choice(trials, members, _validate(search, members, calibrators, budget))
 
 
 def _validate(
-    search: Search, members: Sequence[Sequence[Member]], calibrators: Sequence[Calibrator]
+    search: Search,
+    members: Sequence[Sequence[Member]],
+    calibrators: Sequence[Calibrator],
+    budget: Budget | None = None,
 ) -> Validation:
-    fits = [
+    fits: list[Fit] = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    return validate(fits, search.seed, search.last_work, by_relation=True)
+    samples = [samples_for(fit, search.seed, search.last_work, search=True) for fit in fits]
+    if budget and len(fits) == 1:
+        fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
+    return validate_on(fits, samples, by_relation=True)
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:

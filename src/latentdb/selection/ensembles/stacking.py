@@ -18,7 +18,7 @@ from latentdb.models.offsets import Keys, Offsets, block_name
 from latentdb.selection.ensembles.count_features import Directed, Margin, margin_features, sources
 from latentdb.tables import Cells, Database, Floats, Table, distinct
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import negatives, validation_sample
+from latentdb.validation.samples import affordable_facts, negatives, validation_sample
 from latentdb.validation.splits import HeldOut, Holdout
 
 RIDGES = (1.0, 1000.0)
@@ -80,7 +80,8 @@ def _choices(
         weights = weights * VAST_SHARE
     parts = [ConditionalLogit.of_truths(features.of(cases.cells, chosen), cases.values, weights)]
     for key in features.table.ranked_keys if held_out.zeroed else ():
-        cells, counts, facts = negatives(held_out, guide, key, seed, work)
+        most = affordable_facts(guide, key, work)
+        cells, counts, facts = negatives(held_out, guide, key, seed, most)
         if len(counts):
             rows = features.of(cells, chosen).reshape(len(counts), counts.shape[1] + 1, -1)
             weights = np.full(len(counts), facts / len(counts))

@@ -1,0 +1,148 @@
+"""Where the missing facts of a vast table are to be sought: within learnt types, and by rules."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from latentdb.features.graph import Graph, Walker, best, pairs_of, shared
+from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
+
+TIERS, TIER_RATIO = 6, 4.0
+"""A key's labels are put into so many tiers, each this many times less fitting than the last."""
+MOST_COMBINATIONS = 64
+"""Of tiers, for one relation."""
+RULES, CONFIDENCE = 8, 0.05
+"""A relation proposes cells by so many rules of each kind, each at least this often right."""
+
+
+class Types:
+    """How well each label suits each key of each relation.
+
+    A label's roles are the places in which it is listed. It suits a place in which it is listed
+    itself, or in which the other holders of its roles are.
+    """
+
+    def __init__(self, table: Table) -> None:
+        from scipy.sparse import csr_array, diags_array, hstack
+
+        true = table.cells[:, table.values > 0]
+        relations = 0 * true[0] if table.relation is None else true[table.relation]
+        self.table, self.counts, self.likeness = table, {}, {}
+        for key in table.entity_keys:
+            entries = np.ones(len(relations), np.float32), (relations, true[key])
+            self.counts[key] = csr_array(entries, (table.relations, table.shape[key]))
+        for key, domain in ((key, table.domains[key]) for key in table.entity_keys):
+            alike = [own.T for k, own in self.counts.items() if table.domains[k] is domain]
+            roles = hstack(alike, "csr").sign()
+            shares = self.counts[key].sign() @ roles @ diags_array(1 / (roles.sum(axis=0) + 1))
+            self.likeness[key] = diags_array(1 / roles.sum(axis=1).clip(1)) @ roles, shares.tocsr()
+
+    def shares(self, relation: int, key: int) -> Floats:
+        """Each label's expected number of the relation's facts."""
+        (roles, shares), own = self.likeness[key], self.counts[key][[relation]].toarray()[0]
+        usual = roles @ shares[[relation]].toarray()[0]
+        expected: Floats = (own + usual * own.sum() / max(usual.sum(), 1e-9)) / 2
+        return expected
+
+    def tiers(self, relation: int, key: int, labels: Cells) -> list[tuple[float, Cells]]:
+        """The labels in groups, from the most fitting, each with its labels' mean share."""
+        shares = self.shares(relation, key)
+        shares = shares[labels] / max(shares.sum(), 1e-9) + 1e-12
+        # About the level of the labels that hold most of the facts.
+        steps = np.log(shares @ shares / shares.sum() / shares) / np.log(TIER_RATIO)
+        tiers = np.ceil(steps).clip(0, TIERS - 1)
+        return [(shares[tiers == n].mean(), labels[tiers == n]) for n in np.unique(tiers)]
+
+
+def _parts(types: Types, box: Box) -> Iterator[tuple[float, tuple[Cells, ...]]]:
+    """The box as smaller ones of one relation each, with the facts that a cell of each expects."""
+    table = types.table
+    sizes = types.counts[table.entity_keys[0]].sum(axis=1)
+    for relation in [0] if table.relation is None else box.labels[table.relation]:
+        parts: list[tuple[float, tuple[Cells, ...]]] = [(float(sizes[relation]), ())]
+        for key, labels in enumerate(box.labels):
+            alone = [(1.0, labels[labels == relation])]
+            own = alone if key == table.relation else types.tiers(relation, key, labels)
+            parts = [(a * b, (*before, tier)) for a, before in parts for b, tier in own]
+            parts = sorted(parts, key=lambda part: -part[0])[:MOST_COMBINATIONS]
+        yield from parts
+
+
+def typed_boxes(table: Table, boxes: Sequence[Box], share: float) -> list[Box]:
+    """Boxes that hold this share of the given ones' cells: those whose labels fit best."""
+    types, room = Types(table), share * sum(box.size for box in boxes)
+    parts = sorted((part for box in boxes for part in _parts(types, box)), key=lambda p: -p[0])
+    # Parts that differ only in their longest key are searched as one.
+    key, merged = int(np.argmax(table.shape)), defaultdict[Any, list[Any]](list)
+    for _, labels in parts:
+        size, own = Box(labels).size, labels[key]
+        own = own[: int(len(own) * min(room / size, 1))]
+        if len(own):
+            others = (*labels[:key], *labels[key + 1 :])
+            merged[tuple(map(id, others))].append((*labels[:key], own, *labels[key + 1 :]))
+        if (room := room - size) <= 0:
+            break
+    return [
+        Box((*first[:key], np.sort(np.hstack([one[key] for one in some])), *first[key + 1 :]))
+        for some in merged.values()
+        for first in some[:1]
+    ]
+
+
+def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
+    """At most so many cells of the boxes, of those that the surest rules give.
+
+    Under a further key, such as a date, they are listed cells with another relation, or reversed.
+    """
+    from latentdb.features.mining import mine
+
+    if len(pairs_of(table)) != 1:
+        return table.cells[:, :0]
+    graph, further = Graph.of(table), len(table.entity_keys) > 2
+    longest = 1 if further or most < len(table) / 4 else 3 if graph.is_sparse else 2
+    rules = shared(table, (mine, longest), lambda: mine(graph, RULES, longest, CONFIDENCE))
+    if table.relation is not None:
+        rules = rules[:, np.isin(rules[0], np.hstack([b.labels[table.relation] for b in boxes]))]
+    cells, used = _by_one_step(table, rules) if further else _by_walks(table, graph, rules)
+    listed = table.index.find(cells) >= 0
+    confidence = np.bincount(used, listed) / (np.bincount(used) + 1)
+    wanted = np.flatnonzero(~listed & _inside(cells, boxes, table))
+    wanted = wanted[best(0 * wanted, confidence[used[wanted]], most)]
+    return distinct(cells.take(wanted, axis=1), table.shape)[0]
+
+
+def _inside(cells: Cells, boxes: Sequence[Box], table: Table) -> Any:
+    inside, key = np.zeros(cells.shape[1], bool), table.relation or 0
+    for box in boxes:
+        near = np.flatnonzero(np.isin(cells[key], box.labels[key]))
+        inside[near] |= box.contains(cells[:, near])
+    return inside
+
+
+def _by_walks(table: Table, graph: Graph, rules: Cells) -> tuple[Cells, Ints]:
+    """The cells in which each rule holds, and the rule of each."""
+    from scipy.sparse import csr_array
+
+    shape = 2 * graph.relations, graph.relations
+    firsts = csr_array((np.ones(rules.shape[1]), (rules[2], rules[0])), shape)
+    contexts = np.stack((graph.takes @ firsts).nonzero())
+    places, used, _ = Walker(graph, rules).expand(contexts, np.arange(graph.entities))
+    rows, objects = np.divmod(places, graph.entities)
+    cells = np.empty((len(table.keys), len(rows)), np.int32)
+    if table.relation is not None:
+        cells[table.relation] = contexts[1, rows]
+    cells[list(table.pair or ())] = contexts[0, rows], objects
+    return cells, used
+
+
+def _by_one_step(table: Table, rules: Cells) -> tuple[Cells, Ints]:
+    parts, pair = [table.cells[:, :0]], list(table.pair or ())
+    relations = 0 * table.cells[0] if table.relation is None else table.cells[table.relation]
+    for head, _, step in rules.T:
+        parts.append(cells := table.cells[:, relations == step // 2])
+        cells[pair] = cells[pair[:: -1 if step % 2 else 1]]
+        if table.relation is not None:
+            cells[table.relation] = head
+    return np.hstack(parts), np.arange(rules.shape[1]).repeat([p.shape[1] for p in parts[1:]])

@@ -1,0 +1,53 @@
+"""Trees that correct the sums of likely facts, by what the graph says of each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdb.features.links import link_features
+from latentdb.fitted.listing import Mask
+from latentdb.kernels import threads
+from latentdb.tables import Cells, Floats, Table
+from latentdb.trees import Forest
+
+CELL_WORK, CHUNK = 1e5, 1 << 13
+
+
+def tree_inputs(table: Table, cells: Cells, heights: Floats) -> Floats:
+    """`heights` are those of the cells' sums above the gate."""
+    return np.column_stack([heights.astype(np.float32), link_features(table, cells)])
+
+
+@dataclass(frozen=True, eq=False)
+class Reranker:
+    gate: float
+    """Sums below it are left alone: they are most of the cells, and nobody reads them."""
+    rise: float
+    """The most that trees add to a sum, so that a search can leave out what is farther behind."""
+    forests: tuple[Forest, ...]
+
+    def corrected(self, table: Table, cells: Cells, sums: Floats) -> Floats:
+        at, sums = np.flatnonzero(sums >= self.gate), sums.copy()
+
+        def correct(part: slice) -> None:
+            some = cells.take(at[part], axis=1)
+            inputs = tree_inputs(table, some, sums[at[part]] - self.gate)
+            sums[at[part]] += np.minimum(self.outputs(some, inputs), self.rise)
+
+        threads.each(correct, threads.split(len(at), CELL_WORK * len(at), CHUNK))
+        return sums
+
+    def outputs(self, cells: Cells, inputs: Floats) -> Floats:
+        return np.hstack([forest(inputs) for forest in self.forests]).mean(axis=1)
+
+    def averaged(self) -> "Reranker":
+        """As it is shipped, with every forest's say in every cell."""
+        return Reranker(self.gate, self.rise, self.forests)
+
+    def ceiling(self, sums: Floats, rise: float = np.inf) -> Floats:
+        """The most that each sum can become, or would if it rose by no more than `rise`."""
+        return sums + sums.dtype.type(min(rise, self.rise)) * self.reaches(sums)
+
+    def reaches(self, sums: Floats) -> Mask:
+        """Whether a sum from a matrix product, which rounds in its own way, may pass the gate."""
+        return sums >= self.gate - 1e-3

@@ -1,0 +1,194 @@
+"""Trees on top of the stacked sum, which learn from held-out facts and their nearest rivals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from latentdb.features.links import has_link_features
+from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.reranker import CHUNK, Reranker, tree_inputs
+from latentdb.fitted.scoring import over_ranges
+from latentdb.kernels import threads
+from latentdb.selection.constants import RERANKING_SHARE, SMALL
+from latentdb.selection.search import Search
+from latentdb.solvers import Budget
+from latentdb.tables import Cells, Floats, Ints
+from latentdb.trees import Forest
+from latentdb.trees.growing import Growth, boost
+from latentdb.validation.regression import ConditionalLogit, regress
+from latentdb.validation.samples import ValidationSample, negatives
+from latentdb.validation.scoring import Fit
+from latentdb.validation.splits import HeldOut, fold_of
+
+FEWEST_FACTS = 500
+"""With fewer held out, trees learn less than their noise costs."""
+FACT_WORK = 3e8
+"""The operations that take as long as trees spend on one fact and its rivals."""
+MOST_RELATIONS = 2000
+"""The features keep a number for each two of them."""
+FOLDS = 2
+BELOW_GATE = 0.05
+"""The share of held-out facts whose sums are too low to be worth correcting."""
+TRUTH_WEIGHT = 0.3
+"""Of telling true cells from false ones, beside ranking each fact above its rivals."""
+GROWTH = Growth(rounds=400, least_rows=100, feature_share=0.5, patience=15)
+ROWS_A_LEAF, LEAVES = 6000, (15, 63)
+LONGEST_STEP = 2.0
+UNBOUND = 0.99
+"""The bound on what the trees add leaves this share of the held-out facts' corrections whole."""
+WORTHWHILE = 0.01
+"""The gain, in nats for each held-out fact, that pays for slower answers."""
+
+
+class CrossFitted(Reranker):
+    """Scores each cell by the forest that did not learn from it, so that it can be judged."""
+
+    def outputs(self, cells: Cells, inputs: Floats) -> Floats:
+        folds, found = fold_of(cells, FOLDS, 0), np.empty(len(inputs))
+        for fold, forest in enumerate(self.forests):
+            found[folds == fold] = forest(inputs[folds == fold])[:, 0]
+        return found
+
+
+@dataclass(frozen=True)
+class Choices:
+    """In each choice, the true cell competes with the others by the odds e^correction·`odds`."""
+
+    choice: Ints
+    """For each cell."""
+    odds: Floats
+    true: Floats
+    rest: Floats
+    """For each choice, the odds of the alternatives that trees cannot change."""
+    weights: Floats
+
+    def among(self, rows: Ints) -> "Choices":
+        kept, choice = np.unique(self.choice[rows], return_inverse=True)
+        return Choices(
+            choice, self.odds[rows], self.true[rows], self.rest[kept], self.weights[kept]
+        )
+
+    @cached_property
+    def _cell_weights(self) -> Floats:
+        return self.weights[self.choice]
+
+    def slopes(self, corrections: Floats) -> tuple[Floats, Floats]:
+        odds = self.odds * np.exp(corrections[0])
+        chances = odds / (self.rest + np.bincount(self.choice, odds))[self.choice]
+        weights = self._cell_weights
+        return weights * (chances - self.true), weights * chances * (1 - chances)
+
+    def loss(self, corrections: Floats) -> float:
+        """For each true cell, less a constant."""
+        totals = self.rest + np.bincount(self.choice, self.odds * np.exp(corrections[0]))
+        truths = self._cell_weights * self.true
+        return float(self.weights @ np.log(totals) - truths @ corrections[0]) / max(truths.sum(), 1)
+
+
+def _intercept(cases: ValidationSample, sums: Floats) -> float:
+    """What makes the sums log-odds."""
+    shift = np.log(cases.weights @ cases.values) - np.logaddexp.reduce(sums + np.log(cases.weights))
+    features = np.column_stack([np.ones(len(sums)), sums + shift])
+    truths = ConditionalLogit.of_truths(features, cases.values, cases.weights)
+    return float(shift + regress([truths], np.diag([1e-6, 1e12]), np.array([-np.inf, 1]))[0])
+
+
+def _is_served(held_out: HeldOut) -> bool:
+    """Small graphs do without: every cell of theirs is in each step of the factor models' fits."""
+    table = held_out.training
+    fitting = held_out.zeroed and has_link_features(table) and table.relations <= MOST_RELATIONS
+    return fitting and table.size > SMALL and len(held_out.listed) >= FEWEST_FACTS
+
+
+def reranking_share(search: Search) -> float:
+    """Of the time, what trees will take."""
+    facts = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
+    affordable = RERANKING_SHARE * search.operations / FACT_WORK
+    return min(facts, affordable) * FACT_WORK / search.operations * (affordable >= FEWEST_FACTS)
+
+
+def with_rerankers(
+    fit: Fit, samples: Sequence[ValidationSample], search: Search, budget: Budget
+) -> tuple[Fit, list[ValidationSample]]:
+    """The fit with trees for each large graph that gains by them, and its samples as they score."""
+    holdout, members, calibrators = fit
+    calibrators, samples = list(calibrators), list(samples)
+    served = [at for at, one in enumerate(holdout.held_out) if _is_served(one)]
+    facts = np.array([len(holdout.held_out[at].listed) for at in served])
+    share = min(RERANKING_SHARE * search.operations / FACT_WORK / max(facts.sum(), 1), 1)
+    for at, most in zip(served, (share * facts).astype(int), strict=True):
+        if most < FEWEST_FACTS or budget.spent():
+            continue
+        stacked, cases = answerers(holdout.training, members, calibrators)[at], samples[at]
+        assert cases.sums is not None
+        gate = float(np.quantile(cases.sums[cases.values > 0], BELOW_GATE))
+        examples = _examples(holdout.held_out[at], stacked, cases, gate, most, search.seed)
+        if found := _grown(*examples, gate, search.seed, budget):
+            calibrators[at] = replace(calibrators[at], reranker=found)
+            sums = found.corrected(stacked.table, cases.cells, cases.sums)
+            samples[at] = replace(cases, sums=sums)
+    return (holdout, members, calibrators), samples
+
+
+def _examples(
+    held_out: HeldOut, stacked: Answerer, cases: ValidationSample, gate: float, most: int, seed: int
+) -> tuple[Cells, Floats, Ints, Choices]:
+    """The cells above the gate that trees learn from, their inputs and folds, and their choices."""
+    assert cases.sums is not None
+    table, intercept = stacked.table, _intercept(cases, cases.sums)
+    # Whether a cell is true is a choice between it and nothing, which has the odds 1.
+    share = most / len(held_out.listed)
+    kept = np.random.default_rng(seed).random(len(cases.sums)) < np.where(cases.values, share, 1)
+    cases = cases.take(np.flatnonzero(kept & (cases.sums >= gate)))
+    ones, weights = np.ones(len(cases.values)), cases.weights * np.where(cases.values, 1, share)
+    parts = [(cases.cells, ones, cases.values, ones.astype(int), ones, TRUTH_WEIGHT * weights)]
+    for key in table.ranked_keys:
+        cells, counts, _ = negatives(held_out, stacked, key, seed, most)
+        facts, rivals = np.ones(len(counts)), counts.shape[1]
+        true, counts = (np.c_[facts, own].ravel() for own in (0 * counts, counts))
+        parts.append((cells, counts, true, np.full(len(facts), 1 + rivals), 0 * facts, facts))
+    cells, counts, true, sizes, rest, weights = map(np.hstack, zip(*parts, strict=True))
+    choice = np.arange(len(sizes)).repeat(sizes)
+    folds = fold_of(cells[:, sizes.cumsum() - sizes], FOLDS, 0)
+    # A strong rival is drawn many times in a row.
+    starts = np.flatnonzero(np.r_[True, np.diff(cells).any(axis=0) | (np.diff(choice) > 0)])
+    counts = np.add.reduceat(counts, starts)
+    rows, counts = starts[counts > 0], counts[counts > 0]
+    sums = stacked.sums(cells.take(rows, axis=1))
+    odds, low = counts * np.exp(sums + intercept), sums < gate
+    rest += np.bincount(choice[rows[low]], odds[low], len(rest))
+    rows, heights = rows[~low], sums[~low] - gate
+    cells = cells.take(rows, axis=1)
+    inputs = over_ranges(lambda at: tree_inputs(table, cells[:, at], heights[at]), len(rows), CHUNK)
+    choices = Choices(choice[rows], odds[~low], true[rows], rest, weights)
+    return cells, inputs, folds[choices.choice], choices
+
+
+def _grown(
+    cells: Cells,
+    inputs: Floats,
+    folds: Ints,
+    choices: Choices,
+    gate: float,
+    seed: int,
+    budget: Budget,
+) -> CrossFitted | None:
+    """None unless each fold's forest does better than no trees on the other fold."""
+
+    def grown(fold: int) -> tuple[Forest, float]:
+        taught, judged = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+        training = inputs[taught], choices.among(taught).slopes
+        judging = inputs[judged], choices.among(judged).loss
+        leaves = int(np.clip(len(taught) // ROWS_A_LEAF, *LEAVES))
+        growth, start = replace(GROWTH, leaves=leaves), np.zeros(1)
+        forest, losses = boost(training, judging, start, LONGEST_STEP, growth, seed, budget.spent)
+        return forest.after(int(losses.argmin())), losses[0] - losses.min()
+
+    forests, gains = zip(*threads.each(grown, range(FOLDS)), strict=True)
+    if min(gains) < WORTHWHILE:
+        return None
+    true = choices.true > 0
+    added = CrossFitted(gate, np.inf, forests).outputs(cells[:, true], inputs[true])
+    return CrossFitted(gate, max(float(np.quantile(added, UNBOUND)), 0.0), forests)

@@ -1,0 +1,124 @@
+"""Trees over the top of a large graph's ranking, and the search of a vast one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentdb as ldb
+from latentdb.answers import narrowing, search
+from latentdb.features.links import LINK_FEATURES, link_features
+from latentdb.fitted.reranker import Reranker
+from latentdb.trees import Forest
+
+PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1}
+
+
+@pytest.fixture(scope="module")
+def ring():
+    """Places on a ring link to nearby ones, which no model of rank 4 can tell. The first fifty
+    are cities, and the next fifty their mayors. A tenth of the facts is removed."""
+    rng = np.random.default_rng(0)
+    starts = rng.integers(PLACES, size=9000)
+    ends = (starts + rng.choice([-5, -4, -3, -2, -1, 1, 2, 3, 4, 5], len(starts))) % PLACES
+    links = {
+        "subject": starts,
+        "relation": rng.choice(["road", "rail"], len(starts)),
+        "object": ends,
+    }
+    mayors = {"subject": np.arange(50), "relation": "mayor", "object": np.arange(50, 100)}
+    facts = pd.concat(map(pd.DataFrame, (links, mayors))).drop_duplicates()
+    facts[["subject", "object"]] = "p" + facts[["subject", "object"]].astype(str)
+    removed = rng.random(len(facts)) < 0.1
+    return facts[~removed], facts[removed]
+
+
+@pytest.fixture(scope="module")
+def model(ring):
+    return ldb.fit(ring[0], model='stack(["complex(4) | softmax | 0.01"])', **OPTIONS)
+
+
+def found_among(suggested, removed):
+    return len(suggested.merge(removed))
+
+
+def test_walks_find_what_the_factors_cannot(ring, model, monkeypatch):
+    def mrr():
+        return ldb.evaluate(model, test=ring[1])["mrr"]
+
+    with_trees = mrr()
+    monkeypatch.setattr(model.answerer().scoring, "reranker", None)
+    assert with_trees > 0.2
+    assert with_trees > 1.3 * mrr()
+
+
+def test_the_top_claims_what_is_found(ring, model):
+    best = model.suggest(top=5000)
+    found = found_among(best, ring[1])
+    assert found > 100
+    assert best.probability.sum() == pytest.approx(found, abs=3 * found**0.5)
+
+
+def test_every_route_gives_a_cell_one_number_and_the_top_is_a_sort(model):
+    answerer, some = model.answerer(), [f"p{n}" for n in range(200, 270)]
+    labels = answerer.table.domains[0].labels
+    cells = pd.MultiIndex.from_product([some, ["road"], labels], names=answerer.table.keys)
+    every = model.predict(cells.to_frame(index=False))
+    new = every[(every.probability < 1) & (every.subject != every.object)]
+    where = {"subject": some, "relation": "road"}
+    assert model.suggest(where, top=30).probability.tolist() == pytest.approx(
+        new.probability.nlargest(30).tolist(), rel=1e-6
+    )
+    each = model.suggest(where, top=1, per="subject").set_index("subject").probability
+    assert each[some].tolist() == pytest.approx(
+        new.groupby("subject").probability.max()[some].tolist(), rel=1e-6
+    )
+    contexts = answerer.table.cells[:, :5].copy()
+    block = answerer.merit_block(contexts, 2, np.arange(PLACES, dtype=np.int32))
+    asked = contexts[:, :1].repeat(PLACES, axis=1)
+    asked[2] = range(PLACES)
+    assert block[0] == pytest.approx(answerer.scores(asked), abs=1e-4)
+    ranks = answerer.ranks(asked[:, :300].copy(), 2, asked[:, :0])
+    near = ranks < 20
+    assert ranks[near] == pytest.approx(pd.Series(-block[0]).rank()[:300][near].to_numpy(), abs=0.5)
+
+
+def test_trees_are_saved_and_serve_new_entities(ring, model, tmp_path):
+    model.save(tmp_path / "ring.ldb")
+    loaded = ldb.load(tmp_path / "ring.ldb")
+    pd.testing.assert_frame_equal(loaded.predict(ring[1]), model.predict(ring[1]))
+    new = pd.DataFrame({"subject": "new", "relation": "road", "object": ["p700", "p702", "p704"]})
+    best = ldb.extend(loaded, new).suggest({"subject": "new"}, top=3)
+    assert (best.object.str[1:].astype(int) - 702).abs().max() <= 8
+
+
+def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
+    nodes = np.int32([[1 + LINK_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
+    forest = Forest(np.zeros(1), np.zeros(1, np.int32), nodes, np.zeros(2, np.float32))
+    monkeypatch.setitem(vars(model.calibrators[0]), "reranker", Reranker(0.0, 1.0, (forest,)))
+    model.save(tmp_path / "bad.ldb")
+    with pytest.raises(ldb.Error, match="trees are wrong"):
+        ldb.load(tmp_path / "bad.ldb")
+
+
+def test_link_features_are_of_the_cell_alone(model):
+    table = model.answerer().table
+    cells = table.sample(200, np.random.default_rng(0))
+    cells[2, :100] = table.cells[2, :100]
+    together = link_features(table, cells)
+    assert together.shape == (200, LINK_FEATURES)
+    assert np.array_equal(link_features(table, cells[:, ::-1])[::-1], together)
+
+
+def test_a_narrowed_search_keeps_to_the_types_and_rules(ring, model, monkeypatch):
+    table = model.answerer().table
+    mayor = {1: np.flatnonzero(table.domains[1].labels == "mayor")}
+    (box, *_) = narrowing.typed_boxes(table, [table.boxes[0].within(mayor)], 0.0005)
+    assert {int(label[1:]) // 50 for label in table.domains[0].labels[box.labels[0]]} == {0}
+    assert {int(label[1:]) // 50 for label in table.domains[2].labels[box.labels[2]]} == {1}
+    exact = model.suggest(top=200)
+    monkeypatch.setattr(search, "VAST", 1e6)
+    monkeypatch.setattr(search, "RULED_WORK", 200)
+    monkeypatch.setattr("latentdb.answers.suggest.NARROWED", 1e7)
+    narrowed = model.suggest(top=200)
+    assert 150 < len(narrowed.merge(exact)) <= 200
+    pd.testing.assert_frame_equal(model.suggest(top=200, exact=True), exact)
