@@ -14,12 +14,12 @@ PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1}
 
 
 @pytest.fixture(scope="module")
-def ring():
-    """Places on a ring link to nearby ones, which no model of rank 4 can tell. The first fifty
+def graph():
+    """Places link within groups of ten, too many for a model of rank 2 to tell. The first fifty
     are cities, and the next fifty their mayors. A tenth of the facts is removed."""
     rng = np.random.default_rng(0)
     starts = rng.integers(PLACES, size=9000)
-    ends = (starts + rng.choice([-5, -4, -3, -2, -1, 1, 2, 3, 4, 5], len(starts))) % PLACES
+    ends = starts // 10 * 10 + (starts + rng.integers(1, 10, len(starts))) % 10
     links = {
         "subject": starts,
         "relation": rng.choice(["road", "rail"], len(starts)),
@@ -33,17 +33,17 @@ def ring():
 
 
 @pytest.fixture(scope="module")
-def model(ring):
-    return ldb.fit(ring[0], model='stack(["complex(4) | softmax | 0.01"])', **OPTIONS)
+def model(graph):
+    return ldb.fit(graph[0], model='stack(["complex(2) | softmax | 0.01"])', **OPTIONS)
 
 
 def found_among(suggested, removed):
     return len(suggested.merge(removed))
 
 
-def test_walks_find_what_the_factors_cannot(ring, model, monkeypatch):
+def test_walks_find_what_the_factors_cannot(graph, model, monkeypatch):
     def mrr():
-        return ldb.evaluate(model, test=ring[1])["mrr"]
+        return ldb.evaluate(model, test=graph[1])["mrr"]
 
     with_trees = mrr()
     monkeypatch.setattr(model.answerer().scoring, "reranker", None)
@@ -51,9 +51,9 @@ def test_walks_find_what_the_factors_cannot(ring, model, monkeypatch):
     assert with_trees > 1.3 * mrr()
 
 
-def test_the_top_claims_what_is_found(ring, model):
+def test_the_top_claims_what_is_found(graph, model):
     best = model.suggest(top=5000)
-    found = found_among(best, ring[1])
+    found = found_among(best, graph[1])
     assert found > 100
     assert best.probability.sum() == pytest.approx(found, abs=3 * found**0.5)
 
@@ -82,13 +82,13 @@ def test_every_route_gives_a_cell_one_number_and_the_top_is_a_sort(model):
     assert ranks[near] == pytest.approx(pd.Series(-block[0]).rank()[:300][near].to_numpy(), abs=0.5)
 
 
-def test_trees_are_saved_and_serve_new_entities(ring, model, tmp_path):
-    model.save(tmp_path / "ring.ldb")
-    loaded = ldb.load(tmp_path / "ring.ldb")
-    pd.testing.assert_frame_equal(loaded.predict(ring[1]), model.predict(ring[1]))
+def test_trees_are_saved_and_serve_new_entities(graph, model, tmp_path):
+    model.save(tmp_path / "graph.ldb")
+    loaded = ldb.load(tmp_path / "graph.ldb")
+    pd.testing.assert_frame_equal(loaded.predict(graph[1]), model.predict(graph[1]))
     new = pd.DataFrame({"subject": "new", "relation": "road", "object": ["p700", "p702", "p704"]})
     best = ldb.extend(loaded, new).suggest({"subject": "new"}, top=3)
-    assert (best.object.str[1:].astype(int) - 702).abs().max() <= 8
+    assert (best.object.str[1:].astype(int) // 10 == 70).all()
 
 
 def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
@@ -109,7 +109,7 @@ def test_link_features_are_of_the_cell_alone(model):
     assert np.array_equal(link_features(table, cells[:, ::-1])[::-1], together)
 
 
-def test_a_narrowed_search_keeps_to_the_types_and_rules(ring, model, monkeypatch):
+def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatch):
     table = model.answerer().table
     mayor = {1: np.flatnonzero(table.domains[1].labels == "mayor")}
     (box, *_) = narrowing.typed_boxes(table, [table.boxes[0].within(mayor)], 0.0005)
