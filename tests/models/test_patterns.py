@@ -102,9 +102,8 @@ def test_every_route_gives_the_brute_force_scores(table):
         rest = tuple(np.delete(batch.cells, key, axis=0))
         expected = np.moveaxis(dense, key, -1)[rest][:, slice(None) if labels is None else labels]
         assert_allclose(scorer.block(p, batch, key, labels).value, expected, atol=1e-12)
-        rows, columns, scores = scorer.support(p, batch, key, labels)
-        assert_array_equal([rows, columns], np.nonzero(expected))
-        assert_allclose(scores, expected[rows, columns])
+        added = np.bincount(*scorer.support(p, batch, key, labels), expected.size)
+        assert_allclose(added, expected.ravel(), atol=1e-12)
 
 
 @each_table

@@ -19,7 +19,8 @@ from latentdb.tables import Box, Cells, Floats, Ints
 
 TILE_CELLS, CONTEXT_FLOATS = 1 << 19, 1 << 20
 FEW_CONTEXTS = 64
-"""With no more than these, sorting the candidates costs more than pruning saves."""
+"""With no more than these, sorting the candidates costs more than pruning saves. Sparse terms
+loosen the bounds, so that it then takes more."""
 QUICK, SLOW, HOPELESS = 2e10, 2e12, 1e14
 """Work in multiply-adds, of which a core does some tens of billions a second."""
 PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
@@ -87,7 +88,7 @@ class BoxSearch:
         self.tile_cells = TILE_CELLS * (8 if self.sides.sparse else 1)
         self.contexts, self.labels = box.contexts(self.key), box.labels[self.key]
         self.prunes = (
-            self.contexts.size > FEW_CONTEXTS
+            self.contexts.size > max(FEW_CONTEXTS, 4 * self.sides.v.shape[1] * self.sides.sparse)
             and not self.classes
             and self.key != table.relation
             and all(term.sparse and term.weight > 0 for term in self.sides.rest)

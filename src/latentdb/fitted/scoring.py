@@ -96,21 +96,19 @@ class ScoreTerm:
     def add_block(
         self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
     ) -> None:
-        if keys := getattr(self.scorer, "margin", None):
-            # Many contexts may have the same labels in a margin, and then share one row.
-            distinct, places = self.batch(contexts).distinct([own for own in keys if own != key])
-            if places is not None and 4 * len(distinct) <= len(out):
+        if self.sparse:
+            # Many contexts may agree in the keys that the term reads, and then share one row.
+            read = [own for own in self.scorer.reads if own != key]
+            distinct, places = self.batch(contexts).distinct(read)
+            if places is not None and 2 * len(distinct) <= len(out):
                 shared = np.zeros((len(distinct), len(labels)), out.dtype)
                 self.add_block(shared, distinct.cells, key, labels, None)
                 out += shared if len(shared) == 1 else shared[places]
                 return
-        if self.sparse:
             cells = 16 * CHUNK_FLOATS // self.scorer.width
             for rows in ranges(len(out), max(1, cells // len(labels))):
-                *at, values = self.scorer.support(
-                    self.p, self.batch(contexts[:, rows]), key, labels
-                )
-                out[rows][tuple(at)] += self.weight * values
+                at, values = self.scorer.support(self.p, self.batch(contexts[:, rows]), key, labels)
+                np.add.at(out[rows].reshape(-1), at, (self.weight * values).astype(out.dtype))
             return
         cells = max(1, CHUNK_FLOATS // max(self.scorer.cell_floats, 16))
         cells = 2 * CHUNK_FLOATS if self.tiled else cells
@@ -287,12 +285,18 @@ class Sides:
         relations = labels if self.by_relation else self.scoring.relations(contexts)[:, None]
         return self.scoring.scaled(sums, relations)
 
-    def block(self, contexts: Cells, labels: Ints, columns: Columns = None) -> Floats:
-        """z of shape (contexts, labels)."""
+    def block(
+        self, contexts: Cells, labels: Ints, columns: Columns = None, corrected: bool = True
+    ) -> Floats:
+        """z of shape (contexts, labels); unless `corrected`, as it would be without trees."""
+        if (np.diff(labels) <= 0).any():
+            distinct, places = np.unique(labels, return_inverse=True)
+            return self.block(contexts, distinct, columns, corrected)[:, places]
         sums = self.sums(
             contexts, self.u(contexts, columns), labels, self.candidates(labels), columns
         )
-        return self.scaled(self.corrected(sums, contexts, labels), contexts, labels)
+        sums = self.corrected(sums, contexts, labels) if corrected else sums
+        return self.scaled(sums, contexts, labels)
 
     def cost(self, contexts: float, cells: float) -> float:
         """The work of this many contexts and cells, in multiply-adds of a matrix product."""

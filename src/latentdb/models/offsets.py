@@ -52,7 +52,7 @@ class MarginScorer(Scorer):
     cell_floats = 8
 
     def __init__(self, table: Table, layout: Layout, keys: Keys) -> None:
-        self.table, self.margin, self.offsets = table, keys, block_name(layout, table, keys)
+        self.table, self.reads, self.offsets = table, keys, block_name(layout, table, keys)
         self.rows = _add_block(layout, self.offsets, len(keys))
         size = math.prod(self._shape(keys))
         self.width = 8 + int(500 * self.rows.shape[1] / size)
@@ -61,14 +61,14 @@ class MarginScorer(Scorer):
             for key, labels in enumerate(table.shape)
             if key not in keys or size <= labels * min(self.width, MOST_COMBINATIONS)
         ]
-        self._matrices: dict[int, tuple[CellIndex, Any]] = {}
+        self._runs: dict[int, tuple[Any, ...]] = {}
 
     def _shape(self, keys: Keys | list[int]) -> list[int]:
         return [self.table.shape[key] for key in keys]
 
     @cached_property
     def _index(self) -> CellIndex:
-        return CellIndex(self.rows, self._shape(self.margin))
+        return CellIndex(self.rows, self._shape(self.reads))
 
     def _column(self, p: Parameters, labels: Ints) -> Floats:
         values, at = p[self.offsets].value, self._index.find(labels)
@@ -77,53 +77,55 @@ class MarginScorer(Scorer):
         return column
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
-        return leaf(self._column(p, batch.cells[list(self.margin)])[:, 0])
+        return leaf(self._column(p, batch.cells[list(self.reads)])[:, 0])
 
     def _combinations(self, cells: Ints, key: int) -> tuple[Ints, int]:
         """The number of each cell's labels in the margin's other keys, and how many there are."""
-        others = [at for at, own in enumerate(self.margin) if own != key]
-        shape = [self.table.shape[self.margin[at]] for at in others]
+        others = [at for at, own in enumerate(self.reads) if own != key]
+        shape = [self.table.shape[self.reads[at]] for at in others]
         numbers = np.ravel_multi_index(tuple(cells[others]), shape) if others else 0 * cells[0]
         return numbers, math.prod(shape)
 
     def contexts(self, p: Parameters, batch: Batch, key: int) -> Node:
-        if key not in self.margin:
+        if key not in self.reads:
             return self.scores(p, batch).reshape(-1, 1)
-        numbers, count = self._combinations(batch.cells[list(self.margin)], key)
+        numbers, count = self._combinations(batch.cells[list(self.reads)], key)
         return leaf(np.eye(count, dtype=p[self.offsets].value.dtype)[numbers])
 
     def candidates(self, p: Parameters, key: int, labels: Labels = None) -> Node:
         values, size = p[self.offsets].value, self.table.shape[key]
-        if key not in self.margin:
+        if key not in self.reads:
             return leaf(np.ones((size if labels is None else len(labels), 1), values.dtype))
         numbers, count = self._combinations(self.rows, key)
         dense = np.zeros((size, count), values.dtype)
-        dense[self.rows[self.margin.index(key)], numbers] = values[:, 0]
+        dense[self.rows[self.reads.index(key)], numbers] = values[:, 0]
         return leaf(dense if labels is None else dense[labels])
 
-    def support(
-        self, p: Parameters, batch: Batch, key: int, labels: Labels = None
-    ) -> tuple[Ints, Ints, Floats]:
-        """The rows, columns and values of the non-zero scores of `block`."""
-        from scipy.sparse import csr_array
-
-        others, count = [other for other in self.margin if other != key], self.rows.shape[1]
-        if key not in self._matrices:
-            own = self.margin.index(key)
+    def support(self, p: Parameters, batch: Batch, key: int, labels: Ints) -> tuple[Ints, Floats]:
+        """Places in the flattened `block`, and the offset of each. The labels are distinct."""
+        others, own = [other for other in self.reads if other != key], self.reads.index(key)
+        if key not in self._runs:
             contexts = np.delete(self.rows, own, axis=0)
             index = CellIndex(contexts, self._shape(others))
-            # Entries count from 1, and the empty last row is that of unknown contexts.
-            entries = np.arange(1, count + 1), (index.find(contexts), self.rows[own])
-            self._matrices[key] = index, csr_array(entries, (count + 1, self.table.shape[key]))
-        index, matrix = self._matrices[key]
-        found = matrix[index.find(batch.cells[others])]
-        found = (found if labels is None else found[:, labels]).tocoo()
-        return found.row, found.col, p[self.offsets].value[found.data - 1, 0]
+            # A context goes by its first row, and the one after the last is for unknown contexts.
+            firsts = index.find(contexts)
+            order, sizes = np.argsort(firsts), np.bincount(firsts, minlength=len(firsts) + 1)
+            self._runs[key] = index, order, self.rows[own, order], sizes.cumsum(), sizes
+        index, order, ends, stops, sizes = self._runs[key]
+        found = index.find(batch.cells[others])
+        sizes = sizes[found]
+        entries = np.arange(sizes.sum()) + np.repeat(stops[found] - sizes.cumsum(), sizes)
+        columns = np.full(self.table.shape[key], -1, np.int32)
+        columns[labels] = np.arange(len(labels))
+        columns = columns[ends[entries]]
+        kept = np.flatnonzero(columns >= 0)
+        places = np.repeat(np.arange(len(found)) * len(labels), sizes)[kept] + columns[kept]
+        return places, p[self.offsets].value[order[entries[kept]], 0]
 
     def upper_bound(self, p: Parameters) -> Floats:
         """For each relation, a number that none of its scores exceeds."""
         values, bounds = p[self.offsets].value[:, 0], np.zeros(self.table.relations)
-        if self.table.relation not in self.margin:
+        if self.table.relation not in self.reads:
             return bounds + values.max(initial=0)
-        np.maximum.at(bounds, self.rows[self.margin.index(self.table.relation)], values)
+        np.maximum.at(bounds, self.rows[self.reads.index(self.table.relation)], values)
         return bounds

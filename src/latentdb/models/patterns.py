@@ -103,6 +103,7 @@ class PatternsScorer(Scorer):
         # Beside other tables, one without a pair has an empty graph, and so no rules.
         self.table, self.number, self.pair = table, pair, [*pairs_of(table), (0, 0)][pair]
         self.sided = [key for key in table.entity_keys if key not in self.pair]
+        self.reads = [key for key in range(len(table.keys)) if key not in self.sided]
         self.graph: Graph = Graph.of(table)
         name = layout.name(table.name, "rules", relational=True)
         mined = partial(mine, self.graph, model.rules, model.steps)
@@ -172,23 +173,13 @@ class PatternsScorer(Scorer):
         features, _ = contexts.remember((self, key, id(labels)), find)
         return ops.rows(features.times(weights).reshape(len(contexts), count), places)
 
-    def support(
-        self, p: Parameters, batch: Batch, key: int, labels: Labels = None
-    ) -> tuple[Ints, Ints, Floats]:
-        """The rows, columns and values of the non-zero scores of `block`, by row, on the host."""
-        from scipy import sparse
-
-        if key in self.pair:
-            count, weights = self._count(key, labels), to_host(p[self.weights].value)[:, 0]
-            contexts, places = self._contexts(batch, key)
-            cells, rules, walks = self._expand(contexts, key, labels)
-            terms = weights[rules] * phi(walks).astype(weights.dtype)
-            scores = sparse.csr_array((terms, np.divmod(cells, count)), (len(contexts), count))
-            scores.eliminate_zeros()
-            scores = (scores if places is None else scores[to_host(places)]).tocoo()
-        else:
-            scores = sparse.coo_array(to_host(self.block(p, batch, key, labels).value))
-        return scores.row, scores.col, scores.data
+    def support(self, p: Parameters, batch: Batch, key: int, labels: Ints) -> tuple[Ints, Floats]:
+        """Places in the flattened `block`, which may repeat, and what is added at each."""
+        if key not in self.pair:
+            scores = to_host(self.block(p, batch, key, labels).value).ravel()
+            return np.flatnonzero(scores), scores[scores != 0]
+        places, rules, walks = self._expand(batch, key, labels)
+        return places, to_host(p[self.weights].value)[rules, 0] * phi(walks)
 
     def upper_bound(self, p: Parameters) -> Floats:
         """For each relation, a number that none of its scores exceeds. It is on the host."""

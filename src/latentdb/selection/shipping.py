@@ -9,15 +9,16 @@ import numpy as np
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
-from latentdb.tables import Database, Ints, Table
+from latentdb.tables import Database, Table
 from latentdb.training.job import Trained
 from latentdb.validation.calibration import FEWEST_ABOVE, calibrated, carried_over
 from latentdb.validation.intervals import learn_errors, with_errors
 from latentdb.validation.missing import missing_share
-from latentdb.validation.samples import ValidationSample
+from latentdb.validation.samples import ValidationSample, with_top
 
-MOST_COMPARED = 20_000
-"""So many unknown cells are drawn, to compare a refit's scores with its trial's."""
+MOST_COMPARED, TOP_COMPARED = 20_000, 5000
+"""To compare a refit's scores with its trial's: the unknown cells that are drawn, and the unlisted
+ones that are taken from the top of its ranking."""
 
 
 def shipped_calibrators(
@@ -67,21 +68,30 @@ def _base_rate(table: Table) -> np.ndarray:
     return np.array([[0.0], [math.log((true + 0.5) / (len(table) - true + 0.5))]])
 
 
-def _unseen(table: Table, cases: ValidationSample, folds: Ints, seed: int) -> ValidationSample:
-    """Cells that neither the first trial nor the refit saw listed."""
+def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> ValidationSample:
+    """A sample of the cells that neither the first trial nor the refit saw listed."""
+    table, validation = shipped.table, choice.validation
     if table.unlisted == "zero":
-        return cases.take(np.flatnonzero((cases.values == 0) & (folds == 0)))
-    cells = table.sample(MOST_COMPARED, np.random.default_rng(seed))
-    cells = np.ascontiguousarray(cells[:, table.index.find(cells) < 0])
-    return ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
+        cases = validation.cases[at]
+        rows = (cases.values == 0) & (validation.folds[at] == 0)
+        cells, weights = cases.cells[:, rows], cases.weights[rows]
+        weights = weights / search.holdouts[0].held_out[at].share
+        if not table.is_sample:
+            # The refit may have a top of its own, among cells of which the sample has few.
+            work = search.last_work / 4 if choice.stacked else search.work
+            cells, weights = with_top(cells, weights, shipped, TOP_COMPARED, work)
+    else:
+        cells = table.sample(MOST_COMPARED, np.random.default_rng(search.seed))
+        cells = cells[:, table.index.find(cells) < 0]
+        weights = np.ones(cells.shape[1])
+    return ValidationSample(np.ascontiguousarray(cells), np.zeros(len(weights)), weights)
 
 
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
-    cases = validation.cases[at]
-    training = search.holdouts[0].training
+    cases, training = validation.cases[at], search.holdouts[0].training
     if training.tables[at] is not table and not table.columns:
-        unseen = _unseen(table, cases, validation.folds[at], search.seed)
+        unseen = _unseen(shipped, at, choice, search)
         if len(unseen.values) > 10 * FEWEST_ABOVE:
             tried = answerers(training, choice.members[0], validation.calibrators)[at]
             # A rule of two steps needs two facts, and the refit has more of each.

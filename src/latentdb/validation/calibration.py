@@ -24,6 +24,8 @@ NEWTON_STEPS, PRECISIONS = 20, (4, 25)
 """A smaller relation is expected to move the log-odds by about 1/2, and their slope by 1/5."""
 RANKS, FEWEST_ABOVE = 24, 10
 """A refit's scores are matched at so many ranks, of which the first has so many cells above it."""
+CELLS_FOR_A_DRIFT = 1000
+"""A relation with so many in the sample is matched on its own."""
 BINS = 2048
 """Many cases are merged into about this many of neighbouring scores, twice over."""
 
@@ -150,18 +152,22 @@ def carried_over(
             for one in (tried, shipped)
         )
     old, new = _drift(before, after, unseen.weights, gain)
+    if own.curves is None:
+        curve = cast(Floats, own.knots)
+        x = np.union1d(curve[0], old)
+        heights = np.maximum.accumulate(through(curve, x))
+        return replace(own, knots=np.stack([_moved(x, old, new), heights]))
+    places, relations = _moved(own.curves[0], old, new), shipped.scoring.relations(cells)
+    for relation in np.flatnonzero(np.bincount(relations) >= CELLS_FOR_A_DRIFT):
+        rows = np.flatnonzero(relations == relation)
+        drift = _drift(before[rows], after[rows], unseen.weights[rows], gain)
+        places[relation] = _moved(own.curves[0, relation], *drift)
+    return replace(own, curves=np.stack([places, own.curves[1]]))
 
-    def moved(x: Floats) -> Floats:
-        """Wherever many cells tie, the scores must still rise."""
-        return (
-            np.maximum.accumulate(x + np.interp(x, old, new - old) - 1e-3 * x, axis=-1) + 1e-3 * x
-        )
 
-    if own.curves is not None:
-        return replace(own, curves=np.stack([moved(own.curves[0]), own.curves[1]]))
-    curve = cast(Floats, own.knots)
-    x = np.union1d(curve[0], old)
-    return replace(own, knots=np.stack([moved(x), np.maximum.accumulate(through(curve, x))]))
+def _moved(x: Floats, old: Floats, new: Floats) -> Floats:
+    """Wherever many cells tie, the scores must still rise."""
+    return np.maximum.accumulate(x + np.interp(x, old, new - old) - 1e-3 * x, axis=-1) + 1e-3 * x
 
 
 def _temperature(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> float:

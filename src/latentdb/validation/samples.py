@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -83,8 +84,12 @@ def validation_sample(
     else:
         share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
         stratum = int(share * STRATUM)
-        draw = _with_top if search and listed.kind == "facts" else _stratified
-        zeros, stands_for = draw(held_out.training, guide, rng, work, stratum)
+        key, table = _scanned_key(held_out.training), held_out.training
+        whole = guide.scoring.sides(key).cost(table.size / table.shape[key], table.size)
+        search = search and table.kind == "facts" and whole > work
+        zeros, stands_for = _stratified(table, guide, rng, work / (1 + search), stratum)
+        if search:
+            zeros, stands_for = with_top(zeros, stands_for, guide, stratum, work / 2)
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
@@ -128,18 +133,16 @@ def _scanned_key(table: Table) -> int:
     return max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
 
 
-def _with_top(
-    table: Table, guide: Answerer, rng: np.random.Generator, work: float, stratum: int
+def with_top(
+    cells: Cells, weights: Floats, guide: Answerer, top: int, work: float
 ) -> tuple[Cells, Floats]:
-    """`_stratified`, but the cells that a search finds stand for themselves alone."""
-    key = _scanned_key(table)
-    if guide.scoring.sides(key).cost(table.size / table.shape[key], table.size) <= work:
-        return _stratified(table, guide, rng, work, stratum)
-    search = TopK(guide, stratum, None, lambda cells: ~table.mentions(cells))
-    top = search.likeliest(guide.listing.boxes, work / 2)
-    cells, weights = _stratified(table, guide, rng, work / 2, stratum)
-    weights[CellIndex(top, table.shape).find(cells) >= 0] = 0
-    return np.hstack([top, cells]), np.append(np.ones(top.shape[1]), weights)
+    """A weighted sample of the unlisted cells, in which the best that a search finds stand for
+    themselves alone. It is unbiased whatever the search misses."""
+    table = guide.table
+    search = TopK(guide, top, None, lambda some: ~table.mentions(some))
+    best = search.likeliest(guide.listing.boxes, work)
+    others = CellIndex(best, table.shape).find(cells) < 0
+    return np.hstack([best, cells[:, others]]), np.append(np.ones(best.shape[1]), weights[others])
 
 
 def _stratified(
@@ -148,6 +151,7 @@ def _stratified(
     """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
     key = _scanned_key(table)
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
+    block = partial(sides.block, labels=labels, corrected=False)
     count = int(np.clip(work / sides.cost(1, len(labels)), 500, MOST_CONTEXTS))
     contexts, weights = _contexts(table, key, count, rng)
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
@@ -161,13 +165,13 @@ def _stratified(
             / size,
             1,
         )
-        high, low = np.quantile(sides.block(contexts[:, pilot], labels).ravel()[::3], 1 - shares)
+        high, low = np.quantile(block(contexts[:, pilot]).ravel()[::3], 1 - shares)
     rest_rate = min(stratum / size, 1)
     seeds = rng.integers(2**32, size=-(-len(weights) // step))
 
     def scan(part: int) -> tuple[Ints, Floats]:
         own = np.random.default_rng(seeds[part])
-        z = sides.block(contexts[:, part * step : (part + 1) * step], labels).ravel()
+        z = block(contexts[:, part * step : (part + 1) * step]).ravel()
         upper = np.flatnonzero(z > low)
         rates = np.where(z[upper] > high, 1, max(SECOND_STRATUM_RATE, rest_rate))
         chosen = own.random(len(upper)) < rates

@@ -31,6 +31,8 @@ MOST_RELATIONS = 2000
 FOLDS = 2
 BELOW_GATE = 0.05
 """The share of held-out facts whose sums are too low to be worth correcting."""
+ABOVE_GATE, ABOVE_GATE_A_FACT = 0.005, 600
+"""The most cells that trees may have to score: as a share of all, and for each listed fact."""
 TRUTH_WEIGHT = 0.3
 """Of telling true cells from false ones, beside ranking each fact above its rivals."""
 GROWTH = Growth(rounds=400, least_rows=100, feature_share=0.5, patience=15)
@@ -123,13 +125,20 @@ def with_rerankers(
             continue
         stacked, cases = answerers(holdout.training, members, calibrators)[at], samples[at]
         assert cases.sums is not None
-        gate = float(np.quantile(cases.sums[cases.values > 0], BELOW_GATE))
+        gate = _gate(holdout.held_out[at], cases, cases.sums)
         examples = _examples(holdout.held_out[at], stacked, cases, gate, most, search.seed)
         if found := _grown(*examples, gate, search.seed, budget):
             calibrators[at] = replace(calibrators[at], reranker=found)
             sums = found.corrected(stacked.table, cases.cells, cases.sums)
             samples[at] = replace(cases, sums=sums)
     return (holdout, members, calibrators), samples
+
+
+def _gate(held_out: HeldOut, cases: ValidationSample, sums: Floats) -> float:
+    table, order = held_out.training, np.argsort(-sums)
+    most = min(ABOVE_GATE * table.size, ABOVE_GATE_A_FACT * len(table)) * held_out.share
+    affordable = sums[order[:-1]][cases.weights[order].cumsum()[:-1] <= most].min(initial=np.inf)
+    return float(max(np.quantile(sums[cases.values > 0], BELOW_GATE), min(affordable, sums.max())))
 
 
 def _examples(
