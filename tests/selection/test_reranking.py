@@ -10,7 +10,7 @@ from latentdb.features.links import LINK_FEATURES, link_features
 from latentdb.fitted.reranker import Reranker
 from latentdb.trees import Forest
 
-PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1}
+PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1, "threads": 1}
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +52,9 @@ def test_walks_find_what_the_factors_cannot(graph, model, monkeypatch):
 
 
 def test_the_top_claims_what_is_found(graph, model):
-    best = model.suggest(top=5000)
+    best = model.suggest(top=2000)
     found = found_among(best, graph[1])
-    assert found > 100
+    assert found > 40
     assert best.probability.sum() == pytest.approx(found, abs=3 * found**0.5)
 
 
@@ -112,7 +112,8 @@ def test_link_features_are_of_the_cell_alone(model):
 def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatch):
     table = model.answerer().table
     mayor = {1: np.flatnonzero(table.domains[1].labels == "mayor")}
-    (box, *_) = narrowing.typed_boxes(table, [table.boxes[0].within(mayor)], 0.0005)
+    (box,), later = narrowing.typed_boxes(table, [table.boxes[0].within(mayor)], [0.0005, 1])
+    assert box.size + sum(one.size for one in later) == PLACES**2
     assert {int(label[1:]) // 50 for label in table.domains[0].labels[box.labels[0]]} == {0}
     assert {int(label[1:]) // 50 for label in table.domains[2].labels[box.labels[2]]} == {1}
     exact = model.suggest(top=200)

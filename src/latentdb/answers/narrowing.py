@@ -1,5 +1,6 @@
 """Where the missing facts of a vast table are to be sought: within learnt types, and by rules."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -70,25 +71,25 @@ def _parts(types: Types, box: Box) -> Iterator[tuple[float, tuple[Cells, ...]]]:
         yield from parts
 
 
-def typed_boxes(table: Table, boxes: Sequence[Box], share: float) -> list[Box]:
-    """Boxes that hold this share of the given ones' cells: those whose labels fit best."""
-    types, room = Types(table), share * sum(box.size for box in boxes)
-    parts = sorted((part for box in boxes for part in _parts(types, box)), key=lambda p: -p[0])
-    # Parts that differ only in their longest key are searched as one.
-    key, merged = int(np.argmax(table.shape)), defaultdict[Any, list[Any]](list)
-    for _, labels in parts:
-        size, own = Box(labels).size, labels[key]
-        own = own[: int(len(own) * min(room / size, 1))]
-        if len(own):
-            others = (*labels[:key], *labels[key + 1 :])
-            merged[tuple(map(id, others))].append((*labels[:key], own, *labels[key + 1 :]))
-        if (room := room - size) <= 0:
-            break
-    return [
-        Box((*first[:key], np.sort(np.hstack([one[key] for one in some])), *first[key + 1 :]))
-        for some in merged.values()
-        for first in some[:1]
-    ]
+def typed_boxes(table: Table, boxes: Sequence[Box], shares: Sequence[float]) -> Iterator[list[Box]]:
+    """For each share of the boxes' cells, boxes of so many: those left whose labels fit best."""
+    types, key = Types(table), int(np.argmax(table.shape))
+    parts = sorted((part for box in boxes for part in _parts(types, box)), key=lambda p: p[0])
+    left = [labels for _, labels in parts]
+    for share in shares:
+        # Parts that differ only in their longest key are searched as one.
+        room, merged = share * sum(box.size for box in boxes), defaultdict[Any, list[Any]](list)
+        while left and room > 0:
+            labels = left.pop()
+            size, before, after = Box(labels).size, labels[:key], labels[key + 1 :]
+            taken, rest = np.split(labels[key], [math.ceil(len(labels[key]) * min(room / size, 1))])
+            merged[tuple(map(id, (*before, *after)))].append((before, taken, after))
+            left += [(*before, rest, *after)] * bool(len(rest))
+            room -= size
+        yield [
+            Box((*some[0][0], np.sort(np.hstack([one[1] for one in some])), *some[0][2]))
+            for some in merged.values()
+        ]
 
 
 def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:

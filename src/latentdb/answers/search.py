@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -15,7 +15,7 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
 from latentdb.fitted.scoring import ranges
 from latentdb.kernels import threads
-from latentdb.tables import Box, Cells, Floats, Ints
+from latentdb.tables import Box, CellIndex, Cells, Floats, Ints
 
 TILE_CELLS, CONTEXT_FLOATS = 1 << 19, 1 << 20
 FEW_CONTEXTS = 64
@@ -27,8 +27,10 @@ PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
 ROUNDING = 1e-4
 VAST, NARROWED = 1e9, 5e11
 """A search of more possible facts than the first number is narrowed to about this much work."""
+STAGES, SETTLED = (0.04, 0.08, 0.22, 0.66), 0.005
+"""It is spent in these shares, until one of them changes less than this share of the top."""
 RULED_WORK = 2e6
-"""Of that work, so much for each cell that rules may propose."""
+"""Of the work, so much for each cell that rules may propose."""
 USUAL_RISE = 1.5
 """There, a cell is passed over if trees would have to add more than this to bring it in."""
 
@@ -233,10 +235,16 @@ class TopK:
         )
         with threads.limit():
             cost = self._cost(boxes, lambda search: len(search.labels))
+            stages: Iterable[Sequence[Box]] = [boxes]
             if cost > work:
                 self._offer(ruled_cells(table, boxes, int(work / RULED_WORK)), leaders)
-                boxes = typed_boxes(table, boxes, work / cost)
-            replace(self, rise=USUAL_RISE)._run(boxes, leaders)
+                shares = [work / cost * share for share in STAGES]
+                stages = typed_boxes(table, boxes, shares if work > QUICK else [work / cost])
+            for stage, some in enumerate(stages):
+                before = CellIndex(leaders.best()[0], table.shape)
+                replace(self, rise=USUAL_RISE)._run(some, leaders)
+                if stage and np.sum(before.find(leaders.best()[0]) < 0) < SETTLED * self.top:
+                    break
         return leaders.best()[0]
 
     def _offer(self, cells: Cells, leaders: Leaders) -> None:

@@ -288,13 +288,15 @@ class Sides:
     def block(
         self, contexts: Cells, labels: Ints, columns: Columns = None, corrected: bool = True
     ) -> Floats:
-        """z of shape (contexts, labels); unless `corrected`, as it would be without trees."""
+        """z of shape (contexts, labels); unless `corrected`, without the dear trees and curves."""
         if (np.diff(labels) <= 0).any():
             distinct, places = np.unique(labels, return_inverse=True)
             return self.block(contexts, distinct, columns, corrected)[:, places]
         sums = self.sums(
             contexts, self.u(contexts, columns), labels, self.candidates(labels), columns
         )
+        if self.scoring.curves and not corrected:
+            return sums
         sums = self.corrected(sums, contexts, labels) if corrected else sums
         return self.scaled(sums, contexts, labels)
 
