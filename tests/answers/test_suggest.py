@@ -145,7 +145,7 @@ def test_a_large_search_is_pruned_in_bounded_memory(monkeypatch):
 def test_a_hopeless_search_is_refused():
     model = fitted(triples(100_000, 50, 1000), "mlp(4)")
     with pytest.raises(Error, match="--where subject=LABEL"):
-        model.suggest()
+        model.suggest(exact=True)
     assert model.preview() is None
     assert len(model.suggest({"subject": "e1", "relation": "r1"})) == 20
 

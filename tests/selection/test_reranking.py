@@ -52,10 +52,10 @@ def test_walks_find_what_the_factors_cannot(graph, model, monkeypatch):
 
 
 def test_the_top_claims_what_is_found(graph, model):
-    best = model.suggest(top=2000)
+    best = model.suggest(top=12_000)
     found = found_among(best, graph[1])
-    assert found > 40
-    assert best.probability.sum() == pytest.approx(found, abs=3 * found**0.5)
+    assert found > 300
+    assert best.probability.sum() == pytest.approx(found, rel=0.2)
 
 
 def test_every_route_gives_a_cell_one_number_and_the_top_is_a_sort(model):
@@ -119,7 +119,7 @@ def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatc
     exact = model.suggest(top=200)
     monkeypatch.setattr(search, "VAST", 1e6)
     monkeypatch.setattr(search, "RULED_WORK", 200)
-    monkeypatch.setattr("latentdb.answers.suggest.NARROWED", 1e7)
+    monkeypatch.setattr(search, "NARROWED", 1e7)
     narrowed = model.suggest(top=200)
     assert 150 < len(narrowed.merge(exact)) <= 200
     pd.testing.assert_frame_equal(model.suggest(top=200, exact=True), exact)

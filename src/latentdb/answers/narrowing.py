@@ -75,13 +75,15 @@ def typed_boxes(table: Table, boxes: Sequence[Box], shares: Sequence[float]) -> 
     """For each share of the boxes' cells, boxes of so many: those left whose labels fit best."""
     types, key = Types(table), int(np.argmax(table.shape))
     parts = sorted((part for box in boxes for part in _parts(types, box)), key=lambda p: p[0])
-    left = [labels for _, labels in parts]
+    left, total = [labels for _, labels in parts], sum(box.size for box in boxes)
     for share in shares:
         # Parts that differ only in their longest key are searched as one.
-        room, merged = share * sum(box.size for box in boxes), defaultdict[Any, list[Any]](list)
+        room, merged = share * total, defaultdict[Any, list[Any]](list)
         while left and room > 0:
             labels = left.pop()
             size, before, after = Box(labels).size, labels[:key], labels[key + 1 :]
+            if size / len(labels[key]) > 2 * share * total:  # Not even one label's cells fit.
+                continue
             taken, rest = np.split(labels[key], [math.ceil(len(labels[key]) * min(room / size, 1))])
             merged[tuple(map(id, (*before, *after)))].append((before, taken, after))
             left += [(*before, rest, *after)] * bool(len(rest))

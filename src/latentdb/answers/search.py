@@ -212,18 +212,21 @@ class TopK:
     rise: float = np.inf
     """The most that any trees are expected to add to a sum."""
 
-    def is_vast(self, boxes: Sequence[Box]) -> bool:
-        """Whether the search is one for `likeliest`."""
+    def best(self, boxes: Sequence[Box], limit: float = HOPELESS, exact: bool = True) -> Cells:
+        """Raises an error, before much is done, if the work would exceed the limit. Unless it must
+        be `exact`, a vast search for facts that pruning does not make short is narrowed."""
         table = self.answerer.table
-        sparse = table.kind == "facts" and table.unlisted == "zero"
-        return sparse and self.per is None and sum(box.size for box in boxes) > VAST
-
-    def best(self, boxes: Sequence[Box], limit: float = HOPELESS) -> Cells:
-        """Exactly. Raises an error, before much is done, if the work would exceed the limit."""
-        leaders = Leaders.empty(self.answerer.table.shape, self.top, self.per)
+        facts = table.kind == "facts" and table.unlisted == "zero" and len(table.entity_keys) <= 3
+        narrows = facts and not exact and self.per is None and sum(b.size for b in boxes) > VAST
+        leaders, enough = Leaders.empty(table.shape, self.top, self.per), min(NARROWED, limit)
+        if narrows and self.answerer.scoring.reranker:
+            return self.likeliest(boxes, enough)
         with threads.limit():
             if self._cost(boxes, lambda search: len(search.labels)) > min(QUICK, limit):
-                self._check(self._pilot(boxes, leaders), boxes, limit)
+                work = self._pilot(boxes, leaders)
+                if narrows and work > enough:
+                    return self.likeliest(boxes, enough)
+                self._check(work, boxes, limit)
             self._run(boxes, leaders)
         return leaders.best()[0]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from latentdb.answers import frames
 from latentdb.answers.leaders import places
-from latentdb.answers.search import HOPELESS, NARROWED, TopK
+from latentdb.answers.search import HOPELESS, TopK
 from latentdb.errors import Error
 from latentdb.features.implied import implications, implied
 from latentdb.fitted.answerer import Answerer
@@ -50,11 +50,7 @@ def suggest(
             wanted &= np.isnan(listing.known(cells))
         return wanted & ~listing.is_blank(cells) if blanks_apart else wanted
 
-    search = TopK(answerer.searched, top, key, admits)
-    narrowed = search.is_vast(boxes) and not exact
-    found = [
-        search.likeliest(boxes, min(NARROWED, limit)) if narrowed else search.best(boxes, limit)
-    ]
+    found = [TopK(answerer.searched, top, key, admits).best(boxes, limit, exact)]
     if blanks_apart:
         found.append(listing.blanks[:, within(listing.blanks, limits)])
     if known_apart:

@@ -125,7 +125,7 @@ class FittedModel(Ensemble):
             return None
         try:
             known = self.answerers[0], self.label_counts, self.missing
-            frame = suggest(*known, self.database.names, top=5, limit=PREVIEW_WORK)
+            frame = suggest(*known, self.database.names, top=5, limit=PREVIEW_WORK, exact=True)
         except Error:
             return None
         return frame if len(frame) else None
