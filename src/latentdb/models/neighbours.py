@@ -16,7 +16,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array, like, to_host
-from latentdb.models.base import Labels, Model, Scorer
+from latentdb.models.base import Model, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Block, Layout
 from latentdb.models.offsets import MarginScorer, block_name
@@ -124,6 +124,7 @@ class NeighboursScorer(Scorer):
 class ListedNeighbours(NeighboursScorer):
     def __init__(self, model: Neighbours, table: Table, layout: Layout) -> None:
         super().__init__(model, table, layout, "weight")
+        self.reads = range(len(table.keys))
         self.width = 8 + int(500 * min(2 * BANDS[-1] * len(table) / table.size, 1))
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
@@ -154,7 +155,7 @@ class ListedNeighbours(NeighboursScorer):
         scores = p.shared((self, "all"), lambda: self.scores(p, Batch(own.rows, self.table.shape)))
         return Parameters({own.offsets: scores.value[:, None]})
 
-    def support(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Any:
+    def support(self, p: Parameters, batch: Batch, key: int, labels: Ints) -> Any:
         return self._margin.support(self._offsets(p), batch, key, labels)
 
     def upper_bound(self, p: Parameters) -> Floats:

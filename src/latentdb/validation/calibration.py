@@ -16,7 +16,7 @@ from latentdb.validation.samples import ValidationSample
 
 FEWEST_CASES = 10
 """Probabilities need this many held-out cells that are true, and as many that are false."""
-CASES_FOR_A_KNOT, MOST_KNOTS = 60, 8
+CASES_FOR_A_KNOT, MOST_KNOTS = 25, 8
 SHARPNESS = 24.0
 """Where a model is sure, it is right nearly always, so its probabilities bend late."""
 CASES_FOR_A_CURVE = 100
