@@ -133,8 +133,6 @@ def works(a: Accuracy) -> dict[str, Callable[[], Iterator[Row]]]:
         "countries-s2": partial(a.countries, "countries-s2"),
         "countries-s3": partial(a.countries, "countries-s3"),
         "codex-s": a.codex,
-        "fb15k-237": partial(a.links, "fb15k-237", 1200),
-        "wn18rr": partial(a.links, "wn18rr", 1200),
         "icews14": partial(a.links, "icews14", 1200),
         "jf17k": partial(a.links, "jf17k", 1200),
         "collegemsg": partial(a.numbers, "collegemsg/counts", "deviance", counts),

@@ -44,7 +44,14 @@ def hub() -> pd.DataFrame:
     return "n" + pd.concat(parts).drop_duplicates().astype(str)
 
 
-def rows(name: str, whole: pd.DataFrame, share: float, seed: int, **options: Any) -> Iterator[list]:
+def rows(
+    name: str,
+    whole: pd.DataFrame,
+    share: float,
+    seed: int,
+    by_relation: bool = True,
+    **options: Any,
+) -> Iterator[list]:
     removed = np.random.default_rng(seed).random(len(whole)) < share
     began = time.perf_counter()
     model = latentdb.fit(whole[~removed], **options)
@@ -60,7 +67,7 @@ def rows(name: str, whole: pd.DataFrame, share: float, seed: int, **options: Any
 
     used = f"{summary['missing']:g}, {summary['missing_is']}"
     yield [name, f"{share:.0%}", used, seconds, *claims()]
-    if name in LARGE and "relation" in whole:
+    if by_relation and name in LARGE and "relation" in whole:
         for relation in whole.relation.value_counts().index[:5]:
             yield [f"Its relation {relation}", "", "", "", *claims(relation=relation)]
 
@@ -70,7 +77,9 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="holds a folder for each data set")
     names = [*COMPLETE, "random", "hub", *LARGE]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
-    parser.add_argument("--seconds", nargs="+", type=float, default=[None], help="time limits")
+    parser.add_argument(
+        "--seconds", nargs="+", type=float, default=[None], help="limits; the last by relation too"
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the facts that are removed")
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
@@ -87,7 +96,9 @@ def main() -> None:
         for title, whole, share, missing in works:
             for limit in given.seconds:
                 options = {"missing": missing, "max_seconds": limit, "threads": given.threads}
-                for row in rows(title, whole, share, given.seed, **options):
+                for row in rows(
+                    title, whole, share, given.seed, limit == given.seconds[-1], **options
+                ):
                     print(f"| {' | '.join(row)} |", flush=True)
 
 
