@@ -214,6 +214,29 @@ def wide(name: str) -> Iterator[Row]:
     yield from compared(problem, name, frame)
 
 
+def tastes(rows: int = 30_000) -> pd.DataFrame:
+    """Ratings that follow five hidden tastes, a price, and a length that one taste likes."""
+    rng = np.random.default_rng(arguments.seed)
+    users, films = rng.normal(size=(800, 5)), rng.normal(size=(400, 5))
+    user, film = np.divmod(rng.choice(800 * 400, rows, replace=False), 400)
+    price, length, noise = rng.normal(size=(3, rows))
+    rating = (users[user] * films[film]).sum(axis=1) / 2 + 0.5 * noise
+    rating += 0.5 * users[user, 0] * length - 0.5 * np.abs(price)
+    names = {"user": [f"u{n}" for n in user], "film": [f"f{n}" for n in film]}
+    return pd.DataFrame({**names, "price": price, "length": length, "rating": rating})
+
+
+def ratings() -> Iterator[Row]:
+    """Only the rating has blanks."""
+    path = arguments.data / "movietweetings/ratings.tsv.gz"
+    tweets = pd.read_csv(path, sep="\t", dtype={"user": str, "movie": str})
+    for name, frame in (("tastes", tastes()), ("movietweetings", tweets)):
+        problem = Problem({name: frame})
+        problem.blank(name, "rating", np.random.default_rng(arguments.seed + 1))
+        roles = {"keys": ["row_number"], "attributes": list(frame)}
+        yield from compared(problem, name, frame, target="rating", **roles)
+
+
 def sqlite_problem(name: str, columns: list[str], seed: int) -> Problem:
     problem = Problem.of(arguments.data / name / f"{name}.sqlite", SCRATCH)
     rng = np.random.default_rng(seed)
@@ -359,6 +382,7 @@ def large(title: str, source: Path, limit: int = LIMIT) -> Iterator[Row]:
 WORKS: dict[str, Any] = {
     **{name: lambda name=name: wide(name) for name in [*FILES, *PACKAGED]},
     **{name: lambda name=name: database(name) for name in COLUMNS},
+    "ratings": ratings,
     "lahman": baseball,
     "cora": cora,
     "short": lambda: large("1,000 rows of 300 columns", planted(1000, 300), 5),

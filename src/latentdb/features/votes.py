@@ -25,6 +25,9 @@ RESTART = 0.1
 """The chance that a walk over links stops at each step, as in personalized PageRank."""
 RIDGE, RIDGE_STEPS, SKETCH = 2.0, 6, 256
 """For a regression on likeness: its penalty, its steps, and the projections that give a length."""
+FEW_VOTERS, SHARPNESS, GUESSED_RIDGE = 0.25, 4, 10.0
+"""Where fewer rows than this share have a class, a regression is run again with the others voting
+for what it gave them (self-training). Their guesses are raised to a power, under this penalty."""
 
 
 def one_hot(columns: Ints, size: int, weights: Floats | None = None) -> Any:
@@ -44,6 +47,17 @@ def _pruned(tally: Any) -> Any:
     tally = tally.tocoo()
     kept = best(tally.row, np.where(tally.col == 0, np.inf, tally.data), MOST_CLASSES + 1)
     return sparse.csr_array((tally.data[kept], (tally.row[kept], tally.col[kept])), tally.shape)
+
+
+def _are_classes(ballots: Floats) -> bool:
+    return ballots.shape[1] > 2 and bool(((ballots == 0) | (ballots == 1)).all())
+
+
+def _sharpened(guesses: Floats, cast: Floats) -> Floats:
+    """Common classes are held back, or they would take every doubtful row."""
+    sharp = (guesses / np.sqrt(cast.mean(axis=0).clip(1e-3))) ** SHARPNESS
+    sharp[:, 1:] /= sharp[:, 1:].sum(axis=1, keepdims=True).clip(1e-30)
+    return sharp
 
 
 def _codes(feature: Feature, view: View) -> Ints:
@@ -197,7 +211,9 @@ class Alike:
         lengths = np.sqrt((sketch**2).mean(axis=1, keepdims=True))
         return (lengths > 0) / lengths.clip(1e-9)
 
-    def _regressed(self, view: View, bags: Any, ballots: Floats, voters: Mask) -> Floats:
+    def _regressed(
+        self, view: View, bags: Any, ballots: Floats, voters: Mask, ridge: float = RIDGE
+    ) -> Floats:
         """Kernel ridge regression on the centred cosines, by conjugate gradients."""
         scales = view.shared((self, "scales"), lambda: self._scales(view, bags))
         cast, votes = ballots[voters, 1:], np.zeros_like(ballots[:, 1:])
@@ -212,7 +228,7 @@ class Alike:
         left = step = cast - cast.mean(axis=0)
         for _ in range(RIDGE_STEPS):
             change, size = likeness(step), (left**2).sum(axis=0) + 1e-12
-            bend = change[voters] + RIDGE * step
+            bend = change[voters] + ridge * step
             length = size / ((step * bend).sum(axis=0) + 1e-12)
             found, left = found + length * change, left - length * bend
             step = left + (left**2).sum(axis=0) / size * step
@@ -223,6 +239,9 @@ class Alike:
         bags = view.shared((self.join, self.thing), lambda: self._bags(view))
         if self.regressed and voters.any() and not sparse.issparse(ballots):
             sums = self._regressed(view, bags, ballots, voters)
+            if voters.mean() < FEW_VOTERS and _are_classes(ballots):
+                guessed = np.where(voters[:, None], ballots, _sharpened(sums, ballots[voters]))
+                sums = self._regressed(view, bags, guessed, guessed[:, 0] > 0, GUESSED_RIDGE)
         else:
             sums = self._mixed(view, _pruned(bags @ _pruned(bags.T @ self._mixed(view, ballots))))
         return one_hot(rows, len(voters)) @ sums
