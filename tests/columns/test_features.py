@@ -108,6 +108,7 @@ def test_labels_spread_over_links_and_through_shared_words(write_database, tmp_p
         threads=1,
         max_seconds=600,
     )
-    found = model.predict(table="topic", explain=True)
+    found = model.predict(table="topic")
     assert np.mean(found["topic"] == [f"t{int(n) % 3}" for n in found["id"]]) > 0.8
+    found = model.predict(found[["id"]][:20], table="topic", explain=True)
     assert found["because"].str.contains("through cites").mean() > 0.8

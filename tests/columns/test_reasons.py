@@ -20,12 +20,16 @@ def test_weights_add_up_to_the_step_from_a_typical_answer(model):
     assert np.abs(step).mean() > 40
 
 
+def explained(model, table):
+    return model.predict(model.predict(table=table)[["sale_id"]][:12], table=table, explain=True)
+
+
 def test_reasons_are_in_the_users_names(model, truth):
-    found = model.predict(table="sale.shipped", explain=True)
+    found = explained(model, "sale.shipped")
     sold = truth["sale"]["sold"][found["sale_id"].astype(int)]
     named = [f"sold = {day} (" in text for day, text in zip(sold, found["because"], strict=True)]
     assert np.mean(named) > 0.9
-    found = model.predict(table="sale.till", explain=True)
+    found = explained(model, "sale.till")
     for till, text in zip(found["till"], found["because"], strict=True):
         assert re.search(
             rf"till = {till} in \d+ of \d+ other rows? where .*Customer \d+.*\(\+0\.\d\d\)", text

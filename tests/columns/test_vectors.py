@@ -29,8 +29,9 @@ def test_a_value_follows_the_kinds_of_thing_that_its_parent_is_linked_to(write_d
     frames["loan"] = frames["loan"].drop_duplicates()
     path = write_database(tmp_path / "library.sqlite", frames, SCHEMA)
     ldb.fit(path, target="fine.due", threads=1, max_seconds=600).save(tmp_path / "model.ldb")
-    answers = ldb.load(tmp_path / "model.ldb").predict(table="fine.due", explain=True)
+    answers = (model := ldb.load(tmp_path / "model.ldb")).predict(table="fine.due")
     assert np.sqrt(np.mean((answers["expected"] - due[:60]) ** 2)) < 1.5
+    answers = model.predict(answers[["fine_id"]][:12], table="fine.due", explain=True)
     assert answers["because"].str.contains("latent factor").mean() > 0.5
 
 

@@ -82,8 +82,8 @@ def growth_for(rows: int, features: int, outputs: int, effort: float) -> Growth:
 def trees(fold: Fold, effort: float, budget: Budget) -> Stages:
     loss, (x, y), held_out = _loss_and_examples(fold)
     # Every class needs a row, so one that this fold lacks gets a blank one.
-    lacking = np.setdiff1d(np.arange(fold.classes), y)
-    x = np.vstack([x, np.full((len(lacking), x.shape[1]), np.nan, x.dtype)])
+    if len(lacking := np.setdiff1d(np.arange(fold.classes), y)):
+        x = np.vstack([x, np.full((len(lacking), x.shape[1]), np.nan, x.dtype)])
     growth = growth_for(len(x), x.shape[1], fold.classes, effort)
     forest, losses = grow(
         (x, np.append(y, lacking)), held_out, loss, growth, fold.seed, budget.spent

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from latentdb import metrics
 from latentdb.columns.blending import blend_classes, blend_numbers, knots_of
@@ -153,6 +154,7 @@ def fit_column(
         voters = target.known.copy()
         voters[held_out] = 2 * len(held_out) > len(rows)
         predictor = screened(plain, target, voters, seconds)
+    pa.default_memory_pool().release_unused()  # Arrow keeps what it has freed, and NumPy needs it.
     folds = list(folds_for(predictor, target, target.known, splits, seed))
     folds = with_useful_factors(folds, budget.share(0.3))
     predictor = folds[0].predictor

@@ -94,7 +94,7 @@ class Predictor:
             means = _shares(tally)
             vectors = means[:, means.shape[1] - _entries(vote) :]
             parts += [means[:, : self._heard], vectors, np.log1p(tally[:, :1])]
-        return np.hstack(parts, dtype=np.float32)
+        return np.hstack(parts, dtype=np.float32) if parts[1:] else inputs.features
 
     @property
     def width(self) -> int:

@@ -5,8 +5,6 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import pyarrow as pa
-
 from latentdb.columns.fitting import HURRIED, FittedColumn, Rival, fit_column, natural_seconds
 from latentdb.columns.target import Target
 from latentdb.features.catalogue import values_read
@@ -50,7 +48,6 @@ def fit_columns(
     Those with blanks come first, and the largest of them first, so that the threads end together.
     """
     needs = _needs(targets)
-    pa.default_memory_pool().release_unused()  # Arrow keeps what reading freed; NumPy needs it.
     pace = seconds / max(seconds_for(targets), 1e-9)
     waiting = sorted(targets, key=lambda one: (not one.known.all(), needs[one]))
     found, lock, workers = {}, threading.Lock(), min(threads.count(), len(targets))
