@@ -106,9 +106,9 @@ def _is_served(held_out: HeldOut) -> bool:
 
 def reranking_share(search: Search) -> float:
     """Of the time, what trees will take."""
-    facts = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
-    affordable = RERANKING_SHARE * search.operations / FACT_WORK
-    return min(facts, affordable) * FACT_WORK / search.operations * (affordable >= FEWEST_FACTS)
+    facts: float = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
+    facts = min(facts, RERANKING_SHARE * search.operations / FACT_WORK)
+    return facts * FACT_WORK / search.operations if facts >= FEWEST_FACTS else 0.0
 
 
 def with_rerankers(
