@@ -22,8 +22,8 @@ from harness import Bench, duration, in_new_process, peak_memory
 from timing import THREADS, once
 
 TOP = 20
-ALS = {"factors": 256, "alpha": 30, "regularization": 100, "iterations": 8}
-"""The best of a grid, on a tenth of Gowalla's training facts."""
+ALS = {"factors": 512, "bm25": [1.2, 0.75], "alpha": 10, "regularization": 200, "iterations": 5}
+"""The best of those tried on a tenth of Gowalla's training facts, up to this rank."""
 QUICK = {"model": "ease(neighbours=16)", "iterations": 0, "calibrate": False}
 LIMITS = {"gowalla": 55}
 

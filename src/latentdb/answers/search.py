@@ -147,6 +147,9 @@ class BoxSearch:
         count, workers = self.contexts.size, threads.count()
         if self.sides.cost(count, self.box.size) > 100 * threads.WORTH_A_THREAD:
             step = min(step, -(-count // workers))
+        if leaders.per not in (None, self.key) and not self.prunes:
+            # A scan's floors rise only when it sorts its leaders, which it seldom does with many.
+            step = min(step, max(256, self.tile_cells // len(self.labels)))
         first = self.answerer.table.relation if leaders.per is None else leaders.per
         if self.prunes:
             _ = self.candidates, self.sides.sparse_bounds  # Once, before the threads need them.
