@@ -11,6 +11,7 @@ import latentdb as ldb
 from latentdb.autodiff import Parameters, ops
 from latentdb.errors import Error
 from latentdb.features import mining
+from latentdb.features.graph import links
 from latentdb.models import Batch, Layout, Patterns, bind, parse_model
 from latentdb.tables import Box, Domain, Table
 
@@ -95,8 +96,6 @@ def test_every_route_gives_the_brute_force_scores(table):
     for cells in (everything, some_cells(table, 4), everything[:, :0]):
         scores = scorer.scores(p, Batch(cells, table.shape)).value
         assert_allclose(scores, dense[tuple(cells)], atol=1e-12)
-    described = scorer.describe(values, everything)
-    assert_allclose([sum(term for term, _ in found) for found in described], dense.ravel())
     batch = Batch(some_cells(table), table.shape)
     for key, labels in itertools.product(range(dense.ndim), [None, np.int32([1, 0, 1, 1])]):
         rest = tuple(np.delete(batch.cells, key, axis=0))
@@ -156,16 +155,17 @@ def test_no_score_exceeds_its_relations_bound():
 
 
 @each_table
-def test_descriptions_name_listed_cells_that_join_the_pair(table):
-    scorer, values = bound(table)
+def test_witnesses_are_listed_cells_that_join_the_pair(table):
+    scorer, _ = bound(table)
     cells, pair = Box.whole(table.shape).cells(), list(table.pair)
-    for cell, found in zip(cells.T, scorer.describe(values, cells), strict=True):
-        assert [term for term, _ in found] == sorted((term for term, _ in found), reverse=True)
-        for _, listed in found:
-            assert tuple(cell) not in listed
-            assert np.all(table.index.find(np.array(listed).T) >= 0)
-            ends = [set(np.array(step)[pair]) for step in listed]
-            assert functools.reduce(set.symmetric_difference, ends) == set(cell[pair])
+    triples = links(table, cells, 0)
+    for place, rule, _ in scorer.forward.match(triples).T:
+        _, length, *steps = scorer.rules[:, rule]
+        rows = scorer.graph.witness(np.array(steps[:length]), *triples[::2, place])
+        listed = table.cells[:, rows].T
+        assert len(rows) == length and not (listed == cells[:, place]).all(axis=1).any()
+        ends = [set(step[pair]) for step in listed]
+        assert functools.reduce(set.symmetric_difference, ends) == set(cells[pair, place])
 
 
 def family(size):

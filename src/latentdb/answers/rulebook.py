@@ -38,7 +38,7 @@ class Rulebook:
             for rule, weight in zip(_padded(term.scorer.rules), own, strict=True):
                 weights[rule] += float(weight)
         self.is_followed = bool(terms)
-        self.graph: Graph = terms[0].scorer.graph if terms else Graph(answerer.table)
+        self.graph = Graph.of(answerer.table)
         if not terms:
             weights = dict.fromkeys(_padded(mine(self.graph, Patterns().rules)), 0.0)
         self.rules = np.array(sorted(weights), np.int32).reshape(-1, 2 + LONGEST).T

@@ -7,12 +7,11 @@ most specific term, and it is then seldom wanted. The share of such facts that i
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
-from latentdb.features.graph import Graph, links, pairs_of
+from latentdb.features.graph import Graph, links, pairs_of, shared
 from latentdb.tables import CellIndex, Cells, Floats, Ints, Table
 
 FEWEST_WALKS, SAMPLE = 20, 1000
@@ -34,8 +33,6 @@ transitive without being a hierarchy."""
 MOST_WALKS, DEEPEST = 30_000_000, 30
 """These bound the memory and time of one implication."""
 
-_known: WeakKeyDictionary[Table, "Implications | None"] = WeakKeyDictionary()
-
 
 def implied(table: Table, cells: Cells) -> Floats:
     """For each cell that other listed facts imply, the share of such cells that the table lists;
@@ -47,11 +44,10 @@ def implied(table: Table, cells: Cells) -> Floats:
 
 def implications(table: Table) -> "Implications | None":
     """None unless the table is a graph of facts that has some."""
-    if table not in _known:
-        is_graph = table.kind == "facts" and len(pairs_of(table)) == 1
-        own = Implications(Graph(table)) if is_graph else None
-        _known[table] = own if own and own.rules else None
-    return _known[table]
+    if table.kind != "facts" or len(pairs_of(table)) != 1:
+        return None
+    own: Implications = shared(table, Implications, lambda: Implications(Graph.of(table)))
+    return own if own.rules else None
 
 
 @dataclass(eq=False)

@@ -9,7 +9,6 @@ as time, are ignored.
 second path; c itself ranks held-out facts of dense graphs worse, and has no bound.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +16,7 @@ import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.errors import Error
-from latentdb.features.graph import Graph, Walker, best, links, pairs_of, shared
+from latentdb.features.graph import Graph, Walker, links, pairs_of, shared
 from latentdb.kernels import Array, contiguous, kernels, like, namespace, to_host
 from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
@@ -27,9 +26,6 @@ from latentdb.tables import Floats, Ints, Table
 
 DENSE = 1 / 8
 """Cells that are at least this share of their rows are scored as whole rows."""
-
-Support = tuple[float, list[tuple[int, ...]]]
-"""What a pattern adds to a score, and the listed cells along one of its walks."""
 
 
 def phi(walks: Ints) -> Floats:
@@ -188,18 +184,3 @@ class PatternsScorer(Scorer):
         most = to_host(p[self.weights].value)[:, 0].clip(min=0) * lengths.clip(max=2)
         bounds = np.bincount(heads, most, self.graph.relations).astype(np.float64)
         return bounds[self.number :: self.graph.pairs]
-
-    def describe(
-        self, values: Mapping[str, Array], cells: Ints, most: int | None = None
-    ) -> list[list[Support]]:
-        """Each cell's patterns, or the `most` of them that add most, in that order."""
-        triples = self._triples(cells)
-        places, rules, walks = self.forward.match(triples)
-        terms = to_host(values[self.weights])[rules, 0] * phi(walks)
-        found: list[list[Support]] = [[] for _ in range(cells.shape[1])]
-        for at in best(places, terms, len(terms) if most is None else most):
-            _, length, *steps = self.rules[:, rules[at]]
-            rows = self.graph.witness(np.array(steps[:length]), *triples[::2, places[at]])
-            listed = [tuple(cell) for cell in self.table.cells[:, rows].T.tolist()]
-            found[places[at]].append((float(terms[at]), listed))
-        return found
