@@ -17,7 +17,7 @@ from latentdb.forecasting.learners import Lesson, Split, later_splits
 from latentdb.forecasting.outlook import ClassOutlook, Guess, NumberOutlook, Outlook, Question
 from latentdb.forecasting.screening import has_many_classes, screened
 from latentdb.forecasting.streams import Cases, Past, Series
-from latentdb.forecasting.timeline import is_dated, moment, step_of, times_of
+from latentdb.forecasting.timeline import is_dated, is_timed, moment, step_of, times_of
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Loss
@@ -68,9 +68,12 @@ def lags_for(ages: Floats, horizon: float, step: float, rng: np.random.Generator
 
 
 def drawn(
-    times: Floats, count: int, horizon: float, step: float, rng: np.random.Generator
+    times: Floats, count: int, horizon: float, step: float, lead: float, rng: np.random.Generator
 ) -> Cases:
-    """Recent rows come more often, each time with another gap."""
+    """Recent rows come more often, each time with another gap.
+
+    The other tables go on for `lead` after the column's last value, and so they do in most cases.
+    """
     start, end = np.nanmin(times), np.nanmax(times)
     rows = np.flatnonzero(times > start)
     rows = rows[np.argsort(times[rows], kind="stable")]
@@ -79,9 +82,14 @@ def drawn(
     rows = rows[shares.searchsorted((np.arange(count) + 0.5) / count * shares[-1])]
     own = times[rows]
     lags = lags_for(own - start, horizon, step, rng)
-    # The column may have ended before the other tables did.
-    others = lags * np.where(rng.random(count) < 0.5, 1, rng.random(count))
+    others = np.where(rng.random(count) < 0.75, (lags - lead).clip(0), lags * rng.random(count))
     return Cases(rows, own, own - lags, own - others)
+
+
+def _lead(target: Target, times: Floats) -> float:
+    past = Past(target, Cases(*np.zeros((4, 0))), (), 1.0)
+    timed = (name for name in target.view.records if is_timed(target.view, name))
+    return float(max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed) - np.nanmax(times))
 
 
 def starts_of(times: Floats, rows: int) -> list[float]:
@@ -128,7 +136,7 @@ def fit_outlook(
     known, span = ~np.isnan(times), float(np.nanmax(times) - np.nanmin(times))
     step = max(step_of(times), span / 2000)
     count = cases_for(int(known.sum()), seconds) // (3 if has_many_classes(target) else 1)
-    cases = drawn(times, count, question.horizon, step, rng)
+    cases = drawn(times, count, question.horizon, step, _lead(target, times), rng)
     starts = starts_of(cases.times, int(known.sum()))
     splits, lives = later_splits(cases.times, starts), half_lives(step, span)
     if not splits:
