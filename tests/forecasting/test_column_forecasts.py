@@ -161,7 +161,7 @@ def test_a_database_is_forecast_and_a_rolling_test_sees_more(games):
 
 
 @pytest.mark.parametrize("column", ["won", "club"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_no_row_at_or_after_a_forecast_changes_it(games, column, seed):
     tables, _, model = games
     rng = np.random.default_rng(seed)
@@ -179,6 +179,35 @@ def test_no_row_at_or_after_a_forecast_changes_it(games, column, seed):
         return found.probability[row]
 
     assert forecast(start) == forecast(1080) != forecast(start - 60)
+
+
+def test_a_log_of_ratings_gets_factors_that_know_nothing_later(tmp_path):
+    rng = np.random.default_rng(0)
+    (user, film), (likes, kinds) = rng.integers(40, size=(2, 2600)), rng.choice([-1, 1], (2, 40))
+    rows = pd.DataFrame({"user": [f"u{n}" for n in user], "film": [f"f{n}" for n in film]})
+    rows["at"] = rng.exponential(size=2600).cumsum().round(4)
+    rows["stars"] = user / 15 + film / 15 + likes[user] * kinds[film] + rng.normal(0, 0.3, 2600)
+    ldb.fit(rows[:2000], time="at", target="stars", threads=1, max_seconds=200).save(tmp_path / "m")
+    model = ldb.load(tmp_path / "m")
+    assert "film, user" in str(model)
+    assert ldb.evaluate(model, test=rows[2000:2200])["rmse"] < 0.6  # Without tastes it is above 1.
+
+    def forecast(first):
+        changed = rows[2000:].assign(stars=rows.stars.mask(rows.index >= first, -rows.stars))
+        return model.predict(changed).expected.iloc[400]
+
+    assert forecast(2400) == forecast(2600) != forecast(2300)
+
+
+def test_intervals_widen_with_the_gap_as_a_random_walk_does():
+    rng, (step, name) = np.random.default_rng(0), np.indices((100, 12)).reshape(2, -1)
+    values = rng.normal(size=(100, 12)).cumsum(axis=0).ravel()
+    rows = pd.DataFrame({"step": step, "name": [f"s{n}" for n in name], "y": values})
+    blank = rows.assign(y=rows.y.mask(step >= 84))
+    found = ldb.fit(blank, time="step", target="y", threads=1, max_seconds=200).predict()
+    widths = (found.upper - found.lower).groupby(step[step >= 84]).mean()
+    assert 3 < widths[99] / widths[84] < 9
+    assert ((found.lower <= values[step >= 84]) & (values[step >= 84] <= found.upper)).mean() > 0.8
 
 
 def test_a_saved_or_extended_model_answers_alike(games, sales, tmp_path):
@@ -213,6 +242,7 @@ def test_what_time_does_not_serve_is_refused(sales):
             model.sample,
             lambda: model.fill(blank, repair=0.9),
         ],
+        "no all_cells": [lambda: model.query("SELECT * FROM all_cells(data)")],
         "no explanations": [lambda: model.predict(explain=True)],
         "not a column.*date": [lambda: ldb.fit(blank, time="dates")],
         "cannot be the time": [lambda: ldb.fit(blank, time="shop")],

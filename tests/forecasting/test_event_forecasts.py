@@ -96,6 +96,18 @@ def test_no_fact_at_or_after_a_forecast_changes_it(calls, day):
     assert day == 60 or forecast(day - 1) != forecast(day)
 
 
+def test_no_count_at_or_after_a_forecast_changes_it(trips):
+    _, future, model = trips
+    rows = pd.concat([future.assign(step=future.step + 12 * n) for n in range(3)]).iloc[:, :4]
+    asked = rows[rows.step == 160].iloc[:, :3]  # A checkpoint lies between the fit and this.
+
+    def forecast(first):
+        changed = rows.assign(count=rows["count"] + 1 + 9 * (rows.step >= first) * rows.origin)
+        return ldb.extend(model, changed).predict(asked).expected.tolist()
+
+    assert forecast(160) == forecast(999) != forecast(159)
+
+
 def test_counts_follow_a_cycle_and_their_intervals_hold(trips):
     _, future, model = trips
     found = model.predict(future[["origin", "goal", "step"]])
@@ -137,6 +149,9 @@ def test_the_fit_states_a_figure_that_a_later_test_bears_out(calls, trips):
     _, future, model = trips
     found = ldb.evaluate(model, test=future[future["count"] > 0].drop(columns="mean"))
     assert model.summary["hidden"]["data"]["deviance"] == pytest.approx(found["deviance"], rel=0.3)
+    for own in (model, calls[2]):
+        track = own.summary["tracks"]["data"]
+        assert np.mean(track["forecast"]) == pytest.approx(np.mean(track["happened"]), rel=0.2)
     assert "AUPRC" in str(calls[2])
     assert "unlisted;" not in str(calls[2])
 

@@ -1,6 +1,7 @@
 """A model with a time, as SQL reads it. The past is what is listed, and the future is forecast."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -69,14 +70,6 @@ def _some(times: Floats, start: float, end: float) -> Ints:
 
 
 class _ColumnAhead(Ahead):
-    def for_rows(self, rows: Ints, view: View | None = None) -> Any:
-        if view is None and (rows < 0).any():
-            raise Error(
-                f"Under time, all_cells cannot forecast {self.predictor.column}. Add the rows that "
-                "you mean with it blank, by extend, and query the table itself."
-            )
-        return super().for_rows(rows, view)
-
     def _of_rows(self, rows: Ints) -> tuple[Ints, Floats]:
         view, table = self.target.view, self.target.table
         columns = identity(self.target, self.target.column) - {
@@ -188,6 +181,12 @@ def looking_ahead(model: Ensemble, sql: str) -> tuple[Database, list[Answerer]]:
     """The database with the later times that a query needs, and an answerer for each table."""
     domains, times = dict[str, Domain](), {}
     for name, events in model.predictors.items():
+        whole = rf"all_cells\s*\(\W*({re.escape(events.table)}|{re.escape(name)})\W*\)"
+        if isinstance(events, Forecaster) and re.search(whole, sql, re.IGNORECASE):
+            raise Error(
+                f"Under time, {events.table} has only its rows, and no all_cells. Add later rows "
+                f"with {events.column} blank, by extend, and query the table itself."
+            )
         if isinstance(events, Events):
             ledger = ledger_of(model.view, model.database.table(name))
             domain, later = ledger.table.domains[ledger.key], _later_times(sql, events, ledger)

@@ -1,6 +1,6 @@
 """The path of a table of facts or counts: draw cases, learn on the earlier, test on the later."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from latentdb import metrics
 from latentdb.errors import Error
 from latentdb.forecasting.events import CHUNK, UNWEIGHED, Events
 from latentdb.forecasting.factors import Checkpoints
-from latentdb.forecasting.fitting import FEWEST_ROWS, lags_for
+from latentdb.forecasting.fitting import FEWEST_ROWS, lags_for, track_of
 from latentdb.forecasting.history import half_lives
 from latentdb.forecasting.learners import Lesson, later_splits
 from latentdb.forecasting.ledger import Asked, Ledger
@@ -28,6 +28,15 @@ DENSE = 1.0
 """Where drawn cells hold more than this on average, their counts alone are learnt from."""
 ENOUGH = 10
 """A count's ratio to its mean gets no more exact above this, since the mean is not."""
+
+
+@dataclass(frozen=True, eq=False)
+class FittedEvents:
+    events: Events
+    metrics: dict[str, float]
+    """On the latest times."""
+    track: dict[str, list[Any]]
+    """Over those, the table's total as forecast and as it happened."""
 
 
 def _occasions(ledger: Ledger, events: Events, rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -112,8 +121,7 @@ def _unfitted(ledger: Ledger, name: str, totals: Floats) -> Events:
 
 def fit_events(
     ledger: Ledger, name: str, seconds: float, budget: Budget, seed: int
-) -> tuple[Events, dict[str, float]]:
-    """The forecaster, and its metrics on the latest times."""
+) -> FittedEvents:
     moments, rng = ledger.moments, np.random.default_rng(seed)
     if len(np.unique(ledger.times)) < FEWEST_TIMES or len(ledger.times) < FEWEST_ROWS:
         raise Error(
@@ -154,7 +162,7 @@ def fit_events(
         y = values / base / _luck(cases, base, values) + 1e-9 if ledger.size > 1 else 1 + 0 * base
     start = float(np.quantile(cases.times, 0.8, method="lower"))
     if not (splits := later_splits(cases.times, [start])) or budget.spent():
-        return events, {}
+        return FittedEvents(events, {}, {})
     rows = min(len(cases), (1 if dense else 3) * len(ledger.times))
     shift = 0 if dense else np.log(NEGATIVES)
     lesson = Lesson("trees", "poisson" if dense else "log_loss", rows, seed, budget)
@@ -166,22 +174,28 @@ def fit_events(
     )
     cases, values, drawn = cases.take(later), values[later], drawn[later]
     means = base[later] * np.exp(z + shift)
+    means = means / (1 + facts * means)
     # How many cells each case stands for. Of sparse ones, those that were drawn speak for zeros.
     drawing = NEGATIVES * chance[later] * events.total(ledger, cases.times, cases.cutoffs)
     weights = np.where(drawn, (dense | (values == 0)) / drawing, 1 / values.clip(1e-9)) / share
-    weights /= ledger.size * np.sum(times >= start)
+    times, repeats = np.unique(times[times >= start], return_counts=True)
+    said = np.bincount(times.searchsorted(cases.times), weights * means, len(times)) / repeats
+    track = track_of(times, said, totals[moments.searchsorted(times)], ledger.dated)
+    weights /= ledger.size * repeats.sum()
     both = {"": means, "baseline_": events.plain(ledger, cases)}
     if facts:
-        return events, {
+        found = {
             f"{n}auprc": metrics.average_precision(values, m, weights) for n, m in both.items()
         }
+        return FittedEvents(events, found, track)
     found = {
         f"{n}deviance": metrics.poisson_deviance(values, m, weights) * weights.sum()
         for n, m in both.items()
     }
     # Only the drawn cells were chosen without a look at what they held.
     some = np.flatnonzero(drawn)[:: 1 + len(drawn) // 20_000]
-    return _dispersed(events, means[some], values[some], events.gaps(ledger, cases)[some]), found
+    events = _dispersed(events, means[some], values[some], events.gaps(ledger, cases)[some])
+    return FittedEvents(events, found, track)
 
 
 def _dispersed(events: Events, means: Floats, values: Floats, gaps: Floats) -> Events:

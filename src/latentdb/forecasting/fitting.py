@@ -89,7 +89,9 @@ def drawn(
 def _lead(target: Target, times: Floats) -> float:
     past = Past(target, Cases(*np.zeros((4, 0))), (), 1.0)
     timed = (name for name in target.view.records if is_timed(target.view, name))
-    return float(max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed) - np.nanmax(times))
+    return float(
+        max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed) - np.nanmax(times)
+    )
 
 
 def starts_of(times: Floats, rows: int) -> list[float]:
@@ -168,13 +170,18 @@ def _track(past: Past, tested: Cases, answers: Numbers | Classes) -> dict[str, l
         return {}
     ones = np.ones(len(tested), int)
     said = answers.expected if isinstance(answers, Numbers) else answers.chance(ones)
-    moments, ranks = np.unique(tested.times, return_inverse=True)
-    points = ranks * min(POINTS, len(moments)) // len(moments)
-    lines = {"time": tested.times, "forecast": said, "happened": past.outcomes[tested.rows]}
-    means = {name: np.bincount(points, own) / np.bincount(points) for name, own in lines.items()}
     dated = is_dated(past.view, past.target.table)
-    times = [moment(time, dated) if dated else time for time in means["time"].tolist()]
-    return {name: own.tolist() for name, own in means.items()} | {"time": times}
+    return track_of(tested.times, said, past.outcomes[tested.rows], dated)
+
+
+def track_of(times: Floats, said: Floats, happened: Floats, dated: bool) -> dict[str, list[Any]]:
+    """The means of some forecasts and of what happened, at up to `POINTS` times."""
+    moments, ranks = np.unique(times, return_inverse=True)
+    points = ranks * min(POINTS, len(moments)) // len(moments)
+    lines = {"time": times, "forecast": said, "happened": happened}
+    means = {name: np.bincount(points, own) / np.bincount(points) for name, own in lines.items()}
+    shown = [moment(time, dated) if dated else time for time in means["time"].tolist()]
+    return {name: own.tolist() for name, own in means.items()} | {"time": shown}
 
 
 def _unaided(target: Target, voters: Mask, count: int) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -214,12 +216,17 @@ def duration(length: float, dated: bool) -> str:
     return count(round(length / UNITS[unit]), unit)
 
 
+def _written(form: str, time: float) -> str:
+    return datetime.fromisoformat(moment(time, True)).strftime(form)
+
+
 def spelled_like(times: Sequence[float], domain: Domain, known: Floats, dated: bool) -> list[str]:
     """Further labels for a time key, whose own have the `known` times."""
-    forms = "%Y-%m-%d", "%Y-%m", "%Y", "%Y%m%d", "%Y%m", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M"
     ways: list[Callable[[float], str]] = [lambda t: f"{t * (86_400 if dated else 1):.12g}", str]
-    for form in [*forms, *(one.replace(" ", "T") for one in forms[-2:])] if dated else ():
-        ways.append(lambda t, form=form: f"{datetime.fromisoformat(moment(t, True)):{form}}")  # type: ignore[misc]
+    days = [f"%Y{mark}%m{mark}%d" for mark in ("-", "/", "")] + ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]
+    clocks = "", " %H:%M:%S", " %H:%M", "T%H:%M:%S", "T%H:%M"
+    for form in [*map("".join, product(days, clocks)), "%Y-%m", "%Y%m", "%Y"] if dated else ():
+        ways.append(partial(_written, form))
     for way in ways:
         if [*map(way, known[-3:].tolist())] == domain.labels[-3:].tolist():
             return [*map(way, times)]

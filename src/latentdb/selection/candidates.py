@@ -171,15 +171,16 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
 
 def _along(table: Table) -> list[Guess]:
     """For a table whose cells resemble their neighbours along an ordered key."""
+    cells = table.size if table.unlisted == "zero" else len(table)
+    if table.kind != "facts" and cells > FEW_COUNTS:
+        return []
     loss = standardizing(table) if table.kind == "measurements" else None
     if not (parts := neighbours_for(table, loss)):
         return []
     if table.kind == "facts":
         return [Guess(sum(parts, Bias()), 1, None, (1, 1), SGD(), share=0.3, moves=0)]
-    if (table.size if table.unlisted == "zero" else len(table)) > FEW_COUNTS:
-        return []
     model = sum(parts, CP() + Bias() if len(table.keys) > 1 else Bias())
-    return [Guess(model, 4, loss or "poisson-log", (3, 3), LBFGS(1e-4), share=2, moves=6)]
+    return [Guess(model, 4, loss or "poisson-log", (3, 3), LBFGS(3e-4), moves=4)]
 
 
 def _coupled(database: Database, request: Request) -> Guess:

@@ -108,7 +108,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         )
         for table in keyed
     }
-    events = {name: own for name, (own, _) in tested.items()}
+    events = {name: own.events for name, own in tested.items()}
     seconds *= 1 - each * len(keyed)
     rest = {name: target for name, target in division.columns.items() if name not in timed}
     # A column without a time needs a predictor only to fill its blanks.
@@ -131,8 +131,8 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
         )
         predictors[name] = replace(later, outlook=fits[name].outlook) if name in fits else later
     model = others.joined(None, {}, request, share * seconds, budget, predictors)
-    model.summary["hidden"] |= plain({name: own.metrics for name, own in fits.items()})
-    model.summary["hidden"] |= plain({name: own for name, (_, own) in tested.items() if own})
+    checked = {name: own for name, own in (fits | tested).items() if own.metrics}
+    model.summary["hidden"] |= plain({name: own.metrics for name, own in checked.items()})
     model.summary |= {
         "targets": list(division.wanted) if request.target else [],
         "model": "forecasts",
@@ -140,7 +140,7 @@ def forecast(database: Database, request: Request, seconds: float, budget: Budge
             name: described(timed[name], own.outlook.question) for name, own in fits.items()
         }
         | {name: _ahead(view, own) for name, own in events.items()},
-        "tracks": plain({name: own.track for name, own in fits.items() if own.track}),
+        "tracks": plain({name: own.track for name, own in checked.items() if own.track}),
         "time": _spans(view),
         "seconds": budget.clock() - began,
         "cut_short": budget.cut_short,

@@ -6,15 +6,13 @@ import numpy as np
 
 from latentdb.likelihoods import Gaussian
 from latentdb.models.neighbours import BANDS, Line, Neighbours
-from latentdb.tables import Cells, Table
+from latentdb.tables import Table
 
 SMOOTHER = 0.8
 """In their order, neighbours must differ by less than this share of what they do when shuffled."""
 FEWEST_LABELS, MOST_LABELS = 5, 400
 """Among facts and counts, more numbers than this are ids, whose order is an accident."""
 MOST_KEYS, SAMPLE = 2, 20_000
-REMOTE = 0.15
-"""The share of unknown cells that may be further from known ones than held-out cells are."""
 
 
 def neighbours_for(table: Table, loss: Gaussian | None = None) -> list[Neighbours]:
@@ -53,18 +51,12 @@ def _roughness(table: Table, key: int) -> float:
         else:
             theirs, known = values[near], near >= 0
         found.append(np.abs(theirs - values[rows])[known].mean() if known.sum() > 100 else np.nan)
-    if table.unlisted == "unknown" and _has_long_gaps(table, line, cells, rng):
+    if table.unlisted == "unknown" and _has_long_gaps(table, line):
         return np.inf
     return float(found[1] / found[0]) if found[0] > 0 and found[1] >= 0 else np.inf
 
 
-def _has_long_gaps(table: Table, line: Line, listed: Cells, rng: np.random.Generator) -> bool:
-    """Intervals come from held-out cells, and would be too narrow for more remote ones."""
-    cells = table.blanks[:, :: 1 + table.blanks.shape[1] // SAMPLE]
-    if not cells.size:
-        cells = rng.integers(table.shape, size=(SAMPLE, len(table.keys)), dtype=np.int32).T
-    (_, bands, known), usual = line.around(cells), line.around(listed)[1]
-    if known.all():
-        return False
-    remote = [np.mean(own.min(axis=0) >= len(BANDS) - 1) for own in (bands[:, ~known], usual)]
-    return bool(remote[0] > remote[1] + REMOTE)
+def _has_long_gaps(table: Table, line: Line) -> bool:
+    """Whether most blanks are too remote to gain, though held-out cells would."""
+    bands = line.around(table.blanks[:, :: 1 + table.blanks.shape[1] // SAMPLE])[1]
+    return bool(2 * np.sum(bands.min(axis=0) == len(BANDS)) > bands.shape[1])
