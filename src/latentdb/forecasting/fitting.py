@@ -89,9 +89,8 @@ def drawn(
 def _lead(target: Target, times: Floats) -> float:
     past = Past(target, Cases(*np.zeros((4, 0))), (), 1.0)
     timed = (name for name in target.view.records if is_timed(target.view, name))
-    return float(
-        max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed) - np.nanmax(times)
-    )
+    latest = max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed)
+    return float(latest - np.nanmax(times))
 
 
 def starts_of(times: Floats, rows: int) -> list[float]:
