@@ -156,6 +156,13 @@ def test_the_fit_states_a_figure_that_a_later_test_bears_out(calls, trips):
     assert "unlisted;" not in str(calls[2])
 
 
+def test_a_series_that_began_lately_is_forecast_at_its_level():
+    rng, (item, day) = np.random.default_rng(0), np.indices((4, 60)).reshape(2, -1)
+    rows = pd.DataFrame({"item": item, "day": day, "count": rng.poisson(20 * (day > 18 * item))})
+    model = ldb.fit(rows[rows["count"] > 0], time="day", threads=1, max_seconds=200)
+    assert model.suggest().expected.between(13, 27).tolist() == [True] * 4
+
+
 def test_blank_later_counts_are_not_taken_for_zeros():
     rng, months = np.random.default_rng(0), pd.date_range("2020-01-01", periods=40, freq="MS")
     rows = pd.DataFrame({"month": months.strftime("%Y-%m-%d"), "count": 1.0 * rng.poisson(50, 40)})

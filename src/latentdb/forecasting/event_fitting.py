@@ -26,6 +26,8 @@ NEGATIVES = 6
 """Drawn cells, for each that is expected to occur."""
 DENSE = 1.0
 """Where drawn cells hold more than this on average, their counts alone are learnt from."""
+MOST_RATIO = 20
+"""Of a count to its base rate. A few cells that come to life must not outweigh all others."""
 ENOUGH = 10
 """A count's ratio to its mean gets no more exact above this, since the mean is not."""
 
@@ -70,17 +72,24 @@ def _mixed(events: Events, ledger: Ledger, occurred: Asked) -> Events:
     return replace(events, shares=0.95 * shares / shares.sum() + 0.05 / len(shares))
 
 
-def _blended(events: Events, ledger: Ledger, cases: Asked) -> Events:
-    """The latest cases choose among the shapes of the cycle."""
+def _shares(guesses: Floats, values: Floats) -> tuple[float, ...]:
+    """The weights, adding up to 1, under which the guesses come nearest to some counts."""
     from scipy.optimize import nnls
 
-    cases = cases.take(cases.times >= np.quantile(cases.times, 0.5))
-    shapes = Profiles(ledger, cases, events.seasons, events.checkpoints).shapes()
-    rates = ledger.rates(ledger.parts[0], cases, events.lives)[0][:, -1]
-    means = rates * shapes.mean(axis=1) + 1
+    means = guesses.mean(axis=1) + 1
     sizes = (means + means**2 / ENOUGH) ** -0.5
-    blend = nnls(shapes * (rates * sizes)[:, None], ledger.values_of(cases) * sizes)[0] + 1e-3
-    return replace(events, blend=tuple((blend / blend.sum()).tolist()))
+    found = nnls(guesses * sizes[:, None], values * sizes)[0] + 1e-3
+    return tuple((found / found.sum()).tolist())
+
+
+def _blended(events: Events, ledger: Ledger, cases: Asked) -> Events:
+    """The latest cases choose among the shapes of the cycle, and then among the half-lives."""
+    cases, whole = cases.take(cases.times >= np.quantile(cases.times, 0.5)), ledger.parts[0]
+    rates, values = ledger.rates(whole, cases, events.lives)[0], ledger.values_of(cases)
+    shapes = Profiles(ledger, cases, events.seasons, events.checkpoints).shapes()
+    events = replace(events, blend=_shares(shapes * rates[:, -1:], values))
+    index, _, (levels,) = events.levels(ledger, cases, {whole: rates})
+    return replace(events, memory=_shares(levels * index[:, None], values))
 
 
 def _sloped(events: Events, x: Floats, base: Floats, values: Floats, rows: int) -> Events:
@@ -90,7 +99,7 @@ def _sloped(events: Events, x: Floats, base: Floats, values: Floats, rows: int) 
     sizes = np.sqrt(base.clip(max=ENOUGH))
     design = np.nan_to_num(x[:, :-UNWEIGHED]) * sizes[:, None]
     ridge = np.diag(np.linalg.norm(design, axis=0) * np.sqrt(2 * FEWEST_ROWS / rows))
-    wanted = np.append((values / base - 1).clip(max=20) * sizes, np.zeros(len(ridge)))
+    wanted = np.append(((values / base).clip(max=MOST_RATIO) - 1) * sizes, np.zeros(len(ridge)))
     found = lsq_linear(np.vstack([design, ridge]), wanted, (0, 1.5), "bvls")
     return replace(events, slopes=tuple(found.x.tolist()))
 
@@ -159,7 +168,8 @@ def fit_events(
         events = _sloped(events, x, base, values, len(ledger.times))
         x, base = events.corrected(x, base)
         # A single series is all level, and leaves the trees nothing to learn.
-        y = values / base / _luck(cases, base, values) + 1e-9 if ledger.size > 1 else 1 + 0 * base
+        ratios = (values / base).clip(1e-9, MOST_RATIO)
+        y = ratios / _luck(cases, base, values) if ledger.size > 1 else 1 + 0 * base
     start = float(np.quantile(cases.times, 0.8, method="lower"))
     if not (splits := later_splits(cases.times, [start])) or budget.spent():
         return FittedEvents(events, {}, {})
@@ -207,4 +217,8 @@ def _dispersed(events: Events, means: Floats, values: Floats, gaps: Floats) -> E
     def loss(logs: Floats) -> float:
         return -float(with_(logs).counts(means, gaps).logpmf(np.round(values)).clip(-50).mean())
 
-    return with_(minimize(loss, np.full(3, -3.0), bounds=[(-12, 6)] * 3, options={"maxiter": 25}).x)
+    return with_(
+        minimize(
+            loss, np.full(3, -3.0), bounds=[(-12, 6)] * 3, options={"maxiter": 25, "eps": 1e-3}
+        ).x
+    )

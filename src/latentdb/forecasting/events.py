@@ -47,6 +47,8 @@ class Events(Predictor):
     checkpoints: Checkpoints
     blend: tuple[float, ...] = ()
     """For dense counts, the weights of the shapes of their longest cycle."""
+    memory: tuple[float, ...] = (0.0, 0.0, 0.0, 1.0)
+    """For those, the weights of a cell's rates at each half-life in its level."""
     slopes: tuple[float, ...] = ()
     """For those, the weights of the features in a first, linear correction."""
     forest: Forest | None = None
@@ -148,31 +150,40 @@ class Events(Predictor):
         """Those that the longest does not contain."""
         return [one for one in self.seasons if self.seasons[-1].period % one.period]
 
+    def levels(
+        self, ledger: Ledger, asked: Asked, rates: dict[Part, Floats]
+    ) -> tuple[Floats, Floats, list[Floats]]:
+        """As `Profiles.described`, but lastly each part's rates with the cycle taken out."""
+        profiles = Profiles(ledger, asked, self.seasons, self.checkpoints)
+        index, misfits, recalled = profiles.described(np.array(self.blend), [*rates], self.lives)
+        return (
+            index,
+            misfits,
+            [a / (b + 0.01) for a, b in zip(rates.values(), recalled, strict=True)],
+        )
+
     def _cyclic(
         self, ledger: Ledger, asked: Asked, found: dict[Part, Any], base: Floats
     ) -> tuple[list[Floats], Floats]:
         """Trees are slow to learn a product, so the longest cycle is part of the base rate, and
         is taken out of the features."""
         rates = {part: own[0] for part, own in found.items() if part.own == part.theirs}
-        parts, profiles = list(rates), Profiles(ledger, asked, self.seasons, self.checkpoints)
-        index, misfits, recalled = profiles.described(np.array(self.blend), parts, self.lives)
-        levels = [rates[part] / (own + 0.01) for part, own in zip(parts, recalled, strict=True)]
-        weights = found[parts[0]][1][:, :-1]
+        parts, (index, misfits, levels) = list(rates), self.levels(ledger, asked, rates)
+        weights, usual = found[parts[0]][1], [own @ np.array(self.memory) for own in levels]
         *changes, overall = (
-            (own[:, :-1] * weights + DOUBT) / (own[:, -1:] * weights + DOUBT) for own in levels
+            (own * weights + DOUBT) / (mean[:, None] * weights + DOUBT)
+            for own, mean in zip(levels, usual, strict=True)
         )
-        lasting = 1 / (
-            1 + self.gaps(ledger, asked)[:, None] / np.maximum(self.lives[:-1], self.step)
-        )
-        lasting[:, -1] = 1
+        lasting = 1 / (1 + self.gaps(ledger, asked)[:, None] / np.maximum(self.lives, self.step))
+        lasting[:, -2:] = 1
         shared = [(overall - 1) * lasting]
         own = [misfits - 1, *((one / overall - 1) * lasting for one in changes)]
         for cycle in self.other_seasons:
             *changes, overall = self._seasonal(ledger, asked, rates, [cycle], parts)
             shared.append(overall[:, -1] - 1)
             own += [one[:, 2:] / (overall[:, 2:] + 0.01) - 1 for one in changes]
-        usual = 0.97 * levels[0][:, -1] + 0.03 * base
-        return [*shared, *own, found[parts[0]][2] / self.step], usual * (index + 0.01)
+        level = 0.97 * usual[0] + 0.03 * base
+        return [*shared, *own, found[parts[0]][2] / self.step], level * (index + 0.01)
 
     def corrected(self, x: Floats, base: Floats) -> tuple[Floats, Floats]:
         """What the trees read, and the base rate after the linear correction.
@@ -183,7 +194,7 @@ class Events(Predictor):
         if not self.blend:
             return x, base
         change = np.nan_to_num(x[:, :-UNWEIGHED]) @ np.array(self.slopes)
-        return x[:, LIVES - 1 + len(self.other_seasons) :], base * (1 + change).clip(0.05)
+        return x[:, LIVES + len(self.other_seasons) :], base * (1 + change).clip(0.05)
 
     def plain(self, ledger: Ledger, asked: Asked) -> Floats:
         """The baseline: a cell's own faded mean, with a little of its labels' frequencies."""
@@ -229,6 +240,8 @@ class Events(Predictor):
         timed = (
             len(self.lives) == LIVES and min(*self.lives, self.step, self.checkpoints.spacing) > 0
         )
-        if self.blend and not (self.seasons and len(self.blend) == SHAPES):
+        if self.blend and not (
+            self.seasons and (len(self.blend), len(self.memory)) == (SHAPES, LIVES)
+        ):
             return False
         return mixed and timed and min(self.dispersion) >= 0 and all(0 < a <= b for a, b in sizes)

@@ -97,7 +97,10 @@ class Ledger:
         """Every time from the first to the last, including those at which nothing happened."""
         last = self.label_times[self.table.cells[self.key]].max()
         seen = np.unique(self.label_times[self.label_times <= last])
-        steps = np.round(np.diff(seen) / step_of(seen)).clip(1, 1000).astype(int)
+        waits, step = np.diff(seen), step_of(seen)
+        if np.sum(waits == waits.min(initial=step)) > len(waits) / 5:  # Most steps may be empty.
+            step = waits.min()
+        steps = np.round(waits / step).clip(1, 1000).astype(int)
         between = (
             np.linspace(a, b, n, endpoint=False)
             for a, b, n in zip(seen, seen[1:], steps, strict=False)
