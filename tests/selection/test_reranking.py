@@ -112,13 +112,16 @@ def test_link_features_are_of_the_cell_alone(model):
 def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatch):
     table = model.answerer().table
     mayor = {1: np.flatnonzero(table.domains[1].labels == "mayor")}
-    (box,), later = narrowing.typed_boxes(table, [table.boxes[0].within(mayor)], [0.0005, 1])
+    (box,), later = narrowing.typed_boxes(
+        table, [table.boxes[0].within(mayor)], [1000, 1e7], lambda box: box.size
+    )
     assert box.size + sum(one.size for one in later) == PLACES**2
     assert {int(label[1:]) // 50 for label in table.domains[0].labels[box.labels[0]]} == {0}
     assert {int(label[1:]) // 50 for label in table.domains[2].labels[box.labels[2]]} == {1}
     exact = model.suggest(top=200)
     monkeypatch.setattr(search, "VAST", 1e6)
     monkeypatch.setattr(search, "RULED_WORK", 200)
+    monkeypatch.setattr(search, "BOX_WORK", 1)
     monkeypatch.setattr(search, "NARROWED", 1e7)
     narrowed = model.suggest(top=200)
     assert 150 < len(narrowed.merge(exact)) <= 200

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from latentdb.features.graph import Graph, Walker, best, pairs_of, shared
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
-TIERS, TIER_RATIO = 6, 4.0
+TIERS, TIER_RATIO = 4, 8.0
 """A key's labels are put into so many tiers, each this many times less fitting than the last."""
 MOST_COMBINATIONS = 64
 """Of tiers, for one relation."""
@@ -57,7 +57,7 @@ class Types:
         return [(shares[tiers == n].mean(), labels[tiers == n]) for n in np.unique(tiers)]
 
 
-def _parts(types: Types, box: Box) -> Iterator[tuple[float, tuple[Cells, ...]]]:
+def _parts(types: Types, box: Box) -> Iterator[tuple[float, Box]]:
     """The box as smaller ones of one relation each, with the facts that a cell of each expects."""
     table = types.table
     sizes = types.counts[table.entity_keys[0]].sum(axis=1)
@@ -68,30 +68,39 @@ def _parts(types: Types, box: Box) -> Iterator[tuple[float, tuple[Cells, ...]]]:
             own = alone if key == table.relation else types.tiers(relation, key, labels)
             parts = [(a * b, (*before, tier)) for a, before in parts for b, tier in own]
             parts = sorted(parts, key=lambda part: -part[0])[:MOST_COMBINATIONS]
-        yield from parts
+        yield from ((density, Box(labels)) for density, labels in parts)
 
 
-def typed_boxes(table: Table, boxes: Sequence[Box], shares: Sequence[float]) -> Iterator[list[Box]]:
-    """For each share of the boxes' cells, boxes of so many: those left whose labels fit best."""
+def typed_boxes(
+    table: Table, boxes: Sequence[Box], works: Sequence[float], cost: Callable[[Box], float]
+) -> Iterator[list[Box]]:
+    """For each amount of work, the parts of the boxes that are left and promise most for it."""
     types, key = Types(table), int(np.argmax(table.shape))
-    parts = sorted((part for box in boxes for part in _parts(types, box)), key=lambda p: p[0])
-    left, total = [labels for _, labels in parts], sum(box.size for box in boxes)
-    for share in shares:
+    parts = [(part, density) for box in boxes for density, part in _parts(types, box)]
+    priced = [(part, cost(part), density * part.size) for part, density in parts]
+    left = [(part, work) for part, work, _ in sorted(priced, key=lambda one: one[2] / one[1])]
+    for room in works:
         # Parts that differ only in their longest key are searched as one.
-        room, merged = share * total, defaultdict[Any, list[Any]](list)
+        merged, whole = defaultdict[Any, list[Box]](list), room
         while left and room > 0:
-            labels = left.pop()
-            size, before, after = Box(labels).size, labels[:key], labels[key + 1 :]
-            if size / len(labels[key]) > 2 * share * total:  # Not even one label's cells fit.
+            part, work = left.pop()
+            labels = part.labels[key]
+            if work / len(labels) > 2 * whole:  # Not even one label's cells are within reach.
                 continue
-            taken, rest = np.split(labels[key], [math.ceil(len(labels[key]) * min(room / size, 1))])
-            merged[tuple(map(id, (*before, *after)))].append((before, taken, after))
-            left += [(*before, rest, *after)] * bool(len(rest))
-            room -= size
+            count = math.ceil(len(labels) * min(room / work, 1))
+            if count < len(labels):
+                left.append((_along(part, key, labels[count:]), work - room))
+            others = (id(own) for at, own in enumerate(part.labels) if at != key)
+            merged[tuple(others)].append(_along(part, key, labels[:count]))
+            room -= work
         yield [
-            Box((*some[0][0], np.sort(np.hstack([one[1] for one in some])), *some[0][2]))
+            _along(some[0], key, np.sort(np.hstack([one.labels[key] for one in some])))
             for some in merged.values()
         ]
+
+
+def _along(box: Box, key: int, labels: Cells) -> Box:
+    return Box((*box.labels[:key], labels, *box.labels[key + 1 :]))
 
 
 def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
@@ -101,10 +110,11 @@ def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
     """
     from latentdb.features.mining import mine
 
-    if len(pairs_of(table)) != 1:
+    # Finding rules takes as long as scoring a cell for every tenth fact.
+    if len(pairs_of(table)) != 1 or most < len(table) / 10:
         return table.cells[:, :0]
     graph, further = Graph.of(table), len(table.entity_keys) > 2
-    longest = 1 if further or most < len(table) / 4 else 3 if graph.is_sparse else 2
+    longest = 1 if further or most < len(table) / 2 else 3 if graph.is_sparse else 2
     rules = shared(table, (mine, longest), lambda: mine(graph, RULES, longest, CONFIDENCE))
     if table.relation is not None:
         rules = rules[:, np.isin(rules[0], np.hstack([b.labels[table.relation] for b in boxes]))]

@@ -27,9 +27,11 @@ PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
 ROUNDING = 1e-4
 VAST, NARROWED = 1e9, 5e11
 """A search of more possible facts than the first number is narrowed to about this much work."""
-STAGES, SETTLED = (0.04, 0.08, 0.22, 0.66), 0.005
+STAGES, SETTLED = (0.15, 0.25, 0.6), 0.01
 """It is spent in these shares, until one of them changes less than this share of the top."""
-RULED_WORK = 2e6
+BOX_WORK, CELL_WORK = 1.5e8, 64
+"""What it costs to set out on a box, and to sift each of its cells."""
+RULED_WORK = 3e6
 """Of the work, so much for each cell that rules may propose."""
 USUAL_RISE = 1.5
 """There, a cell is passed over if trees would have to add more than this to bring it in."""
@@ -244,14 +246,19 @@ class TopK:
             stages: Iterable[Sequence[Box]] = [boxes]
             if cost > work:
                 self._offer(ruled_cells(table, boxes, int(work / RULED_WORK)), leaders)
-                shares = [work / cost * share for share in STAGES]
-                stages = typed_boxes(table, boxes, shares if work > QUICK else [work / cost])
+                works = [work * share for share in STAGES] if work > 5 * QUICK else [work]
+                stages = typed_boxes(table, boxes, works, self._rough_cost)
             for stage, some in enumerate(stages):
                 before = CellIndex(leaders.best()[0], table.shape)
                 replace(self, rise=USUAL_RISE)._run(some, leaders)
                 if stage and np.sum(before.find(leaders.best()[0]) < 0) < SETTLED * self.top:
                     break
         return leaders.best()[0]
+
+    def _rough_cost(self, box: Box) -> float:
+        key = max(self.answerer.table.entity_keys, key=box.shape.__getitem__)
+        sides = self.answerer.scoring.sides(key)
+        return BOX_WORK + sides.cost(box.size / box.shape[key], box.size) + CELL_WORK * box.size
 
     def _offer(self, cells: Cells, leaders: Leaders) -> None:
         cells = cells[:, self.admits(cells)]

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from latentdb.features.graph import Graph, links, pairs_of, shared
+from latentdb.features.implied import implied
 from latentdb.tables import Cells, Floats, Table
 
 MEMBERS = 64
 """Of a neighbourhood."""
-LINK_FEATURES = 59
+LINK_FEATURES = 60
 
 
 def has_link_features(table: Table) -> bool:
@@ -24,8 +25,8 @@ def link_features(table: Table, cells: Cells) -> Floats:
     triples = links(table, cells, 0).astype(np.int64)
     out = np.empty((cells.shape[1], FEATURES), np.float32)
     describe(*arrays, triples, out)
-    loops = np.float32(triples[0] == triples[2])
-    return np.column_stack([out, relations[triples[1]], loops])
+    further = np.array([triples[0] == triples[2], implied(table, cells)], np.float32)
+    return np.column_stack([out, relations[triples[1]], further.T])
 
 
 def _prepared(graph: Graph) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latentdb.features.graph import Graph, links
 from latentdb.features.links import link_features
 from latentdb.fitted.listing import Mask
 from latentdb.kernels import threads
@@ -18,16 +19,30 @@ def tree_inputs(table: Table, cells: Cells, heights: Floats) -> Floats:
     return np.column_stack([heights.astype(np.float32), link_features(table, cells)])
 
 
+def crowding(table: Table, cells: Cells, free: int | None = None) -> Floats:
+    """How far each cell's gate is raised: the logarithm of the most listed facts that differ from
+    it only in its subject, or only in its object. Otherwise a hub would pass most of its column.
+
+    With a `free` key, it is the least that this can be for any label there.
+    """
+    graph, triples, most = Graph.of(table), links(table, cells, 0), np.ones(cells.shape[1])
+    for end, key in enumerate(table.pair or ()):
+        if free is None or free not in (key, table.relation):
+            most = np.maximum(most, graph.fans(triples[2 * end], 2 * triples[1] + end))
+    return np.log(most)
+
+
 @dataclass(frozen=True, eq=False)
 class Reranker:
     gate: float
-    """Sums below it are left alone: they are most of the cells, and nobody reads them."""
+    """Sums below it, plus `crowding`, are left alone: they are most of the cells, and nobody reads them."""
     rise: float
     """The most that trees add to a sum, so that a search can leave out what is farther behind."""
     forests: tuple[Forest, ...]
 
     def corrected(self, table: Table, cells: Cells, sums: Floats) -> Floats:
         at, sums = np.flatnonzero(sums >= self.gate), sums.copy()
+        at = at[sums[at] >= self.gate + crowding(table, cells.take(at, axis=1))]
 
         def correct(part: slice) -> None:
             some = cells.take(at[part], axis=1)

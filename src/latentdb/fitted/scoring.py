@@ -10,7 +10,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters
 from latentdb.errors import Error
 from latentdb.fitted.curves import Curves
-from latentdb.fitted.reranker import Reranker
+from latentdb.fitted.reranker import Reranker, crowding
 from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.models import Batch, Scorer, SumScorer
 from latentdb.tables import Cells, Floats, Ints, Table
@@ -271,7 +271,9 @@ class Sides:
     ) -> Floats:
         """Apply any trees in place, to the sums that could then reach `least`."""
         if reranker := self.scoring.reranker:
-            rows, columns = np.divmod(np.flatnonzero(reranker.reaches(sums)), len(labels))
+            raised = crowding(self.scoring.table, contexts, self.key).astype(sums.dtype)
+            passing = np.flatnonzero(reranker.reaches(sums - raised[:, None]))
+            rows, columns = np.divmod(passing, len(labels))
             if least is not None:
                 near = reranker.ceiling(sums[rows, columns]) >= least[rows]
                 rows, columns = rows[near], columns[near]
@@ -306,7 +308,10 @@ class Sides:
         rest = sum(
             t.scorer.width if t.tiled else CELL_COST + 16 * t.scorer.cell_floats for t in self.rest
         )
-        return contexts * 16 * (CELL_COST + width + own) + cells * (16 + width + rest)
+        # A sparse term goes through a context's whole row, however few of its cells are wanted.
+        sparse = sum(t.scorer.width for t in self.rest if t.sparse)
+        row = 16 * (CELL_COST + width + own) + sparse * len(self.v)
+        return contexts * row + cells * (16 + width + rest - sparse)
 
 
 def over_ranges(work: Callable[[slice], Floats], length: int, step: int) -> Floats:

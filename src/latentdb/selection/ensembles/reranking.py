@@ -8,7 +8,7 @@ import numpy as np
 
 from latentdb.features.links import has_link_features
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.reranker import CHUNK, Reranker, tree_inputs
+from latentdb.fitted.reranker import CHUNK, Reranker, crowding, tree_inputs
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
 from latentdb.selection.constants import RERANKING_SHARE, SMALL
@@ -33,9 +33,9 @@ BELOW_GATE = 0.05
 """The share of held-out facts whose sums are too low to be worth correcting."""
 ABOVE_GATE, ABOVE_GATE_A_FACT = 0.005, 600
 """The most cells that trees may have to score: as a share of all, and for each listed fact."""
-TRUTH_WEIGHT = 0.3
+TRUTH_WEIGHT = 0.05
 """Of telling true cells from false ones, beside ranking each fact above its rivals."""
-GROWTH = Growth(rounds=400, least_rows=100, feature_share=0.5, patience=15)
+GROWTH = Growth(rounds=400, feature_share=0.5, patience=15)
 ROWS_A_LEAF, LEAVES = 6000, (15, 63)
 LONGEST_STEP = 2.0
 UNBOUND = 0.99
@@ -166,7 +166,7 @@ def _examples(
     counts = np.add.reduceat(counts, starts)
     rows, counts = starts[counts > 0], counts[counts > 0]
     sums = stacked.sums(cells.take(rows, axis=1))
-    odds, low = counts * np.exp(sums + intercept), sums < gate
+    odds, low = counts * np.exp(sums + intercept), sums < gate + crowding(table, cells[:, rows])
     rest += np.bincount(choice[rows[low]], odds[low], len(rest))
     rows, heights = rows[~low], sums[~low] - gate
     cells = cells.take(rows, axis=1)
@@ -185,14 +185,16 @@ def _grown(
     budget: Budget,
 ) -> CrossFitted | None:
     """None unless each fold's forest does better than no trees on the other fold."""
+    threads_at_work = threads.count()
 
     def grown(fold: int) -> tuple[Forest, float]:
         taught, judged = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         training = inputs[taught], choices.among(taught).slopes
         judging = inputs[judged], choices.among(judged).loss
         leaves = int(np.clip(len(taught) // ROWS_A_LEAF, *LEAVES))
-        growth, start = replace(GROWTH, leaves=leaves), np.zeros(1)
-        forest, losses = boost(training, judging, start, LONGEST_STEP, growth, seed, budget.spent)
+        growth, start = replace(GROWTH, leaves=leaves, least_rows=5 * leaves), np.zeros(1)
+        stop = budget.share(min(threads_at_work / (FOLDS - fold), 1)).spent
+        forest, losses = boost(training, judging, start, LONGEST_STEP, growth, seed, stop)
         return forest.after(int(losses.argmin())), losses[0] - losses.min()
 
     forests, gains = zip(*threads.each(grown, range(FOLDS)), strict=True)
