@@ -58,7 +58,9 @@ def test_the_top_claims_what_is_found(graph, model):
     assert best.probability.sum() == pytest.approx(found, rel=0.2)
 
 
-def test_every_route_gives_a_cell_one_number_and_the_top_is_a_sort(model):
+@pytest.mark.parametrize("slope", [0.0, 2.0])
+def test_every_route_gives_a_cell_one_number_and_the_top_is_a_sort(model, slope, monkeypatch):
+    monkeypatch.setitem(vars(model.calibrators[0].reranker), "slope", slope)
     answerer, some = model.answerer(), [f"p{n}" for n in range(200, 270)]
     labels = answerer.table.domains[0].labels
     cells = pd.MultiIndex.from_product([some, ["road"], labels], names=answerer.table.keys)
@@ -94,7 +96,7 @@ def test_trees_are_saved_and_serve_new_entities(graph, model, tmp_path):
 def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
     nodes = np.int32([[1 + LINK_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
     forest = Forest(np.zeros(1), np.zeros(1, np.int32), nodes, np.zeros(2, np.float32))
-    monkeypatch.setitem(vars(model.calibrators[0]), "reranker", Reranker(0.0, 1.0, (forest,)))
+    monkeypatch.setitem(vars(model.calibrators[0]), "reranker", Reranker(0.0, 0.0, 1.0, (forest,)))
     model.save(tmp_path / "bad.ldb")
     with pytest.raises(ldb.Error, match="trees are wrong"):
         ldb.load(tmp_path / "bad.ldb")
@@ -106,7 +108,7 @@ def test_link_features_are_of_the_cell_alone(model):
     cells[2, :100] = table.cells[2, :100]
     together = link_features(table, cells)
     assert together.shape == (200, LINK_FEATURES)
-    assert np.array_equal(link_features(table, cells[:, ::-1])[::-1], together)
+    assert np.array_equal(link_features(table, cells[:, ::-1])[::-1], together, equal_nan=True)
 
 
 def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatch):

@@ -20,11 +20,8 @@ def tree_inputs(table: Table, cells: Cells, heights: Floats) -> Floats:
 
 
 def crowding(table: Table, cells: Cells, free: int | None = None) -> Floats:
-    """How far each cell's gate is raised: the logarithm of the most listed facts that differ from
-    it only in its subject, or only in its object. Otherwise a hub would pass most of its column.
-
-    With a `free` key, it is the least that this can be for any label there.
-    """
+    """The logarithm of the most listed facts that differ from each cell only in its subject, or
+    only in its object. With a `free` key, the least that this can be for any label there."""
     graph, triples, most = Graph.of(table), links(table, cells, 0), np.ones(cells.shape[1])
     for end, key in enumerate(table.pair or ()):
         if free is None or free not in (key, table.relation):
@@ -35,21 +32,28 @@ def crowding(table: Table, cells: Cells, free: int | None = None) -> Floats:
 @dataclass(frozen=True, eq=False)
 class Reranker:
     gate: float
-    """Sums below it, plus `crowding`, are left alone: they are most of the cells, and nobody reads them."""
-    rise: float
+    """Sums below it are left alone: they are most of the cells, and nobody reads them."""
+    slope: float = 0.0
+    """The gate is higher by this times `crowding`, where hubs would pass most of their cells."""
+    rise: float = np.inf
     """The most that trees add to a sum, so that a search can leave out what is farther behind."""
-    forests: tuple[Forest, ...]
+    forests: tuple[Forest, ...] = ()
+
+    def raised(self, table: Table, cells: Cells, free: int | None = None) -> Floats:
+        """How far above `gate` each cell's own is."""
+        return self.slope * crowding(table, cells, free) if self.slope else np.zeros(cells.shape[1])
 
     def corrected(self, table: Table, cells: Cells, sums: Floats) -> Floats:
         at, sums = np.flatnonzero(sums >= self.gate), sums.copy()
-        at = at[sums[at] >= self.gate + crowding(table, cells.take(at, axis=1))]
+        at = at[sums[at] >= self.gate + self.raised(table, cells.take(at, axis=1))]
 
         def correct(part: slice) -> None:
             some = cells.take(at[part], axis=1)
             inputs = tree_inputs(table, some, sums[at[part]] - self.gate)
             sums[at[part]] += np.minimum(self.outputs(some, inputs), self.rise)
 
-        threads.each(correct, threads.split(len(at), CELL_WORK * len(at), CHUNK))
+        if len(at):
+            threads.each(correct, threads.split(len(at), CELL_WORK * len(at), CHUNK))
         return sums
 
     def outputs(self, cells: Cells, inputs: Floats) -> Floats:
@@ -57,7 +61,7 @@ class Reranker:
 
     def averaged(self) -> "Reranker":
         """As it is shipped, with every forest's say in every cell."""
-        return Reranker(self.gate, self.rise, self.forests)
+        return Reranker(**vars(self))
 
     def ceiling(self, sums: Floats, rise: float = np.inf) -> Floats:
         """The most that each sum can become, or would if it rose by no more than `rise`."""

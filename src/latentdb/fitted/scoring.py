@@ -10,7 +10,7 @@ import numpy as np
 from latentdb.autodiff import Node, Parameters
 from latentdb.errors import Error
 from latentdb.fitted.curves import Curves
-from latentdb.fitted.reranker import Reranker, crowding
+from latentdb.fitted.reranker import Reranker
 from latentdb.kernels import Array, Device, threads, to_host
 from latentdb.models import Batch, Scorer, SumScorer
 from latentdb.tables import Cells, Floats, Ints, Table
@@ -271,7 +271,7 @@ class Sides:
     ) -> Floats:
         """Apply any trees in place, to the sums that could then reach `least`."""
         if reranker := self.scoring.reranker:
-            raised = crowding(self.scoring.table, contexts, self.key).astype(sums.dtype)
+            raised = reranker.raised(self.scoring.table, contexts, self.key).astype(sums.dtype)
             passing = np.flatnonzero(reranker.reaches(sums - raised[:, None]))
             rows, columns = np.divmod(passing, len(labels))
             if least is not None:

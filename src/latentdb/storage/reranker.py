@@ -31,8 +31,8 @@ def read_reranker(
         )
         for own in entry["forests"]
     )
-    gate, rise = float(entry["gate"]), float(entry["rise"])
+    gate, slope, rise = (float(entry[name]) for name in ("gate", "slope", "rise"))
     sound = forests and all(forest.accepts(1 + LINK_FEATURES) for forest in forests)
-    bounded = math.isfinite(gate) and 0 <= rise < math.inf
+    bounded = math.isfinite(gate + slope + rise) and min(slope, rise) >= 0
     require(sound and bounded and has_link_features(table), "a graph's trees are wrong")
-    return Reranker(gate, rise, forests)
+    return Reranker(gate, slope, rise, forests)

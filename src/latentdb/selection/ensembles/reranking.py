@@ -8,7 +8,7 @@ import numpy as np
 
 from latentdb.features.links import has_link_features
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.reranker import CHUNK, Reranker, crowding, tree_inputs
+from latentdb.fitted.reranker import CHUNK, Reranker, tree_inputs
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
 from latentdb.selection.constants import RERANKING_SHARE, SMALL
@@ -33,6 +33,9 @@ BELOW_GATE = 0.05
 """The share of held-out facts whose sums are too low to be worth correcting."""
 ABOVE_GATE, ABOVE_GATE_A_FACT = 0.005, 600
 """The most cells that trees may have to score: as a share of all, and for each listed fact."""
+WIDEST_ROW, ROWS_TRIED, SLOPES = 6000, 100, (0.0, 0.5, 1.0, 1.5, 2.0)
+"""Nine rows in ten pass no more cells than this, which take trees about a tenth of a second. The
+gate gets the lowest slope that sees to it, since each costs some accuracy."""
 TRUTH_WEIGHT = 0.05
 """Of telling true cells from false ones, beside ranking each fact above its rivals."""
 GROWTH = Growth(rounds=400, feature_share=0.5, patience=15)
@@ -125,7 +128,7 @@ def with_rerankers(
             continue
         stacked, cases = answerers(holdout.training, members, calibrators)[at], samples[at]
         assert cases.sums is not None
-        gate = _gate(holdout.held_out[at], cases, cases.sums)
+        gate = _gate(holdout.held_out[at], stacked, cases)
         examples = _examples(holdout.held_out[at], stacked, cases, gate, most, search.seed)
         if found := _grown(*examples, gate, search.seed, budget):
             calibrators[at] = replace(calibrators[at], reranker=found)
@@ -134,15 +137,32 @@ def with_rerankers(
     return (holdout, members, calibrators), samples
 
 
-def _gate(held_out: HeldOut, cases: ValidationSample, sums: Floats) -> float:
-    table, order = held_out.training, np.argsort(-sums)
+def _gate(held_out: HeldOut, stacked: Answerer, cases: ValidationSample) -> CrossFitted:
+    """A reranker that has no trees yet."""
+    assert cases.sums is not None
+    table, order = held_out.training, np.argsort(-cases.sums)
     most = min(ABOVE_GATE * table.size, ABOVE_GATE_A_FACT * len(table)) * held_out.share
-    affordable = sums[order[:-1]][cases.weights[order].cumsum()[:-1] <= most].min(initial=np.inf)
-    return float(max(np.quantile(sums[cases.values > 0], BELOW_GATE), min(affordable, sums.max())))
+    affordable = cases.sums[order[cases.weights[order].cumsum()[:-1].searchsorted(most)]]
+    gate = float(max(np.quantile(cases.sums[cases.values > 0], BELOW_GATE), affordable))
+    facts = held_out.listed.cells[:, :: 1 + len(held_out.listed) // ROWS_TRIED]
+    labels = np.arange(table.shape[table.ranked_keys[0]], dtype=np.int32)
+    rows = [(key, stacked.scoring.sides(key).block(facts, labels)) for key in table.ranked_keys]
+
+    def is_narrow(own: CrossFitted) -> bool:
+        passing = [z >= gate + own.raised(table, facts, key)[:, None] for key, z in rows]
+        return bool(np.quantile(np.sum(passing, axis=2), 0.9) <= WIDEST_ROW)
+
+    gates = [CrossFitted(gate, slope) for slope in SLOPES]
+    return next(filter(is_narrow, gates), gates[-1])
 
 
 def _examples(
-    held_out: HeldOut, stacked: Answerer, cases: ValidationSample, gate: float, most: int, seed: int
+    held_out: HeldOut,
+    stacked: Answerer,
+    cases: ValidationSample,
+    gate: CrossFitted,
+    most: int,
+    seed: int,
 ) -> tuple[Cells, Floats, Ints, Choices]:
     """The cells above the gate that trees learn from, their inputs and folds, and their choices."""
     assert cases.sums is not None
@@ -150,7 +170,7 @@ def _examples(
     # Whether a cell is true is a choice between it and nothing, which has the odds 1.
     share = most / len(held_out.listed)
     kept = np.random.default_rng(seed).random(len(cases.sums)) < np.where(cases.values, share, 1)
-    cases = cases.take(np.flatnonzero(kept & (cases.sums >= gate)))
+    cases = cases.take(np.flatnonzero(kept & (cases.sums >= gate.gate)))
     ones, weights = np.ones(len(cases.values)), cases.weights * np.where(cases.values, 1, share)
     parts = [(cases.cells, ones, cases.values, ones.astype(int), ones, TRUTH_WEIGHT * weights)]
     for key in table.ranked_keys:
@@ -166,9 +186,12 @@ def _examples(
     counts = np.add.reduceat(counts, starts)
     rows, counts = starts[counts > 0], counts[counts > 0]
     sums = stacked.sums(cells.take(rows, axis=1))
-    odds, low = counts * np.exp(sums + intercept), sums < gate + crowding(table, cells[:, rows])
+    odds, low = (
+        counts * np.exp(sums + intercept),
+        sums < gate.gate + gate.raised(table, cells[:, rows]),
+    )
     rest += np.bincount(choice[rows[low]], odds[low], len(rest))
-    rows, heights = rows[~low], sums[~low] - gate
+    rows, heights = rows[~low], sums[~low] - gate.gate
     cells = cells.take(rows, axis=1)
     inputs = over_ranges(lambda at: tree_inputs(table, cells[:, at], heights[at]), len(rows), CHUNK)
     choices = Choices(choice[rows], odds[~low], true[rows], rest, weights)
@@ -180,7 +203,7 @@ def _grown(
     inputs: Floats,
     folds: Ints,
     choices: Choices,
-    gate: float,
+    gate: CrossFitted,
     seed: int,
     budget: Budget,
 ) -> CrossFitted | None:
@@ -201,5 +224,5 @@ def _grown(
     if min(gains) < WORTHWHILE:
         return None
     true = choices.true > 0
-    added = CrossFitted(gate, np.inf, forests).outputs(cells[:, true], inputs[true])
-    return CrossFitted(gate, max(float(np.quantile(added, UNBOUND)), 0.0), forests)
+    added = replace(gate, forests=forests).outputs(cells[:, true], inputs[true])
+    return replace(gate, rise=max(float(np.quantile(added, UNBOUND)), 0.0), forests=forests)
