@@ -62,6 +62,11 @@ def test_it_finds_what_is_near_and_names_a_reason(model):
     assert model.suggest(top=5, explain=True).because.str.contains("like").all()
 
 
+def test_its_vectors_are_the_factors_that_users_see(model):
+    shapes = {key: model.factors[key].shape for key in ("user", "place")}
+    assert shapes == {"user": (USERS, 8), "place": (PLACES, 8)}
+
+
 def with_actions():
     parts = {"saw": visits(1)[0], "bought": visits(2)[0][:100]}
     rows = pd.concat(frame(listed).assign(action=name) for name, listed in parts.items())

@@ -188,10 +188,10 @@ class FilterScorer(Scorer):
         self.table, self.matrix, rank = table, Matrix(table), getattr(model, "rank", 0)
         self.width = 200 + rank
         self.found: list[Ints] = []
-        self.links, self.factors = (
+        self.links, self.dense = (
             [layout.name(table.name, side, part) for side in SIDES] for part in ("links", "factor")
         )
-        for count, links, factor in zip(self.matrix.shape, self.links, self.factors, strict=True):
+        for count, links, factor in zip(self.matrix.shape, self.links, self.dense, strict=True):
             found = layout.saved_rows.get(links)
             if found is None:
                 raise Error(f"{model.name} is part of no sum. Make it a member of a stack.")
@@ -226,7 +226,7 @@ class FilterScorer(Scorer):
         pairs = [facts[0], weights[0]], [weights[1], facts[1]]
         return Product(
             [sparse.hstack(pair, "csr") for pair in pairs],
-            [np.ascontiguousarray(values[name], np.float32) for name in self.factors],
+            [np.ascontiguousarray(values[name], np.float32) for name in self.dense],
         )
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
@@ -251,5 +251,5 @@ class FilterScorer(Scorer):
 
     def vectors(self, p: Parameters, key: int) -> Node | None:
         own = key == self.matrix.key
-        factor = p[self.factors[own]]
+        factor = p[self.dense[own]]
         return factor if factor.value.size and (own or len(self.matrix.others) == 1) else None

@@ -29,7 +29,7 @@ EPOCHS, NEGATIVES = 13, 512
 FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
-"""With fewer facts, a graph filter adds time and little else. A higher rank gains little."""
+"""With fewer facts, a graph filter would lengthen a quick fit. A higher rank gains little."""
 TOLERANCE = 0.003
 """A trial stops at this gain, since held-out cells stop gaining long before the loss does."""
 
