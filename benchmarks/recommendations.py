@@ -2,7 +2,7 @@
 
     python benchmarks/recommendations.py DATA_FOLDER [--peers PYTHON] [--only gowalla race ...]
 
-`gowalla` is the default fit on the usual split. `race` is the time that `ease` needs for the recall
+`gowalla` is the default fit on the usual split. `race` is the time that a filter needs for the recall
 of implicit's best ALS, for which PYTHON must have peers/requirements-recommendations.txt.
 `movietweetings` and `playlists` hide a fifth of the facts at random.
 """
@@ -24,7 +24,8 @@ from timing import THREADS, once
 TOP = 20
 ALS = {"factors": 512, "bm25": [1.2, 0.75], "alpha": 10, "regularization": 200, "iterations": 5}
 """The best of those tried on a tenth of Gowalla's training facts, up to this rank."""
-QUICK = {"model": "ease(neighbours=16)", "iterations": 0, "calibrate": False}
+RUNGS = [("filter(128, neighbours=32)", 0), ("filter(256, neighbours=32)", 0), ("filter(256)", None)]
+"""Models and the steps of their blend, from the quickest. The first to reach ALS's recall counts."""
 LIMITS = {"gowalla": 55}
 
 
@@ -104,10 +105,13 @@ def main():
             rows.append(row(name, *in_new_process(ours, given.folder, name, options)))
         elif given.peers:
             peer = theirs(Bench(given.folder, given.peers, Path(), {}), "gowalla")
-            own = in_new_process(ours, given.folder, "gowalla", QUICK)
+            for model, steps in RUNGS:
+                options = {"model": model, "iterations": steps, "calibrate": False}
+                if (own := in_new_process(ours, given.folder, "gowalla", options))[1] >= peer[1]:
+                    break
             rows += [row("gowalla", *peer), row("gowalla", *own)]
             speed = f"{peer[3] / own[3]:.1f} times as fast" if own[1] >= peer[1] else "not at all"
-            note = f"ease reaches the recall of ALS {speed}."
+            note = f"A filter reaches the recall of ALS {speed}."
     columns = [
         "Data",
         "Model",
