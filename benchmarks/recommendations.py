@@ -2,9 +2,9 @@
 
     python benchmarks/recommendations.py DATA_FOLDER [--peers PYTHON] [--only gowalla race ...]
 
-`gowalla` is the default fit on the usual split. `race` is the time that a filter needs for the recall
-of implicit's best ALS, for which PYTHON must have peers/requirements-recommendations.txt.
-`movietweetings` and `playlists` hide a fifth of the facts at random.
+`gowalla` is the default fit on the usual split. `race` is the time that a filter needs for the
+recall of implicit's best ALS, for which PYTHON must have peers/requirements-recommendations.txt.
+`movietweetings`, `cora` and `playlists` hide a fifth of the facts at random.
 """
 
 import argparse
@@ -24,9 +24,17 @@ from timing import THREADS, once
 TOP = 20
 ALS = {"factors": 512, "bm25": [1.2, 0.75], "alpha": 10, "regularization": 200, "iterations": 5}
 """The best of those tried on a tenth of Gowalla's training facts, up to this rank."""
-RUNGS = [("filter(128, neighbours=32)", 0), ("filter(256, neighbours=32)", 0), ("filter(256)", None)]
-"""Models and the steps of their blend, from the quickest. The first to reach ALS's recall counts."""
-LIMITS = {"gowalla": 55}
+RUNGS = [
+    ("filter(128, neighbours=32)", 0),
+    ("filter(256, neighbours=32)", 0),
+    ("filter(256)", None),
+]
+"""Models and the steps of their blend, from the quickest. The first with ALS's recall counts."""
+LIMITS = {"gowalla": 55, "cora": 12}
+LINKS = {
+    "cora": ("cora/cora.sqlite", "SELECT paper, word FROM content"),
+    "playlists": ("chinook/chinook.sqlite", "SELECT PlaylistId, TrackId FROM PlaylistTrack"),
+}
 
 
 def split(folder, name):
@@ -38,8 +46,9 @@ def split(folder, name):
         path = folder / "movietweetings/ratings.tsv.gz"
         facts = pd.read_csv(path, sep="\t", dtype=str, usecols=["user", "movie"])
     else:
-        with closing(sqlite3.connect(folder / "chinook/chinook.sqlite")) as database:
-            facts = pd.read_sql("SELECT PlaylistId, TrackId FROM PlaylistTrack", database)
+        file, query = LINKS[name]
+        with closing(sqlite3.connect(folder / file)) as database:
+            facts = pd.read_sql(query, database)
     facts = facts.astype(str).radd([f"{column} " for column in facts])
     hidden = np.random.default_rng(0).random(len(facts)) < 0.2
     train, test = facts[~hidden], facts[hidden]
@@ -96,12 +105,12 @@ def main():
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("--peers", help="a Python that has implicit")
-    names = ["gowalla", "race", "movietweetings", "playlists"]
+    names = ["gowalla", "race", "movietweetings", "cora", "playlists"]
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     given, rows, note = parser.parse_args(), [], ""
     for name in given.only:
         if name != "race":
-            options = {"max_seconds": LIMITS.get(name, 30)}
+            options = {"max_seconds": LIMITS.get(name, 20)}
             rows.append(row(name, *in_new_process(ours, given.folder, name, options)))
         elif given.peers:
             peer = theirs(Bench(given.folder, given.peers, Path(), {}), "gowalla")

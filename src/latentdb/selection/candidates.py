@@ -31,6 +31,7 @@ from latentdb.models.stack import Stack
 from latentdb.selection.constants import (
     EPOCHS,
     FEW_COUNTS,
+    FILTER_FLOATS,
     FILTER_RANK,
     FILTERED_FACTS,
     NEGATIVES,
@@ -165,7 +166,9 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
             return found
         # A softmax that has no time for a useful rank would only take the filter's.
         starved = [one for one in found if one.pilot and one.rank < PILOT_RANK]
-        return [*(one for one in found if one not in starved), _filter(table, Filter())]
+        neighbours = int(np.clip(FILTER_FLOATS // 4 // sum(table.shape), 8, Filter.neighbours))
+        kept = [one for one in found if one not in starved]
+        return [*kept, _filter(table, Filter(neighbours=neighbours))]
     return (_for_counts(table) if table.kind == "counts" else _for_measurements(table)) + along
 
 
@@ -246,7 +249,8 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
 
 def _filter(table: Table, model: Model) -> Guess:
     """Its blend makes up for a rank or a penalty that is off, so neither is searched for."""
-    rank = min(FILTER_RANK, min(table.shape[key] for key in table.entity_keys or (0,)) // 4 + 1)
+    shortest = min(table.shape[key] for key in table.entity_keys or (0,))
+    rank = max(1, min(FILTER_RANK, shortest // 4, FILTER_FLOATS // sum(table.shape)))
     return Guess(model, rank, tolerance=None, moves=0, ranks=(rank,))
 
 

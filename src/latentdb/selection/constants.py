@@ -30,6 +30,8 @@ FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
 """With fewer facts, a graph filter would lengthen a quick fit. A higher rank gains little."""
+FILTER_FLOATS = 60_000_000
+"""The most numbers in its vectors, and about the most in its links. A fit holds a few copies."""
 TOLERANCE = 0.003
 """A trial stops at this gain, since held-out cells stop gaining long before the loss does."""
 
