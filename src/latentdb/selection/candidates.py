@@ -201,9 +201,8 @@ def _is_graph(table: Table) -> bool:
 
 
 def _is_matrix(table: Table) -> bool:
-    """Many facts that link two keys; in several relations only if those name different things."""
-    linked = len(table.entity_keys) == 2 and not (table.pair and table.relations > 1)
-    return linked and len(table) >= FILTERED_FACTS
+    """Many facts that link two kinds of thing. Within one kind, `patterns` follows the walks."""
+    return len(table.entity_keys) == 2 and not table.pair and len(table) >= FILTERED_FACTS
 
 
 def _patterns(table: Table) -> Patterns:
