@@ -77,6 +77,16 @@ def test_a_fact_between_two_listed_ones_comes_first():
     assert np.allclose(found.probability, best)
 
 
+def test_a_plus_in_its_key_or_its_numbers_is_saved_and_loaded(tmp_path):
+    key = "age+1 (years)"
+    rows = walks().rename(columns={"year": key})[:90]
+    name = f"bias+neighbours({key!r}, most=1e17)"
+    model = ldb.fit(rows, keys=["who", key], model=name, penalty=1, calibrate=False, threads=1)
+    model.save(tmp_path / "model.ldb")
+    cells = rows[["who", key]]
+    assert ldb.load(tmp_path / "model.ldb").predict(cells).equals(model.predict(cells))
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [("neighbours(year)", "last in a sum"), ("bias+neighbours", "ordered key")],

@@ -1,6 +1,7 @@
 """The models, one to a file."""
 
 import re
+from itertools import pairwise
 
 from latentdb import naming
 from latentdb.models.base import Factorization, Labels, Model, Rank, Scorer, Sum
@@ -51,12 +52,19 @@ ASSEMBLED: dict[str, type[Model]] = {model.name: model for model in (Stack, Offs
 """No solver fits these, and they are part of no sum."""
 
 
+def terms_in(text: str) -> list[str]:
+    """The terms of a sum. A plus in brackets, as in 1e+17 or a column's name, joins none."""
+    unquoted = re.sub(r"""(["'])(?:\\.|(?!\1)[^\\])*\1""", lambda own: "_" * len(own[0]), text)
+    cuts = [plus.start() for plus in re.finditer(r"\+(?![^()]*\))", unquoted)]
+    return [text[a + 1 : b] for a, b in pairwise([-1, *cuts, len(text)])]
+
+
 def parse_model(text: str) -> Model:
     """A name, or a sum such as `rescal(64)+patterns`. It reads back `str(model)`."""
     if text.partition("(")[0].strip() in ASSEMBLED:
         return naming.parse(text, ASSEMBLED, "model")
-    terms = re.split(r"\+(?![^()]*\))", text)
-    parts = tuple(naming.parse(term, MODELS | ORDERED | DIRECT, "model") for term in terms)
+    choices = MODELS | ORDERED | DIRECT
+    parts = tuple(naming.parse(term, choices, "model") for term in terms_in(text))
     return parts[0] if len(parts) == 1 else Sum(parts)
 
 
@@ -90,4 +98,5 @@ __all__ = [
     "Tucker",
     "bind",
     "parse_model",
+    "terms_in",
 ]

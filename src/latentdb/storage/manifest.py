@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
@@ -15,7 +14,7 @@ from latentdb.fitted import Ensemble
 from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.fitted.scoring import terms_of
 from latentdb.likelihoods import LIKELIHOODS, Likelihood, parse_likelihood, parse_prior
-from latentdb.models import ASSEMBLED, DIRECT, MODELS, ORDERED, parse_model
+from latentdb.models import ASSEMBLED, DIRECT, MODELS, ORDERED, parse_model, terms_in
 from latentdb.models.suns import SUNSScorer
 from latentdb.solvers import parse_solver
 from latentdb.storage.archive import (
@@ -248,7 +247,7 @@ def _member(
 ) -> Member:
     entities, weights = map(_number, entry["penalty"])
     words([entry["model"], entry["prior"] or "", entry["solver"] or ""])
-    names = re.findall(r"(?:^|\+)([\w-]+)", entry["model"])
+    names = [term.partition("(")[0] for term in terms_in(entry["model"])]
     if unknown := [name for name in names if name not in MODELS | ORDERED | ASSEMBLED | DIRECT]:
         raise _Refusal(
             f"holds the model {unknown[0][:80]!r}, which is not registered. "
