@@ -135,6 +135,19 @@ def test_sql_reads_the_past_as_listed_and_later_times_as_forecast(calls, trips):
         model.query("SELECT * FROM data WHERE step = 99999")
 
 
+def test_sql_looks_as_far_ahead_however_a_time_is_written(calls):
+    past, _, model = calls
+
+    def count(condition):
+        return model.query(f"SELECT COUNT(*) AS n FROM data WHERE {condition}").n.item()
+
+    tomorrow = count(f"date = '{DAYS[60]}'")
+    assert tomorrow > 1
+    assert count(f"'{DAYS[59]}' < date") == pytest.approx(tomorrow)
+    assert count(f"date = DATE '{DAYS[58]}' + INTERVAL 2 DAY") == pytest.approx(tomorrow)
+    assert count(f"date <> '{DAYS[65]}'") == len(past)
+
+
 def test_what_was_least_expected_at_its_time_is_a_surprise(calls, trips):
     odd = pd.DataFrame([("p2", "rings", "p15", DAYS[60])], columns=calls[0].columns)
     found = ldb.extend(calls[2], odd).surprises(5)

@@ -144,6 +144,24 @@ class _EventsAhead(Ahead):
         return ledger.values_of(asked), said, (own, at)
 
 
+def _constants(node: Any) -> Iterator[tuple[Any, str]]:
+    """The parts of a condition that read no row, such as a date plus an interval, as text."""
+    import duckdb
+    from sqlglot import exp
+
+    from latentdb.queries.engine import SETTINGS
+
+    if isinstance(node, exp.Literal):
+        yield node, node.name
+    elif node.find(exp.Column, exp.Query):
+        for part in node.iter_expressions():
+            yield from _constants(part)
+    elif node.find(exp.Literal):
+        with suppress(duckdb.Error), duckdb.connect(config=SETTINGS) as connection:
+            found = connection.execute(f"SELECT ({node.sql('duckdb')})::VARCHAR").fetchall()
+            yield from ((node, text) for (text,) in found[:1] if text)
+
+
 def _named_times(sql: str, ledger: Ledger, after: Callable[[float], float]) -> Iterator[float]:
     """Those that the text compares the time key with. Beyond a time lies the next."""
     from sqlglot import errors, exp, parse_one
@@ -151,13 +169,14 @@ def _named_times(sql: str, ledger: Ledger, after: Callable[[float], float]) -> I
     column, domain = ledger.table.keys[ledger.key], ledger.table.domains[ledger.key]
     with suppress(errors.SqlglotError):  # The query itself will say what is wrong.
         for test in parse_one(sql, "duckdb").find_all(exp.Predicate):
-            if column.casefold() in (own.name.casefold() for own in test.find_all(exp.Column)):
-                for literal in test.find_all(exp.Literal):
-                    with suppress(Error):
-                        (time,) = asked_times(
-                            pd.Series([literal.name]), domain, column, ledger.dated
-                        )
-                        yield after(time) if isinstance(test, exp.GT) else time
+            names = (own.name.casefold() for own in test.find_all(exp.Column))
+            if isinstance(test, exp.NEQ) or column.casefold() not in names:
+                continue
+            for node, text in _constants(test):
+                beyond = isinstance(test, exp.LT if node is test.this else exp.GT)
+                with suppress(Error):
+                    (time,) = asked_times(pd.Series([text]), domain, column, ledger.dated)
+                    yield after(time) if beyond else time
 
 
 def _later_times(sql: str, events: Events, ledger: Ledger) -> list[float]:
