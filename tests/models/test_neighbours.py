@@ -89,7 +89,11 @@ def test_a_plus_in_its_key_or_its_numbers_is_saved_and_loaded(tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "message"),
-    [("neighbours(year)", "last in a sum"), ("bias+neighbours", "ordered key")],
+    [
+        ("neighbours(year)", "last in a sum"),
+        ("bias+neighbours", "ordered key"),
+        ("bias+neighbours(year, center=100, most=1)", "no value lies within"),
+    ],
 )
 def test_a_misplaced_one_is_refused(model, message):
     with pytest.raises(ldb.Error, match=message):

@@ -169,6 +169,7 @@ class ResidualNeighbours(NeighboursScorer):
     def __init__(self, model: Neighbours, table: Table, layout: Layout, others: Scorer) -> None:
         # Residuals may be tiny, and then any penalty would outweigh them.
         super().__init__(model, table, layout, "intercept")
+        model.require(len(self.rows) > 0, "no value lies within most scales of the center")
         self.others, self.cell_floats = others, self.cell_floats + 2 * others.cell_floats
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
