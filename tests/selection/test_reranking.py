@@ -6,8 +6,7 @@ import pytest
 
 import latentdb as ldb
 from latentdb.answers import narrowing, search
-from latentdb.features.links import LINK_FEATURES, link_features
-from latentdb.fitted.reranker import Reranker
+from latentdb.features.links import LINK_FEATURES, RELATION_FEATURES, link_features
 from latentdb.trees import Forest
 
 PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1, "threads": 1}
@@ -94,9 +93,9 @@ def test_trees_are_saved_and_serve_new_entities(graph, model, tmp_path):
 
 
 def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
-    nodes = np.int32([[1 + LINK_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
+    nodes = np.int32([[1 + LINK_FEATURES + RELATION_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
     forest = Forest(np.zeros(1), np.zeros(1, np.int32), nodes, np.zeros(2, np.float32))
-    monkeypatch.setitem(vars(model.calibrators[0]), "reranker", Reranker(0.0, 0.0, 1.0, (forest,)))
+    monkeypatch.setitem(vars(model.calibrators[0].reranker), "forests", (forest,))
     model.save(tmp_path / "bad.ldb")
     with pytest.raises(ldb.Error, match="trees are wrong"):
         ldb.load(tmp_path / "bad.ldb")

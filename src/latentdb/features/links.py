@@ -10,7 +10,7 @@ from latentdb.tables import Cells, Floats, Table
 
 MEMBERS = 64
 """Of a neighbourhood."""
-LINK_FEATURES = 60
+LINK_FEATURES, RELATION_FEATURES = 54, 6
 
 
 def has_link_features(table: Table) -> bool:
@@ -19,22 +19,33 @@ def has_link_features(table: Table) -> bool:
 
 def link_features(table: Table, cells: Cells) -> Floats:
     """A row for each cell. A saved model's trees rely on the order of the columns."""
-    from latentdb.kernels.neighbourhoods import FEATURES, describe
+    from latentdb.kernels.neighbourhoods import describe
 
-    *arrays, relations = shared(table, link_features, lambda: _prepared(Graph.of(table)))
+    arrays = shared(table, link_features, lambda: _prepared(Graph.of(table)))
     triples = links(table, cells, 0).astype(np.int64)
-    out = np.empty((cells.shape[1], FEATURES), np.float32)
+    out = np.empty((cells.shape[1], LINK_FEATURES), np.float32)
     describe(*arrays, triples, out)
-    further = np.array([triples[0] == triples[2], implied(table, cells)], np.float32)
-    return np.column_stack([out, relations[triples[1]], further.T])
+    out[:, -2], out[:, -1] = triples[0] == triples[2], implied(table, cells)
+    return out
+
+
+def relation_features(table: Table) -> Floats:
+    """A row for each relation: its facts, subjects and objects, and how those combine."""
+    graph = Graph.of(table)
+    _, steps, starts, _ = graph.arrays
+    facts, users = (
+        np.bincount(steps, own, 2 * graph.relations).reshape(-1, 2)
+        for own in (np.diff(starts), None)
+    )
+    both = graph.takes[:, ::2].multiply(graph.takes[:, 1::2]).sum(axis=0) / (users[:, 1] + 1)
+    return np.column_stack([facts[:, 0], users, facts / (users + 1), both]).astype(np.float32)
 
 
 def _prepared(graph: Graph) -> tuple[Any, ...]:
-    """What `describe` reads, and then each relation's own features."""
+    """What `describe` reads."""
     from latentdb.kernels.neighbourhoods import KINDS, RARITY
 
-    (_, steps, starts, _), (sources, _, ends), count = graph.arrays, graph.edges, graph.entities
-    fans = np.diff(starts)
+    (sources, _, ends), count, fans = graph.edges, graph.entities, np.diff(graph.arrays[2])
     # The ends of a run all share one fact, so each has that fact's weight in its norm.
     norms = np.bincount(ends, np.repeat(fans**RARITY, fans), count)
     scales = np.array([np.bincount(sources, minlength=count), norms], "f4").clip(1e-6) ** -0.5
@@ -42,6 +53,4 @@ def _prepared(graph: Graph) -> tuple[Any, ...]:
     types = np.ascontiguousarray(together / (together.diagonal() + 1))
     shape = count, KINDS, MEMBERS
     found = np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(count, bool)
-    facts, users = (np.bincount(steps, own, len(types)).reshape(-1, 2) for own in (fans, None))
-    relations = [facts[:, 0], users, facts / (users + 1), types[::2, 1::2].diagonal()]
-    return graph.arrays, scales, types, found, np.column_stack(relations).astype(np.float32)
+    return graph.arrays, scales, types, found

@@ -14,11 +14,6 @@ from latentdb.trees import Forest
 CELL_WORK, CHUNK = 1e5, 1 << 13
 
 
-def tree_inputs(table: Table, cells: Cells, heights: Floats) -> Floats:
-    """`heights` are those of the cells' sums above the gate."""
-    return np.column_stack([heights.astype(np.float32), link_features(table, cells)])
-
-
 def crowding(table: Table, cells: Cells, free: int | None = None) -> Floats:
     """The logarithm of the most listed facts that differ from each cell only in its subject, or
     only in its object. With a `free` key, the least that this can be for any label there."""
@@ -31,6 +26,9 @@ def crowding(table: Table, cells: Cells, free: int | None = None) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Reranker:
+    relations: Floats
+    """Each relation's features when the trees were grown. Trees know a relation by them, so they
+    must not move as facts are added."""
     gate: float
     """Sums below it are left alone: they are most of the cells, and nobody reads them."""
     slope: float = 0.0
@@ -49,12 +47,17 @@ class Reranker:
 
         def correct(part: slice) -> None:
             some = cells.take(at[part], axis=1)
-            inputs = tree_inputs(table, some, sums[at[part]] - self.gate)
+            inputs = self.inputs(table, some, sums[at[part]])
             sums[at[part]] += np.minimum(self.outputs(some, inputs), self.rise)
 
         if len(at):
             threads.each(correct, threads.split(len(at), CELL_WORK * len(at), CHUNK))
         return sums
+
+    def inputs(self, table: Table, cells: Cells, sums: Floats) -> Floats:
+        own = np.pad(self.relations, ((0, 1), (0, 0)), constant_values=np.nan)  # For new ones.
+        own = own[np.minimum(links(table, cells, 0)[1], len(self.relations))]
+        return np.column_stack([(sums - self.gate).astype("f4"), link_features(table, cells), own])
 
     def outputs(self, cells: Cells, inputs: Floats) -> Floats:
         return np.hstack([forest(inputs) for forest in self.forests]).mean(axis=1)

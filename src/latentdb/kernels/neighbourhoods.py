@@ -93,7 +93,6 @@ def _lay_out(members: Array, weights: Array, dense: Array, factor: float) -> Non
 
 
 ONE_END = 3 * KINDS + 6
-FEATURES = 2 * ONE_END + KINDS * KINDS
 
 
 @kernel
@@ -122,7 +121,7 @@ def _one_end(graph: Any, types: Array, near: Array, link: Any, out: Array) -> No
 
 @kernel
 def describe(graph: Any, scales: Array, types: Array, found: Any, cells: Array, out: Array) -> None:
-    """A row of `FEATURES` for each column (subject, relation, object)."""
+    """For each column (subject, relation, object), the first 2·`ONE_END` + `KINDS`² of a row."""
     members, weights, done = found
     entities = len(done)
     scratch = np.zeros(entities, np.float32), np.empty(entities + 1, np.int32)

@@ -56,8 +56,8 @@ AS_GOOD = 1.003
 """The smallest model whose loss is within this factor of the best is preferred to it."""
 FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
-STACKING_SECONDS = 4e-5
-"""A time limit below this, for each label of each row, leaves no room for a second stage."""
+STACKING_SECONDS, MOST_FOR_STACKING = 6e-6, 0.2
+"""What a second stage takes for each label of each row, and the most of the time that it may."""
 
 COLUMNS_MARGIN = 2
 """The time kept for columns, as a multiple of what they are guessed to need."""

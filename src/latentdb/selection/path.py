@@ -25,8 +25,13 @@ from latentdb.selection.constants import (
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
-from latentdb.selection.ensembles.combining import Choice, combine, is_blended, simplest
-from latentdb.selection.ensembles.reranking import reranking_share
+from latentdb.selection.ensembles.combining import (
+    Choice,
+    combine,
+    combining_share,
+    is_blended,
+    simplest,
+)
 from latentdb.selection.ensembles.stacking import refresh
 from latentdb.selection.forecasts import forecast
 from latentdb.selection.outliers import without_outliers
@@ -183,7 +188,7 @@ def choose(search: Search, found: Sequence[Candidate], budget: Budget, share: fl
     """Tune each candidate in a share of the time, and combine them unless one model is wanted."""
     request, database = search.request, search.holdouts[0].training
     trials, stack = (
-        tune_all(search, found, budget.share(share - reranking_share(search))),
+        tune_all(search, found, budget.share(share - combining_share(search))),
         isinstance(request.model, Stack),
     )
     single = request.model or is_constrained(database, request)

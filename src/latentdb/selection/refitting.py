@@ -12,7 +12,7 @@ from latentdb.training.trainer import train
 
 def refit(database: Database, choice: Choice, settings: Settings, budget: Budget) -> list[Trained]:
     """Each member gets time in proportion to its trial's. A second stage needs some after them."""
-    budget, fits = budget.share(0.6 if choice.stacked else 1), []
+    budget, fits = budget.share(0.5 if choice.stacked else 1), []
     costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
     for n, trial in enumerate(choice.trials):
         stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from latentdb.features.links import LINK_FEATURES, has_link_features
+from latentdb.features.links import LINK_FEATURES, RELATION_FEATURES, has_link_features
 from latentdb.fitted.reranker import Reranker
 from latentdb.storage.archive import Archive, require
 from latentdb.tables import Table
@@ -32,7 +32,10 @@ def read_reranker(
         for own in entry["forests"]
     )
     gate, slope, rise = (float(entry[name]) for name in ("gate", "slope", "rise"))
-    sound = forests and all(forest.accepts(1 + LINK_FEATURES) for forest in forests)
+    sound = forests and all(
+        forest.accepts(1 + LINK_FEATURES + RELATION_FEATURES) for forest in forests
+    )
     bounded = math.isfinite(gate + slope + rise) and min(slope, rise) >= 0
     require(sound and bounded and has_link_features(table), "a graph's trees are wrong")
-    return Reranker(gate, slope, rise, forests)
+    relations = archive.array(entry["relations"], "float32", None, RELATION_FEATURES)
+    return Reranker(relations, gate, slope, rise, forests)

@@ -13,9 +13,10 @@ from latentdb.selection.constants import (
     BLEND_STEPS,
     FEWEST_STACKED,
     MOST_BLENDED,
+    MOST_FOR_STACKING,
     STACKING_SECONDS,
 )
-from latentdb.selection.ensembles.reranking import with_rerankers
+from latentdb.selection.ensembles.reranking import reranking_share, with_rerankers
 from latentdb.selection.ensembles.stacking import stack
 from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
@@ -59,6 +60,17 @@ def simplest(trials: Sequence[Trial]) -> Trial:
     return min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
 
 
+def _stacking_share(search: Search) -> float:
+    labels = sum(t.cells.size for t in search.holdouts[0].training.tables if t.kind == "facts")
+    return STACKING_SECONDS * labels / max(search.seconds, 1e-9)
+
+
+def combining_share(search: Search) -> float:
+    """Of the time, what a second stage will take in proportion to the data."""
+    share = _stacking_share(search)
+    return share + reranking_share(search) if share <= MOST_FOR_STACKING else 0.0
+
+
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
     """The first member, whose factors users see, is the best that has any. Trees are grown only
     with a `budget`."""
@@ -73,12 +85,9 @@ def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = Non
     plain = any(
         one.recipe.nonnegative or one.trained.calibrators[0].scales is not None for one in trials
     )
-    hurried = search.seconds < STACKING_SECONDS * sum(
-        t.cells.size for t in search.holdouts[0].training.tables
-    )
     if plain or not facts or not search.request.calibrate:
         return Choice.alone(best)
-    if hurried or facts < FEWEST_STACKED:
+    if _stacking_share(search) > MOST_FOR_STACKING or facts < FEWEST_STACKED:
         alone = Choice.alone(best)
         return replace(alone, validation=_validate(search, alone.members, best.trained.calibrators))
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]

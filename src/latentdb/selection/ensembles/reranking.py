@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdb.features.links import has_link_features
+from latentdb.features.links import has_link_features, relation_features
 from latentdb.fitted.answerer import Answerer, answerers
-from latentdb.fitted.reranker import CHUNK, Reranker, tree_inputs
+from latentdb.fitted.reranker import CHUNK, Reranker
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
 from latentdb.selection.constants import RERANKING_SHARE, SMALL
@@ -152,7 +152,7 @@ def _gate(held_out: HeldOut, stacked: Answerer, cases: ValidationSample) -> Cros
         passing = [z >= gate + own.raised(table, facts, key)[:, None] for key, z in rows]
         return bool(np.quantile(np.sum(passing, axis=2), 0.9) <= WIDEST_ROW)
 
-    gates = [CrossFitted(gate, slope) for slope in SLOPES]
+    gates = [CrossFitted(relation_features(table), gate, slope) for slope in SLOPES]
     return next(filter(is_narrow, gates), gates[-1])
 
 
@@ -191,9 +191,9 @@ def _examples(
         sums < gate.gate + gate.raised(table, cells[:, rows]),
     )
     rest += np.bincount(choice[rows[low]], odds[low], len(rest))
-    rows, heights = rows[~low], sums[~low] - gate.gate
+    rows, sums = rows[~low], sums[~low]
     cells = cells.take(rows, axis=1)
-    inputs = over_ranges(lambda at: tree_inputs(table, cells[:, at], heights[at]), len(rows), CHUNK)
+    inputs = over_ranges(lambda at: gate.inputs(table, cells[:, at], sums[at]), len(rows), CHUNK)
     choices = Choices(choice[rows], odds[~low], true[rows], rest, weights)
     return cells, inputs, folds[choices.choice], choices
 
