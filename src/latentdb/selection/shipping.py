@@ -79,7 +79,7 @@ def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> Valid
         if not table.is_sample:
             # The refit may have a top of its own, among cells of which the sample has few.
             work = search.last_work / 4 if choice.stacked else search.work
-            cells, weights = with_top(cells, weights, shipped, TOP_COMPARED, work)
+            cells, weights, _ = with_top(cells, weights, shipped, TOP_COMPARED, work)
     else:
         cells = table.sample(MOST_COMPARED, np.random.default_rng(search.seed))
         cells = cells[:, table.index.find(cells) < 0]

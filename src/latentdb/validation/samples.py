@@ -24,6 +24,8 @@ SCANNING_WORK = 1e11
 MOST_CONTEXTS, MOST_ENUMERATED = 500_000, 30_000_000
 MOST_RANKED, NEGATIVES = 8000, 24
 TEMPER = 0.8
+HEAVIEST_AT_TOP = 16.0
+"""Where a cell would stand for more, most samples have none, and so claim too much."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def validation_sample(
     """Sums over the sample, with its weights, estimate sums over the held-out cells without bias.
 
     With `exact`, a table that can be enumerated gives just its held-out cells. With `search`,
-    the top of a large table's ranking is looked for, and is in the sample whole.
+    the top of a large table's ranking is looked for, and stands for itself: see `with_top`.
     """
     rng, listed = np.random.default_rng(seed), held_out.listed
     found = ValidationSample.of(listed)
@@ -89,7 +91,11 @@ def validation_sample(
         search = search and table.kind == "facts" and whole > work
         zeros, stands_for = _stratified(table, guide, rng, work / (1 + search), stratum)
         if search:
-            zeros, stands_for = with_top(zeros, stands_for, guide, stratum, work / 2)
+            zeros, stands_for, floor = with_top(zeros, stands_for, guide, stratum, work / 2)
+            # At the top, facts are counted just as the zeros are, so that their odds are right.
+            at, high = CellIndex(zeros, table.shape).find(found.cells), guide.scores(found.cells)
+            alike = np.where(high >= floor, np.append(stands_for, 0)[at], 1)
+            found = replace(found, weights=found.weights * alike).take(np.flatnonzero(alike))
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
@@ -135,14 +141,19 @@ def _scanned_key(table: Table) -> int:
 
 def with_top(
     cells: Cells, weights: Floats, guide: Answerer, top: int, work: float
-) -> tuple[Cells, Floats]:
+) -> tuple[Cells, Floats, float]:
     """A weighted sample of the unlisted cells, in which the best that a search finds stand for
-    themselves alone. It is unbiased whatever the search misses."""
+    themselves alone; and the lowest score of those. Above it, no weight exceeds `HEAVIEST_AT_TOP`.
+    """
     table = guide.table
     search = TopK(guide, top, None, lambda some: ~table.mentions(some))
     best = search.likeliest(guide.listing.boxes, work)
-    others = CellIndex(best, table.shape).find(cells) < 0
-    return np.hstack([best, cells[:, others]]), np.append(np.ones(best.shape[1]), weights[others])
+    others = np.flatnonzero(CellIndex(best, table.shape).find(cells) < 0)
+    cells, weights = cells.take(others, axis=1), weights[others]
+    floor = guide.scores(best).min(initial=np.inf)
+    heavy = np.flatnonzero(weights > HEAVIEST_AT_TOP)
+    weights[heavy[guide.scores(cells.take(heavy, axis=1)) >= floor]] = HEAVIEST_AT_TOP
+    return np.hstack([best, cells]), np.append(np.ones(best.shape[1]), weights), float(floor)
 
 
 def _stratified(
