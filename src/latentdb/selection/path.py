@@ -22,15 +22,13 @@ from latentdb.selection.constants import (
     LEAST_FOR_COLUMNS,
     MOST_HELD_OUT,
     OUTLIER_SHARE,
-    TUNING_SHARES,
-    VALIDATED_SHARES,
 )
 from latentdb.selection.ensembles.combining import (
     Choice,
     combine,
-    combining_share,
     is_blended,
     simplest,
+    tuning_share,
 )
 from latentdb.selection.ensembles.stacking import refresh
 from latentdb.selection.forecasts import forecast
@@ -130,8 +128,7 @@ def factorize(
             log.info("The data are too thin to hold cells out, so nothing is chosen or checked.")
     search, choice = Search(holdouts, request, seconds), None
     if holdouts:
-        share = (VALIDATED_SHARES if valid else TUNING_SHARES)[searching]
-        choice = choose(search, found, budget, share)
+        choice = choose(search, found, budget, searching, refits=not valid)
         trials = choice.trials
         fits = (
             [one.trained for one in trials]
@@ -184,20 +181,22 @@ def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[H
     return usable if cases >= FEWEST_CASES else []
 
 
-def choose(search: Search, found: Sequence[Candidate], budget: Budget, share: float) -> Choice:
-    """Tune each candidate in a share of the time, and combine them unless one model is wanted."""
+def choose(
+    search: Search, found: Sequence[Candidate], budget: Budget, searching: bool, refits: bool
+) -> Choice:
+    """Tune each candidate, and combine them unless the request is for one model."""
     request, database = search.request, search.holdouts[0].training
-    trials, stack = (
-        tune_all(search, found, budget.share(share - combining_share(search))),
-        isinstance(request.model, Stack),
+    stack = isinstance(request.model, Stack)
+    combines = stack or not (request.model or is_constrained(database, request))
+    trials = tune_all(
+        search, found, budget.share(tuning_share(search, searching, combines, refits))
     )
-    single = request.model or is_constrained(database, request)
     if len(request.rank) > 1 or len(request.penalty) > 1 or budget.interrupt.is_set():
         trials = [min(trials, key=lambda one: one.loss)]
-    if (single and not stack) or budget.interrupt.is_set():
+    if not combines or budget.interrupt.is_set():
         return Choice.alone(simplest(trials))
     blends = is_blended(database) and not (request.rank or request.penalty or stack)
-    return combine(search, trials + search.leaders * blends, budget.share(0.8))
+    return combine(search, trials + search.leaders * blends, budget.share(0.6))
 
 
 def _has_calibration(database: Database, candidate: Candidate) -> bool:

@@ -14,6 +14,11 @@ def refit(database: Database, choice: Choice, settings: Settings, budget: Budget
     """Each member gets time in proportion to its trial's. A second stage needs some after them."""
     budget, fits = budget.share(0.5 if choice.stacked else 1), []
     costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
+    if any(one.reranker for one in choice.validation.calibrators) and budget.seconds < 1.3 * sum(
+        costs
+    ):
+        # Rules, counts and trees read the held-out facts as they are. A few more steps add noise.
+        return [replace(t.trained, member=t.trained.member.over(database)) for t in choice.trials]
     for n, trial in enumerate(choice.trials):
         stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")
         job = Job(database, trial.recipe, settings)

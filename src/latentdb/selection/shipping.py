@@ -70,21 +70,18 @@ def _base_rate(table: Table) -> np.ndarray:
 
 def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> ValidationSample:
     """A sample of the cells that neither the first trial nor the refit saw listed."""
-    table, validation = shipped.table, choice.validation
-    if table.unlisted == "zero":
-        cases = validation.cases[at]
-        rows = (cases.values == 0) & (validation.folds[at] == 0)
-        cells, weights = cases.cells[:, rows], cases.weights[rows]
-        weights = weights / search.holdouts[0].held_out[at].share
-        if not table.is_sample:
-            # The refit may have a top of its own, among cells of which the sample has few.
-            work = search.last_work / 4 if choice.stacked else search.work
-            cells, weights, _ = with_top(cells, weights, shipped, TOP_COMPARED, work)
-    else:
+    table, validation, held_out = shipped.table, choice.validation, search.holdouts[0].held_out[at]
+    if table.unlisted == "unknown":
         cells = table.sample(MOST_COMPARED, np.random.default_rng(search.seed))
-        cells = cells[:, table.index.find(cells) < 0]
-        weights = np.ones(cells.shape[1])
-    return ValidationSample(np.ascontiguousarray(cells), np.zeros(len(weights)), weights)
+        cells = np.ascontiguousarray(cells[:, table.index.find(cells) < 0])
+        return ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
+    cases = validation.cases[at]
+    zeros = cases.take(np.flatnonzero((cases.values == 0) & (validation.folds[at] == 0)))
+    if table.is_sample or any(shipped.terms[0].values is m.values for m in choice.members[0]):
+        return zeros
+    # New parameters may have a top of their own, among cells of which the sample has few.
+    work = search.last_work / 4 if choice.stacked else search.work
+    return with_top(zeros.scored_by(shipped), held_out, shipped, work, TOP_COMPARED)
 
 
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
@@ -94,8 +91,7 @@ def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Ca
         unseen = _unseen(shipped, at, choice, search)
         if len(unseen.values) > 10 * FEWEST_ABOVE:
             tried = answerers(training, choice.members[0], validation.calibrators)[at]
-            # A rule of two steps needs two facts, and the refit has more of each.
-            own = carried_over(tried, shipped, unseen, (len(table) / len(tried.table)) ** 2)
+            own = carried_over(tried, shipped, unseen, len(table) / len(tried.table))
     if not shipped.uses_missing:
         return own
     share, estimated = missing_share(cases, validation.answers[at])

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentdb.answers.search import TopK
 from latentdb.fitted.answerer import Answerer
+from latentdb.fitted.listing import Mask
 from latentdb.fitted.ranks import known_alternatives
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
@@ -50,6 +51,12 @@ class ValidationSample:
     def of(cls, table: Table) -> "ValidationSample":
         return cls(table.cells, table.values.astype(float), table.row_weights, table.columns)
 
+    def with_zeros(self, cells: Cells, weights: Floats) -> "ValidationSample":
+        values = np.append(self.values, np.zeros(len(weights)))
+        return ValidationSample(
+            np.hstack([self.cells, cells]), values, np.append(self.weights, weights)
+        )
+
     def take(self, rows: Ints) -> "ValidationSample":
         columns = self.columns and {name: column[rows] for name, column in self.columns.items()}
         return ValidationSample(
@@ -57,6 +64,7 @@ class ValidationSample:
             self.values[rows],
             self.weights[rows],
             columns,
+            None if self.sums is None else self.sums[rows],
         )
 
 
@@ -66,12 +74,10 @@ def validation_sample(
     seed: int = 0,
     exact: bool = False,
     work: float = SCANNING_WORK,
-    search: bool = False,
 ) -> ValidationSample:
     """Sums over the sample, with its weights, estimate sums over the held-out cells without bias.
 
-    With `exact`, a table that can be enumerated gives just its held-out cells. With `search`,
-    the top of a large table's ranking is looked for, and stands for itself: see `with_top`.
+    With `exact`, a table that can be enumerated gives just its held-out cells.
     """
     rng, listed = np.random.default_rng(seed), held_out.listed
     found = ValidationSample.of(listed)
@@ -85,26 +91,12 @@ def validation_sample(
         stands_for: Floats = np.ones(zeros.shape[1])
     else:
         share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
-        stratum = int(share * STRATUM)
-        key, table = _scanned_key(held_out.training), held_out.training
-        whole = guide.scoring.sides(key).cost(table.size / table.shape[key], table.size)
-        search = search and table.kind == "facts" and whole > work
-        zeros, stands_for = _stratified(table, guide, rng, work / (1 + search), stratum)
-        if search:
-            zeros, stands_for, floor = with_top(zeros, stands_for, guide, stratum, work / 2)
-            # At the top, facts are counted just as the zeros are, so that their odds are right.
-            at, high = CellIndex(zeros, table.shape).find(found.cells), guide.scores(found.cells)
-            alike = np.where(high >= floor, np.append(stands_for, 0)[at], 1)
-            found = replace(found, weights=found.weights * alike).take(np.flatnonzero(alike))
+        zeros, stands_for = _stratified(held_out.training, guide, rng, work, int(share * STRATUM))
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
         kept &= ~held_out.apart(zeros)
-    return ValidationSample(
-        np.concatenate([found.cells, zeros[:, kept]], axis=1),
-        np.append(found.values, np.zeros(kept.sum())),
-        np.append(found.weights, stands_for[kept]),
-    )
+    return found.with_zeros(zeros[:, kept], stands_for[kept])
 
 
 def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> tuple[Cells, Floats]:
@@ -139,21 +131,44 @@ def _scanned_key(table: Table) -> int:
     return max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
 
 
-def with_top(
-    cells: Cells, weights: Floats, guide: Answerer, top: int, work: float
-) -> tuple[Cells, Floats, float]:
-    """A weighted sample of the unlisted cells, in which the best that a search finds stand for
-    themselves alone; and the lowest score of those. Above it, no weight exceeds `HEAVIEST_AT_TOP`.
-    """
+def is_sampled(guide: Answerer, work: float) -> bool:
+    """Whether a scan of this work sees only some of the rows of a table's unlisted facts."""
     table = guide.table
-    search = TopK(guide, top, None, lambda some: ~table.mentions(some))
-    best = search.likeliest(guide.listing.boxes, work)
-    others = np.flatnonzero(CellIndex(best, table.shape).find(cells) < 0)
-    cells, weights = cells.take(others, axis=1), weights[others]
-    floor = guide.scores(best).min(initial=np.inf)
-    heavy = np.flatnonzero(weights > HEAVIEST_AT_TOP)
-    weights[heavy[guide.scores(cells.take(heavy, axis=1)) >= floor]] = HEAVIEST_AT_TOP
-    return np.hstack([best, cells]), np.append(np.ones(best.shape[1]), weights), float(floor)
+    if table.kind != "facts" or table.unlisted != "zero" or table.is_sample:
+        return False
+    key = _scanned_key(table)
+    return guide.scoring.sides(key).cost(table.size / table.shape[key], table.size) > work
+
+
+def with_top(
+    cases: ValidationSample, held_out: HeldOut, guide: Answerer, work: float, top: int = STRATUM
+) -> ValidationSample:
+    """A sample that the guide has scored, with all the best cells that a search finds.
+
+    Other zeros that score as high stand for `HEAVIEST_AT_TOP` at most, and the other facts there
+    lose as much of their weight, so that the odds stay right.
+    """
+    assert cases.sums is not None
+    table, listed = guide.table, held_out.listed
+
+    def admits(cells: Cells) -> Mask:
+        return ~table.mentions(cells) & ~(held_out.apart(cells) if held_out.apart else np.False_)
+
+    best = TopK(guide, top, None, admits).likeliest(guide.listing.boxes, work)
+    at = listed.index.find(best)
+    found = ValidationSample.of(listed.take(at[at >= 0]))
+    found = found.with_zeros(best[:, at < 0], np.full(np.sum(at < 0), held_out.share))
+    found = found.scored_by(guide)
+    others = cases.take(np.flatnonzero(CellIndex(best, table.shape).find(cases.cells) < 0))
+    high = others.scores(guide) >= found.scores(guide).min(initial=np.inf)
+    weights, zeros = others.weights.copy(), high & (others.values == 0)
+    weights[zeros] = weights[zeros].clip(max=HEAVIEST_AT_TOP * held_out.share)
+    weights[high & ~zeros] *= weights[zeros].sum() / max(others.weights[zeros].sum(), 1e-9)
+    parts = [
+        (s.cells, s.values, s.weights, s.sums) for s in (found, replace(others, weights=weights))
+    ]
+    cells, values, weights, sums = map(np.hstack, zip(*parts, strict=True))
+    return ValidationSample(cells, values, weights, None, sums).take(np.flatnonzero(weights))
 
 
 def _stratified(

@@ -10,7 +10,13 @@ from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.fitted.member import Calibrator, Member
 from latentdb.tables import Floats, Ints, Kind, Table
 from latentdb.validation.calibration import calibrated
-from latentdb.validation.samples import SCANNING_WORK, ValidationSample, validation_sample
+from latentdb.validation.samples import (
+    SCANNING_WORK,
+    ValidationSample,
+    is_sampled,
+    validation_sample,
+    with_top,
+)
 from latentdb.validation.splits import HeldOut, Holdout
 
 LOSSES: dict[Kind, str] = {
@@ -118,13 +124,15 @@ Fit = tuple[Holdout, Sequence[Member], Sequence[Calibrator]]
 def samples_for(
     fit: Fit, seed: int, work: float = SCANNING_WORK, search: bool = False
 ) -> list[ValidationSample]:
-    """Each table's validation sample, scored by the fit."""
+    """Each table's validation sample, scored by the fit. With `search`, see `with_top`."""
     holdout, members, calibrators = fit
     fitted = answerers(holdout.training, members, calibrators)
-    return [
-        validation_sample(held_out, own, seed, work=work, search=search).scored_by(own)
-        for held_out, own in zip(holdout.held_out, fitted, strict=True)
-    ]
+    samples = []
+    for held_out, own in zip(holdout.held_out, fitted, strict=True):
+        share = 0.5 if search and is_sampled(own, work) else 0
+        cases = validation_sample(held_out, own, seed, work=(1 - share) * work).scored_by(own)
+        samples.append(with_top(cases, held_out, own, share * work) if share else cases)
+    return samples
 
 
 def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Validation:

@@ -15,6 +15,8 @@ from latentdb.selection.constants import (
     MOST_BLENDED,
     MOST_FOR_STACKING,
     STACKING_SECONDS,
+    TUNING_SHARES,
+    VALIDATED_SHARES,
 )
 from latentdb.selection.ensembles.reranking import reranking_share, with_rerankers
 from latentdb.selection.ensembles.stacking import stack
@@ -65,10 +67,13 @@ def _stacking_share(search: Search) -> float:
     return STACKING_SECONDS * labels / max(search.seconds, 1e-9)
 
 
-def combining_share(search: Search) -> float:
-    """Of the time, what a second stage will take in proportion to the data."""
-    share = _stacking_share(search)
-    return share + reranking_share(search) if share <= MOST_FOR_STACKING else 0.0
+def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) -> float:
+    """Of the time, what is left for trials by a second stage and by a refit."""
+    stacks = combines and search.request.calibrate and _stacking_share(search) <= MOST_FOR_STACKING
+    trees = reranking_share(search) if stacks else 0.0
+    # A graph with trees can do without a refit.
+    share = (TUNING_SHARES if refits and not trees else VALIDATED_SHARES)[searching]
+    return share - stacks * _stacking_share(search) - trees
 
 
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:

@@ -18,13 +18,13 @@ from latentdb.tables import Cells, Floats, Ints
 from latentdb.trees import Forest
 from latentdb.trees.growing import Growth, boost
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import ValidationSample, negatives
+from latentdb.validation.samples import ValidationSample, is_sampled, negatives, with_top
 from latentdb.validation.scoring import Fit
 from latentdb.validation.splits import HeldOut, fold_of
 
 FEWEST_FACTS = 500
 """With fewer held out, trees learn less than their noise costs."""
-FACT_WORK = 3e8
+FACT_WORK = 4e8
 """The operations that take as long as trees spend on one fact and its rivals."""
 MOST_RELATIONS = 2000
 """The features keep a number for each two of them."""
@@ -111,7 +111,8 @@ def reranking_share(search: Search) -> float:
     """Of the time, what trees will take."""
     facts: float = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
     facts = min(facts, RERANKING_SHARE * search.operations / FACT_WORK)
-    return facts * FACT_WORK / search.operations if facts >= FEWEST_FACTS else 0.0
+    grown = facts >= FEWEST_FACTS and len(search.holdouts) == 1
+    return facts * FACT_WORK / search.operations if grown else 0.0
 
 
 def with_rerankers(
@@ -134,6 +135,10 @@ def with_rerankers(
             calibrators[at] = replace(calibrators[at], reranker=found)
             sums = found.corrected(stacked.table, cases.cells, cases.sums)
             samples[at] = replace(cases, sums=sums)
+            if is_sampled(stacked, search.last_work):  # The trees bring other cells to the top.
+                reranked = answerers(holdout.training, members, calibrators)[at]
+                work = search.last_work / 2
+                samples[at] = with_top(samples[at], holdout.held_out[at], reranked, work)
     return (holdout, members, calibrators), samples
 
 
