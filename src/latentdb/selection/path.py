@@ -196,7 +196,7 @@ def choose(
     if not combines or budget.interrupt.is_set():
         return Choice.alone(simplest(trials))
     blends = is_blended(database) and not (request.rank or request.penalty or stack)
-    return combine(search, trials + search.leaders * blends, budget.share(0.6))
+    return combine(search, trials + search.leaders * blends, budget)
 
 
 def _has_calibration(database: Database, candidate: Candidate) -> bool:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from latentdb.answers.search import TopK
+from latentdb.features.graph import Graph, pairs_of
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
 from latentdb.fitted.ranks import known_alternatives
@@ -91,7 +92,11 @@ def validation_sample(
         stands_for: Floats = np.ones(zeros.shape[1])
     else:
         share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
-        zeros, stands_for = _stratified(held_out.training, guide, rng, work, int(share * STRATUM))
+        groups = _scanned_keys(held_out.training) if is_sampled(guide, work) else {}
+        groups = groups or {_scanned_key(held_out.training): None}
+        stratum = int(share * STRATUM / len(groups))
+        parts = [_stratified(guide, *group, rng, work, stratum) for group in groups.items()]
+        zeros, stands_for = map(np.hstack, zip(*parts, strict=True))
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
@@ -129,6 +134,16 @@ def _scanned_key(table: Table) -> int:
         (d.labels != "")[own].all() for d, own in zip(table.domains, table.cells, strict=True)
     ]
     return max(table.entity_keys or (0,), key=lambda n: (unpadded[n], table.shape[n], n))
+
+
+def _scanned_keys(table: Table) -> dict[int, Mask | None]:
+    """For a graph, the relations that are best scanned along each key: the one in which they have
+    more labels. A relation of few objects then has all its likely cells in a few rows."""
+    if table.relation is None or len(pairs_of(table)) != 1 or table.is_sample:
+        return {}
+    users = np.reshape(Graph.of(table).takes.sum(axis=0), (-1, 2))
+    along = np.take(table.ranked_keys, users[:, 1] >= users[:, 0])
+    return {int(key): along == key for key in np.unique(along)}
 
 
 def is_sampled(guide: Answerer, work: float) -> bool:
@@ -172,14 +187,25 @@ def with_top(
 
 
 def _stratified(
-    table: Table, guide: Answerer, rng: np.random.Generator, work: float, stratum: int
+    guide: Answerer,
+    key: int,
+    relations: Mask | None,
+    rng: np.random.Generator,
+    work: float,
+    stratum: int,
 ) -> tuple[Cells, Floats]:
-    """Cells with weights that add up to all cells. Few zeros score high, and they matter most."""
-    key = _scanned_key(table)
+    """Cells with weights that add up to all cells, or to those of some relations, from rows along
+    a key. Few zeros score high, and they matter most."""
+    table = guide.table
     labels, sides = np.arange(table.shape[key], dtype=np.int32), guide.scoring.sides(key)
     block = partial(sides.block, labels=labels, corrected=False)
     count = int(np.clip(work / sides.cost(1, len(labels)), 500, MOST_CONTEXTS))
     contexts, weights = _contexts(table, key, count, rng)
+    if relations is not None:
+        chosen = relations[contexts[table.relation]]
+        contexts, weights = contexts[:, chosen], weights[chosen]
+    if not len(weights):
+        return contexts, weights
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
     if size <= 3 * stratum:
         high = low = -np.inf

@@ -121,17 +121,27 @@ def _overall(losses: Sequence[tuple[Kind, float, float, float]]) -> float:
 Fit = tuple[Holdout, Sequence[Member], Sequence[Calibrator]]
 
 
-def samples_for(
-    fit: Fit, seed: int, work: float = SCANNING_WORK, search: bool = False
-) -> list[ValidationSample]:
-    """Each table's validation sample, scored by the fit. With `search`, see `with_top`."""
+def samples_for(fit: Fit, seed: int, work: float) -> list[ValidationSample]:
+    """Each table's validation sample, scored by the fit."""
     holdout, members, calibrators = fit
-    fitted = answerers(holdout.training, members, calibrators)
-    samples = []
-    for held_out, own in zip(holdout.held_out, fitted, strict=True):
-        share = 0.5 if search and is_sampled(own, work) else 0
-        cases = validation_sample(held_out, own, seed, work=(1 - share) * work).scored_by(own)
-        samples.append(with_top(cases, held_out, own, share * work) if share else cases)
+    pairs = zip(holdout.held_out, answerers(holdout.training, members, calibrators), strict=True)
+    return [validation_sample(one, own, seed, work=work).scored_by(own) for one, own in pairs]
+
+
+def with_tops(fit: Fit, samples: Sequence[ValidationSample], work: float) -> list[ValidationSample]:
+    """The samples, with the top of each ranking that they would give a table too large to scan.
+    A relation whose zeros they happen to lack would claim too much, and so comes to light."""
+    holdout, members, calibrators = fit
+    samples = list(samples)
+    for at, own in enumerate(answerers(holdout.training, members, calibrators)):
+        if is_sampled(own, work):
+            first = [
+                *calibrators[:at],
+                calibrated([(own, samples[at])], True),
+                *calibrators[at + 1 :],
+            ]
+            guide = answerers(holdout.training, members, first)[at]
+            samples[at] = with_top(samples[at], holdout.held_out[at], guide, work)
     return samples
 
 

@@ -14,6 +14,7 @@ from latentdb.selection.constants import (
     FEWEST_STACKED,
     MOST_BLENDED,
     MOST_FOR_STACKING,
+    SCANS,
     STACKING_SECONDS,
     TUNING_SHARES,
     VALIDATED_SHARES,
@@ -32,6 +33,7 @@ from latentdb.validation.scoring import (
     metrics_of,
     samples_for,
     validate_on,
+    with_tops,
 )
 
 
@@ -71,9 +73,10 @@ def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) 
     """Of the time, what is left for trials by a second stage and by a refit."""
     stacks = combines and search.request.calibrate and _stacking_share(search) <= MOST_FOR_STACKING
     trees = reranking_share(search) if stacks else 0.0
-    # A graph with trees can do without a refit.
-    share = (TUNING_SHARES if refits and not trees else VALIDATED_SHARES)[searching]
-    return share - stacks * _stacking_share(search) - trees
+    share = (TUNING_SHARES if refits else VALIDATED_SHARES)[searching]
+    if trees:  # Their graph can do without a refit.
+        share = VALIDATED_SHARES[False] - trees - SCANS * search.last_work / search.operations
+    return share - stacks * _stacking_share(search)
 
 
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
@@ -109,9 +112,10 @@ def _validate(
     fits: list[Fit] = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    samples = [samples_for(fit, search.seed, search.last_work, search=True) for fit in fits]
+    samples = [samples_for(fit, search.seed, search.last_work) for fit in fits]
     if budget and len(fits) == 1:
         fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
+    samples = [with_tops(*pair, search.last_work) for pair in zip(fits, samples, strict=True)]
     return validate_on(fits, samples, by_relation=True)
 
 

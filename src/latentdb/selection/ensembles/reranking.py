@@ -18,7 +18,7 @@ from latentdb.tables import Cells, Floats, Ints
 from latentdb.trees import Forest
 from latentdb.trees.growing import Growth, boost
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import ValidationSample, is_sampled, negatives, with_top
+from latentdb.validation.samples import ValidationSample, negatives
 from latentdb.validation.scoring import Fit
 from latentdb.validation.splits import HeldOut, fold_of
 
@@ -131,14 +131,10 @@ def with_rerankers(
         assert cases.sums is not None
         gate = _gate(holdout.held_out[at], stacked, cases)
         examples = _examples(holdout.held_out[at], stacked, cases, gate, most, search.seed)
-        if found := _grown(*examples, gate, search.seed, budget):
+        if found := _grown(*examples, gate, search.seed, budget.share(0.5)):
             calibrators[at] = replace(calibrators[at], reranker=found)
             sums = found.corrected(stacked.table, cases.cells, cases.sums)
             samples[at] = replace(cases, sums=sums)
-            if is_sampled(stacked, search.last_work):  # The trees bring other cells to the top.
-                reranked = answerers(holdout.training, members, calibrators)[at]
-                work = search.last_work / 2
-                samples[at] = with_top(samples[at], holdout.held_out[at], reranked, work)
     return (holdout, members, calibrators), samples
 
 
