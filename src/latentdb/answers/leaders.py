@@ -26,9 +26,11 @@ class Leaders:
         self._waiting = 0
 
     @classmethod
-    def empty(cls, shape: Sequence[int], top: int, per: int | None) -> "Leaders":
+    def empty(
+        cls, shape: Sequence[int], top: int, per: int | None, floor: float = -np.inf
+    ) -> "Leaders":
         groups = 1 if per is None else shape[per]
-        return cls(shape, top, per, np.arange(groups, dtype=np.int32), np.full(groups, -np.inf))
+        return cls(shape, top, per, np.arange(groups, dtype=np.int32), np.full(groups, floor))
 
     def branch(self, labels: Ints | None, contexts: Cells) -> "Leaders":
         """An empty one with the same floors, for the groups of these labels or contexts."""

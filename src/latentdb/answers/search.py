@@ -235,11 +235,12 @@ class TopK:
             self._run(boxes, leaders)
         return leaders.best()[0]
 
-    def likeliest(self, boxes: Sequence[Box], work: float) -> Cells:
-        """The best of the cells that a rule proposes, or whose labels best suit their relation."""
+    def likeliest(self, boxes: Sequence[Box], work: float, floor: float = -np.inf) -> Cells:
+        """The best of the cells that a rule proposes, or whose labels best suit their relation.
+        Knowing a `floor` that they must pass saves time."""
         table, leaders = (
             self.answerer.table,
-            Leaders.empty(self.answerer.table.shape, self.top, None),
+            Leaders.empty(self.answerer.table.shape, self.top, None, floor),
         )
         with threads.limit():
             cost = self._cost(boxes, lambda search: len(search.labels))
@@ -262,7 +263,9 @@ class TopK:
 
     def _offer(self, cells: Cells, leaders: Leaders) -> None:
         cells = cells[:, self.admits(cells)]
-        leaders.offer(cells, self.answerer.scores(cells))
+        scores = self.answerer.scores(cells)
+        passing = scores > leaders.floors_of(leaders.groups(cells))
+        leaders.offer(cells[:, passing], scores[passing])
 
     def _run(self, boxes: Sequence[Box], leaders: Leaders) -> None:
         scans = (scan for box in boxes for scan in BoxSearch(self, box).scans(leaders))

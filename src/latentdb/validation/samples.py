@@ -169,13 +169,19 @@ def with_top(
     def admits(cells: Cells) -> Mask:
         return ~table.mentions(cells) & ~(held_out.apart(cells) if held_out.apart else np.False_)
 
-    best = TopK(guide, top, None, admits).likeliest(guide.listing.boxes, work)
+    z = cases.scores(guide)
+    order = np.argsort(-z)
+    above = np.minimum(cases.weights / held_out.share, top / 100)[order] * (
+        cases.values[order] == 0
+    )
+    floor = float(z[order[above.cumsum()[:-1].searchsorted(top)]])
+    best = TopK(guide, top, None, admits).likeliest(guide.listing.boxes, work, floor)
     at = listed.index.find(best)
     found = ValidationSample.of(listed.take(at[at >= 0]))
     found = found.with_zeros(best[:, at < 0], np.full(np.sum(at < 0), held_out.share))
     found = found.scored_by(guide)
     others = cases.take(np.flatnonzero(CellIndex(best, table.shape).find(cases.cells) < 0))
-    high = others.scores(guide) >= found.scores(guide).min(initial=np.inf)
+    high = others.scores(guide) >= (found.scores(guide).min() if best.shape[1] == top else floor)
     weights, zeros = others.weights.copy(), high & (others.values == 0)
     weights[zeros] = weights[zeros].clip(max=HEAVIEST_AT_TOP * held_out.share)
     weights[high & ~zeros] *= weights[zeros].sum() / max(others.weights[zeros].sum(), 1e-9)
