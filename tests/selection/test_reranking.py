@@ -125,5 +125,7 @@ def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatc
     monkeypatch.setattr(search, "BOX_WORK", 1)
     monkeypatch.setattr(search, "NARROWED", 1e7)
     narrowed = model.suggest(top=200)
-    assert 150 < len(narrowed.merge(exact)) <= 200
+    assert len(narrowed.merge(exact)) > 150
+    monkeypatch.setattr(search, "RULED_WORK", 1e9)
+    assert len(model.suggest(top=200).merge(exact)) < 100
     pd.testing.assert_frame_equal(model.suggest(top=200, exact=True), exact)

@@ -80,7 +80,15 @@ def relation_curves(
     z: Floats, relations: Ints, count: int, truth: Floats, weights: Floats, shared: Floats
 ) -> Floats:
     """`Calibrator.curves`. A relation with few cases has the shared curve, shifted and tilted."""
-    shifts, tilts = _corrections(through(shared, z), relations, count, truth, weights)
+    # A zero that stands for a tenth of one has still been seen, and weighs against the prior so.
+    true, usual = truth > 0.5, through(shared, z)
+    seen = np.median(weights[true]) / np.min(
+        weights[~true], initial=np.inf, where=weights[~true] > 0
+    )
+    seen = np.clip(seen, 1, 50)
+    counted = np.where(true, weights, seen * weights)
+    shifts, tilts = _corrections(usual - np.log(seen), relations, count, truth, counted)
+    shifts = shifts + np.log(seen) * (1 - tilts)
     curves = [np.stack([shared[0], a + b * shared[1]]) for a, b in zip(shifts, tilts, strict=True)]
     for relation in np.flatnonzero(np.bincount(relations, truth > 0.5) >= CASES_FOR_A_CURVE):
         rows = relations == relation

@@ -110,23 +110,23 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
     if np.prod(shape, dtype=float) <= count:
         contexts = np.indices(shape, np.int32).reshape(len(shape), -1)
         return contexts, np.ones(contexts.shape[1])
-    # Half are those of listed cells. The rest take each label apart, by frequency or uniformly.
-    listed = table.cells[:, rng.integers(len(table), size=min(len(table), 50 * count))]
-    listed[key], half = 0, count // 2
-    apart, chances = np.zeros((len(shape), half), np.int32), []
+    # Most are those of listed cells. The rest take each label apart, by frequency or uniformly.
+    listed = table.cells[:, rng.permutation(len(table))[: 50 * count]]
+    listed[key], few = 0, count // 4
+    apart, chances = np.zeros((len(shape), few), np.int32), []
     for n, size in enumerate(shape):
         chances.append(0.7 * np.bincount(listed[n], minlength=size) / listed.shape[1] + 0.3 / size)
-        apart[n] = rng.choice(size, half, p=chances[n])
-    drawn = np.concatenate([listed[:, rng.integers(listed.shape[1], size=half)], apart], axis=1)
-    every, places = distinct(np.concatenate([drawn, listed], axis=1), shape)
-    chosen, frequency = (
-        np.unique(places[: 2 * half]),
-        np.bincount(places[2 * half :], minlength=every.shape[1]),
-    )
-    contexts, chance = every.take(chosen, axis=1), frequency[chosen] / listed.shape[1]
-    chance += np.prod([own[labels] for own, labels in zip(chances, contexts, strict=True)], axis=0)
+        apart[n] = rng.choice(size, few, p=chances[n])
+    every, places = distinct(np.hstack([apart, listed]), shape)
+    # By the root of their facts, since small relations need their zeros counted too.
+    roots = np.sqrt(np.bincount(places[few:], minlength=every.shape[1]))
+    draws = (count - few) * roots / roots.sum()
+    chosen = np.union1d(places[:few], np.flatnonzero(rng.random(len(draws)) < draws))
+    contexts = every.take(chosen, axis=1)
+    by_labels = np.prod([own[at] for own, at in zip(chances, contexts, strict=True)], axis=0)
     # By the chance of being drawn at all, so that a frequent context stands for itself alone.
-    return contexts, -1 / np.expm1(-half * chance)
+    certain = draws[chosen].clip(max=1)
+    return contexts, 1 / (certain - (1 - certain) * np.expm1(-few * by_labels))
 
 
 def _scanned_key(table: Table) -> int:
