@@ -1,5 +1,6 @@
 """The cells on which a fit is judged: held-out ones that are listed, and a sample of the zeros."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,10 +18,10 @@ from latentdb.tables import CellIndex, Cells, Floats, Ints, Table, distinct
 from latentdb.validation.splits import HeldOut, all_cells
 
 MOST_LISTED = 200_000
-STRATUM, POOLED = 30_000, 300
-"""About how many zeros are kept of the highest scoring, of the next, and of all the rest. A fold of
+STRATUM, POOLED = 24_000, 300
+"""About how many zeros are kept of the highest scoring, and of each stratum below. A fold of
 fewer listed cells than the second number is pooled with others, and gets its share of them."""
-SECOND_STRATUM_RATE = 1 / 16
+STRATUM_RATIO = 8.0
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
 MOST_CONTEXTS, MOST_ENUMERATED = 500_000, 30_000_000
@@ -156,7 +157,7 @@ def is_sampled(guide: Answerer, work: float) -> bool:
 
 
 def with_top(
-    cases: ValidationSample, held_out: HeldOut, guide: Answerer, work: float, top: int = STRATUM
+    cases: ValidationSample, held_out: HeldOut, guide: Answerer, work: float, top: int = 30_000
 ) -> ValidationSample:
     """A sample that the guide has scored, with all the best cells that a search finds.
 
@@ -213,39 +214,39 @@ def _stratified(
     if not len(weights):
         return contexts, weights
     size, step = len(weights) * len(labels), max(1, (1 << 21) // len(labels))
+    # Each stratum has some times more cells than the one above, and as many are drawn of each.
     if size <= 3 * stratum:
-        high = low = -np.inf
+        rates, floors = np.ones(1), np.full(1, -np.inf)
     else:
-        pilot = np.sort(rng.permutation(len(weights))[: 2 * step])
-        shares = np.minimum(
-            np.array([1, 1 / SECOND_STRATUM_RATE])
-            * (stratum + len(table) * (weights == 1).all())
-            / size,
-            1,
-        )
-        high, low = np.quantile(block(contexts[:, pilot]).ravel()[::3], 1 - shares)
-    rest_rate = min(stratum / size, 1)
+        strata = 1 + max(round(math.log(size / stratum, STRATUM_RATIO)), 1)
+        rates = np.geomspace(1, stratum / size, strata)
+        pilot = block(contexts[:, np.sort(rng.permutation(len(weights))[: 2 * step])]).ravel()[::3]
+        above = (stratum / rates[:-1] + len(table) * (weights == 1).all()) / size
+        floors = np.append(np.quantile(pilot, 1 - above.clip(max=1)), -np.inf)
     seeds = rng.integers(2**32, size=-(-len(weights) // step))
 
     def scan(part: int) -> tuple[Ints, Floats]:
-        own = np.random.default_rng(seeds[part])
+        own, found = np.random.default_rng(seeds[part]), []
         z = block(contexts[:, part * step : (part + 1) * step]).ravel()
-        upper = np.flatnonzero(z > low)
-        rates = np.where(z[upper] > high, 1, max(SECOND_STRATUM_RATE, rest_rate))
-        chosen = own.random(len(upper)) < rates
-        rest = own.integers(len(z), size=own.poisson(rest_rate * len(z)))
-        rest = rest[z[rest] <= low]
-        at = np.append(upper[chosen], rest) + part * step * len(labels)
-        return at, np.append(rates[chosen], np.full(len(rest), rest_rate))
+        for rate, low, high in zip(rates, floors, np.append(np.inf, floors), strict=False):
+            if rate > 1 / STRATUM_RATIO**2:
+                at = np.flatnonzero(z > low)
+                at = at[own.random(len(at)) < rate]
+            else:  # Drawing first spares a pass over all cells.
+                at = own.integers(len(z), size=own.poisson(rate * len(z)))
+            found.append(at[(z[at] > low) & (z[at] <= high)])
+        return np.hstack(found) + part * step * len(labels), rates.repeat(list(map(len, found)))
 
-    at, rates = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
+    at, chances = map(np.concatenate, zip(*threads.each(scan, range(len(seeds))), strict=True))
     # The pilot may have missed contexts in which most labels score high.
-    share = min((5 * stratum + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1)
+    share = min(
+        (2 * len(rates) * stratum + 2 * len(table) * (weights == 1).all()) / max(len(at), 1), 1
+    )
     kept = rng.random(len(at)) < share
-    at, rates = at[kept], rates[kept] * share
+    at, chances = at[kept], chances[kept] * share
     cells = contexts.take(at // len(labels), axis=1)
     cells[key] = at % len(labels)
-    return cells, weights[at // len(labels)] / rates * guide.listing.exists(cells)
+    return cells, weights[at // len(labels)] / chances * guide.listing.exists(cells)
 
 
 def affordable_facts(guide: Answerer, key: int, work: float) -> int:
