@@ -145,6 +145,8 @@ def test_sql_looks_as_far_ahead_however_a_time_is_written(calls):
     assert tomorrow > 1
     assert count(f"'{DAYS[59]}' < date") == pytest.approx(tomorrow)
     assert count(f"date = DATE '{DAYS[58]}' + INTERVAL 2 DAY") == pytest.approx(tomorrow)
+    assert count(f"strftime(date, '%Y-%m-%d') = '{DAYS[60]}'") == pytest.approx(tomorrow)
+    assert count("dayofweek(date) = 1") == (pd.to_datetime(past.date).dt.day_of_week == 0).sum()
     assert count(f"date <> '{DAYS[65]}'") == len(past)
 
 

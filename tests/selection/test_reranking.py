@@ -92,6 +92,11 @@ def test_trees_are_saved_and_serve_new_entities(graph, model, tmp_path):
     assert (best.object.str[1:].astype(int) // 10 == 70).all()
 
 
+def test_a_new_relation_of_one_fact_claims_next_to_nothing(model):
+    one = pd.DataFrame({"subject": ["p300"], "relation": "ferry", "object": "p301"})
+    assert ldb.extend(model, one).suggest({"relation": "ferry"}, top=1000).probability.sum() < 2
+
+
 def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
     nodes = np.int32([[1 + LINK_FEATURES + RELATION_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
     forest = Forest(np.zeros(1), np.zeros(1, np.int32), nodes, np.zeros(2, np.float32))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from latentdb.fitted.column import ColumnAnswerer
 from latentdb.forecasting import Events, Forecaster, ledger_of
 from latentdb.forecasting.forecaster import identity
 from latentdb.forecasting.ledger import Asked, Ledger
-from latentdb.forecasting.timeline import asked_times, spelled_like, time_after, times_of
+from latentdb.forecasting.timeline import asked_times, moment, spelled_like, time_after, times_of
 from latentdb.readers import widen
 from latentdb.tables import Cells, Database, Domain, Floats, Ints, Table
 
@@ -146,10 +147,7 @@ class _EventsAhead(Ahead):
 
 def _constants(node: Any) -> Iterator[tuple[Any, str]]:
     """The parts of a condition that read no row, such as a date plus an interval, as text."""
-    import duckdb
     from sqlglot import exp
-
-    from latentdb.queries.engine import SETTINGS
 
     if isinstance(node, exp.Literal):
         yield node, node.name
@@ -157,9 +155,37 @@ def _constants(node: Any) -> Iterator[tuple[Any, str]]:
         for part in node.iter_expressions():
             yield from _constants(part)
     elif node.find(exp.Literal):
-        with suppress(duckdb.Error), duckdb.connect(config=SETTINGS) as connection:
-            found = connection.execute(f"SELECT ({node.sql('duckdb')})::VARCHAR").fetchall()
-            yield from ((node, text) for (text,) in found[:1] if text)
+        yield from ((node, text) for text in _value(f"SELECT ({node.sql('duckdb')})::VARCHAR"))
+
+
+def _value(sql: str, *parameters: Any) -> Iterator[Any]:
+    """That of a query, if it runs and has one."""
+    import duckdb
+
+    from latentdb.queries.engine import SETTINGS
+
+    with suppress(duckdb.Error), duckdb.connect(config=SETTINGS) as connection:
+        found = connection.execute(sql, parameters).fetchall()
+        yield from (value for (value,) in found[:1] if value is not None)
+
+
+def _end_of_period(test: Any, ledger: Ledger, after: Callable[[float], float]) -> Iterator[float]:
+    """The last time at which a condition on the time alone holds, such as year(date) = 2024.
+    One that never ends, such as a day of the week, has none."""
+    from sqlglot import exp
+
+    steps = list(
+        accumulate(range(MOST_STEPS), lambda t, _: after(t), initial=ledger.label_times.max())
+    )
+    test = test.transform(lambda own: exp.column("t") if isinstance(own, exp.Column) else own)
+    kind, times = (
+        "TIMESTAMP" if ledger.dated else "DOUBLE",
+        [moment(t, ledger.dated) for t in steps],
+    )
+    rows = f"SELECT unnest($1)::{kind} AS t, generate_subscripts($1, 1) - 1 AS step"
+    once = "HAVING count(*) = max(step) - min(step) + 1"
+    for last in _value(f"SELECT max(step) FROM ({rows}) WHERE {test.sql('duckdb')} {once}", times):
+        yield from steps[last:-1][:1]
 
 
 def _named_times(sql: str, ledger: Ledger, after: Callable[[float], float]) -> Iterator[float]:
@@ -169,9 +195,15 @@ def _named_times(sql: str, ledger: Ledger, after: Callable[[float], float]) -> I
     column, domain = ledger.table.keys[ledger.key], ledger.table.domains[ledger.key]
     with suppress(errors.SqlglotError):  # The query itself will say what is wrong.
         for test in parse_one(sql, "duckdb").find_all(exp.Predicate):
-            names = (own.name.casefold() for own in test.find_all(exp.Column))
+            names = {own.name.casefold() for own in test.find_all(exp.Column)}
             if isinstance(test, exp.NEQ) or column.casefold() not in names:
                 continue
+            if (
+                len(names) == 1
+                and not isinstance(test.this, exp.Column)
+                and not test.find(exp.Query)
+            ):
+                yield from _end_of_period(test, ledger, after)
             for node, text in _constants(test):
                 beyond = isinstance(test, exp.LT if node is test.this else exp.GT)
                 with suppress(Error):

@@ -88,8 +88,24 @@ def _grown(
         calibrators = [
             _widened(*own, more) for own in zip(calibrators, database.tables, strict=True)
         ]
+        pairs = zip(calibrators, model.database.tables, database.tables, strict=True)
+        calibrators = [_with_new_relations(*own) for own in pairs]
         members = refresh(database, members)
     return Ensemble(database, members, calibrators, model.summary, model.history, model.missing)
+
+
+def _with_new_relations(calibrator: Calibrator, old: Table, new: Table) -> Calibrator:
+    """Nothing of a new relation was held out. It borrows the curve of the one nearest in size, and
+    if it is smaller, its odds are lower in proportion."""
+    if calibrator.curves is None or new.relation is None or new.relations == old.relations:
+        return calibrator
+    sizes = np.log(np.bincount(new.cells[new.relation], minlength=new.relations).clip(1))
+    known = calibrator.curves.shape[1] - 1
+    ratios = sizes[known:, None] - sizes[:known]
+    nearest = np.abs(ratios).argmin(axis=1)
+    borrowed = calibrator.curves[:, nearest]
+    borrowed[1] += np.take_along_axis(ratios, nearest[:, None], axis=1).clip(max=0)
+    return replace(calibrator, curves=np.insert(calibrator.curves, [known], borrowed, axis=1))
 
 
 def _rescaled(calibrator: Calibrator, member: Member, at: int) -> Calibrator:

@@ -134,7 +134,7 @@ class Calibrator:
     curves: Floats | None = None
     """Shape (2, relations + 1, knots). Each relation's own `knots`, which turn its sums into z.
 
-    The last are those of the whole table, which serve for relations that `extend` adds.
+    The last are those of the whole table.
     """
     reranker: Reranker | None = None
     """For a large graph. It corrects the sums before the curves apply."""
