@@ -209,7 +209,9 @@ def _grown(
     budget: Budget,
 ) -> CrossFitted | None:
     """None unless each fold's forest does better than no trees on the other fold."""
-    threads_at_work = threads.count()
+    true, threads_at_work = choices.true > 0, threads.count()
+    if np.bincount(folds[true], minlength=FOLDS).min() < FEWEST_FACTS / FOLDS:
+        return None  # Few facts pass the gate.
 
     def grown(fold: int) -> tuple[Forest, float]:
         taught, judged = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
@@ -224,6 +226,5 @@ def _grown(
     forests, gains = zip(*threads.each(grown, range(FOLDS)), strict=True)
     if min(gains) < WORTHWHILE:
         return None
-    true = choices.true > 0
     added = replace(gate, forests=forests).outputs(cells[:, true], inputs[true])
     return replace(gate, rise=max(float(np.quantile(added, UNBOUND)), 0.0), forests=forests)
