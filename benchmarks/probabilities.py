@@ -78,7 +78,7 @@ def main() -> None:
     names = [*COMPLETE, "random", "hub", *LARGE]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument(
-        "--seconds", nargs="+", type=float, default=[None], help="limits; the last by relation too"
+        "--seconds", nargs="+", type=float, default=[None], help="limits; from 30, by relation too"
     )
     parser.add_argument("--seed", type=int, default=0, help="of the facts that are removed")
     parser.add_argument("--threads", type=int)
@@ -96,9 +96,7 @@ def main() -> None:
         for title, whole, share, missing in works:
             for limit in given.seconds:
                 options = {"missing": missing, "max_seconds": limit, "threads": given.threads}
-                for row in rows(
-                    title, whole, share, given.seed, limit == given.seconds[-1], **options
-                ):
+                for row in rows(title, whole, share, given.seed, (limit or 30) >= 30, **options):
                     print(f"| {' | '.join(row)} |", flush=True)
 
 

@@ -1,6 +1,7 @@
 """From one table's scores to its answers."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -61,6 +62,8 @@ class Answerer:
         device: Device | None = None,
     ) -> None:
         self.table, self.likelihood, self.calibrator = table, likelihood, calibrator
+        self.recalibrated = partial(Answerer, table, scorers, values, likelihood, device=device)
+        """The same members, with the calibrator that is given."""
         self.terms = weighed_terms(scorers, values, calibrator.weights)
         shaping = calibrator.curves, calibrator.reranker
         self.scoring = Scoring(

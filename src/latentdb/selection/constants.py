@@ -14,7 +14,7 @@ OUTLIER_SHARE = 0.2
 """The most of it that may go into finding gross outliers first, which mostly takes far less."""
 VALIDATED_SHARES = {True: 0.85, False: 0.95}
 """The same with the user's own validation cells, where no refit follows."""
-LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 9
+LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 12
 """Of the operations that the time allows, for calibrating the top of a large table's ranking; and
 the most that help. Calibration takes the last number of times as long as `SPEED` implies."""
 RERANKING_SHARE = 0.15

@@ -130,11 +130,7 @@ def factorize(
     if holdouts:
         choice = choose(search, found, budget, searching, refits=not valid)
         trials = choice.trials
-        fits = (
-            [one.trained for one in trials]
-            if valid
-            else refit(database, choice, request.settings, budget)
-        )
+        fits = [one.trained for one in trials] if valid else refit(database, choice, search, budget)
         members = [*(fit.member for fit in fits), *choice.members[0][len(fits) :]]
         members = members if valid else refresh(database, members)
     else:

@@ -3,21 +3,19 @@
 from dataclasses import replace
 
 from latentdb.selection.ensembles.combining import Choice
-from latentdb.selection.search import Trial
+from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
 from latentdb.tables import Database
-from latentdb.training.job import Job, Settings, Trained
+from latentdb.training.job import Job, Trained
 from latentdb.training.trainer import train
 
 
-def refit(database: Database, choice: Choice, settings: Settings, budget: Budget) -> list[Trained]:
+def refit(database: Database, choice: Choice, search: Search, budget: Budget) -> list[Trained]:
     """Each member gets time in proportion to its trial's. A second stage needs some after them."""
     budget, fits = budget.share(0.5 if choice.stacked else 1), []
+    settings = search.request.settings
     costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
-    if any(one.reranker for one in choice.validation.calibrators) and budget.seconds < 1.3 * sum(
-        costs
-    ):
-        # Rules, counts and trees read the held-out facts as they are. A few more steps add noise.
+    if search.may_skip_refit and budget.spent(1.3 * sum(costs)):
         return [replace(t.trained, member=t.trained.member.over(database)) for t in choice.trials]
     for n, trial in enumerate(choice.trials):
         stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")

@@ -9,7 +9,7 @@ from typing import Any
 from latentdb.fitted import Recipe
 from latentdb.kernels import threads
 from latentdb.likelihoods import Ranking
-from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, LAST_SCAN_WORK, SPEED
+from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, LAST_SCAN_WORK, SMALL, SPEED
 from latentdb.selection.relevance import without_irrelevant
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
@@ -81,6 +81,14 @@ class Search:
         """Those for the scan that calibrates the choice. Few zeros score as high as the top of
         the ranking, which is what users read, so finding them takes a far wider one."""
         return max(min(LAST_SCAN_SHARE * self.operations, LAST_SCAN_WORK), self.work)
+
+    @property
+    def may_skip_refit(self) -> bool:
+        """In a large graph, a refit without time to repeat its trial has a top of its own, which no
+        calibration has seen. It ranks no better, as rules and counts read the held-out facts anyway."""
+        tables = self.holdouts[0].training.tables
+        graphs = all(t.kind == "facts" and t.unlisted == "zero" and t.pair for t in tables)
+        return graphs and not self.request.model and sum(t.size for t in tables) > SMALL
 
     @property
     def seed(self) -> int:

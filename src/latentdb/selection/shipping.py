@@ -81,7 +81,9 @@ def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> Valid
         return zeros
     # New parameters may have a top of their own, among cells of which the sample has few.
     work = search.last_work / 4 if choice.stacked else search.work
-    return with_top(zeros.scored_by(shipped), held_out, shipped, work, TOP_COMPARED)
+    # The trial's curves do not fit them yet, and no count of them may be cut down.
+    raw = shipped.recalibrated(replace(shipped.calibrator, curves=None))
+    return with_top(zeros.scored_by(raw), held_out, raw, work, TOP_COMPARED)
 
 
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:

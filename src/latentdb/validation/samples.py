@@ -157,12 +157,17 @@ def is_sampled(guide: Answerer, work: float) -> bool:
 
 
 def with_top(
-    cases: ValidationSample, held_out: HeldOut, guide: Answerer, work: float, top: int = 30_000
+    cases: ValidationSample,
+    held_out: HeldOut,
+    guide: Answerer,
+    work: float,
+    top: int = 30_000,
+    heaviest: float = np.inf,
 ) -> ValidationSample:
     """A sample that the guide has scored, with all the best cells that a search finds.
 
-    Other zeros that score as high stand for `HEAVIEST_AT_TOP` at most, and the other facts there
-    lose as much of their weight, so that the odds stay right.
+    Other zeros that score as high stand for `heaviest` at most, and the other facts there
+    count only as far as those zeros can be relied on, so that the odds are not too high.
     """
     assert cases.sums is not None
     table, listed = guide.table, held_out.listed
@@ -184,8 +189,9 @@ def with_top(
     others = cases.take(np.flatnonzero(CellIndex(best, table.shape).find(cases.cells) < 0))
     high = others.scores(guide) >= (found.scores(guide).min() if best.shape[1] == top else floor)
     weights, zeros = others.weights.copy(), high & (others.values == 0)
-    weights[zeros] = weights[zeros].clip(max=HEAVIEST_AT_TOP * held_out.share)
-    weights[high & ~zeros] *= weights[zeros].sum() / max(others.weights[zeros].sum(), 1e-9)
+    reliable = weights[zeros].clip(max=HEAVIEST_AT_TOP * held_out.share)
+    weights[high & ~zeros] *= reliable.sum() / max(weights[zeros].sum(), 1e-9)
+    weights[zeros] = weights[zeros].clip(max=heaviest * held_out.share)
     parts = [
         (s.cells, s.values, s.weights, s.sums) for s in (found, replace(others, weights=weights))
     ]

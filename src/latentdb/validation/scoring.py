@@ -128,20 +128,19 @@ def samples_for(fit: Fit, seed: int, work: float) -> list[ValidationSample]:
     return [validation_sample(one, own, seed, work=work).scored_by(own) for one, own in pairs]
 
 
-def with_tops(fit: Fit, samples: Sequence[ValidationSample], work: float) -> list[ValidationSample]:
+def with_tops(
+    fit: Fit, samples: Sequence[ValidationSample], work: float, heaviest: float
+) -> list[ValidationSample]:
     """The samples, with the top of each ranking that they would give a table too large to scan.
     A relation whose zeros they happen to lack would claim too much, and so comes to light."""
     holdout, members, calibrators = fit
     samples = list(samples)
     for at, own in enumerate(answerers(holdout.training, members, calibrators)):
         if is_sampled(own, work):
-            first = [
-                *calibrators[:at],
-                calibrated([(own, samples[at])], True),
-                *calibrators[at + 1 :],
-            ]
-            guide = answerers(holdout.training, members, first)[at]
-            samples[at] = with_top(samples[at], holdout.held_out[at], guide, work)
+            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
+            samples[at] = with_top(
+                samples[at], holdout.held_out[at], guide, work, heaviest=heaviest
+            )
     return samples
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from latentdb.fitted.answerer import answerers
 from latentdb.fitted.member import Calibrator, Member
+from latentdb.models.offsets import Offsets
 from latentdb.selection.constants import (
     AS_GOOD,
     BLEND_GAIN,
@@ -25,7 +26,7 @@ from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats
-from latentdb.validation.samples import validation_sample
+from latentdb.validation.samples import HEAVIEST_AT_TOP, validation_sample
 from latentdb.validation.scoring import (
     LOSSES,
     Fit,
@@ -74,9 +75,10 @@ def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) 
     stacks = combines and search.request.calibrate and _stacking_share(search) <= MOST_FOR_STACKING
     trees = reranking_share(search) if stacks else 0.0
     share = (TUNING_SHARES if refits else VALIDATED_SHARES)[searching]
-    if trees:  # Their graph can do without a refit.
-        share = VALIDATED_SHARES[False] - trees - SCANS * search.last_work / search.operations
-    return share - stacks * _stacking_share(search)
+    if search.may_skip_refit:
+        scans = SCANS * search.last_work / max(search.operations, 1)
+        share = VALIDATED_SHARES[False] - min(scans, MOST_FOR_STACKING)
+    return share - trees - stacks * _stacking_share(search)
 
 
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
@@ -115,7 +117,11 @@ def _validate(
     samples = [samples_for(fit, search.seed, search.last_work) for fit in fits]
     if budget and len(fits) == 1:
         fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
-    samples = [with_tops(*pair, search.last_work) for pair in zip(fits, samples, strict=True)]
+    # Without count features, a few wild rows may hold most of the top, and each must count in full.
+    heaviest = HEAVIEST_AT_TOP if isinstance(members[0][-1].recipe.model, Offsets) else np.inf
+    samples = [
+        with_tops(*pair, search.last_work, heaviest) for pair in zip(fits, samples, strict=True)
+    ]
     return validate_on(fits, samples, by_relation=True)
 
 
