@@ -97,6 +97,11 @@ def test_a_new_relation_of_one_fact_claims_next_to_nothing(model):
     assert ldb.extend(model, one).suggest({"relation": "ferry"}, top=1000).probability.sum() < 2
 
 
+def test_a_vast_graph_gets_scores_where_there_is_no_time_to_check_its_top(graph, monkeypatch):
+    monkeypatch.setattr("latentdb.selection.shipping.VAST", 1e6)
+    assert "score" in ldb.fit(graph[0], max_seconds=0.2).suggest({"subject": "p300"})
+
+
 def test_a_file_whose_trees_read_beyond_the_features_is_refused(model, tmp_path, monkeypatch):
     nodes = np.int32([[1 + LINK_FEATURES + RELATION_FEATURES, 1, 1, 1], [-1, 0, 0, 0]])
     forest = Forest(np.zeros(1), np.zeros(1, np.int32), nodes, np.zeros(2, np.float32))

@@ -124,8 +124,8 @@ class _Source:
             )
             raise Error(
                 f"A query needs probabilities, but {self.table.name} is not calibrated: it has "
-                "too few true or false cells to hide some, or calibration was turned off. Fit "
-                f"more data with calibration on{way}."
+                "too few true or false cells to hide some, the time limit was too short for its "
+                f"size, or calibration was turned off. Fit more data with calibration on{way}."
             )
         self.asked.add(self.answerer)
         answers, known = self.answerer.given_listing(cells, merit, self.missing)

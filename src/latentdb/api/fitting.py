@@ -61,8 +61,8 @@ def fit(data: Any, *, valid: Any = None, **options: Any) -> FittedModel:
     for answerer in model.answerers:
         if request.calibrate and answerer.column == "score":
             log.info(
-                "%s gets scores, not probabilities: those need "
-                "%d true and %d false held-out cells.",
+                "%s gets scores, not probabilities: those need %d true and %d false held-out "
+                "cells, and in a vast graph a longer --max-seconds.",
                 *(answerer.table.name, FEWEST_CASES, FEWEST_CASES),
             )
     if "repeat_with" in model.summary:

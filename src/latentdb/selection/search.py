@@ -85,7 +85,7 @@ class Search:
     @property
     def may_skip_refit(self) -> bool:
         """In a large graph, a refit without time to repeat its trial has a top of its own, which no
-        calibration has seen. It ranks no better, as rules and counts read the held-out facts anyway."""
+        calibration has seen. It ranks no better: rules and counts read all facts anyway."""
         tables = self.holdouts[0].training.tables
         graphs = all(t.kind == "facts" and t.unlisted == "zero" and t.pair for t in tables)
         return graphs and not self.request.model and sum(t.size for t in tables) > SMALL

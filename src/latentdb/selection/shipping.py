@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latentdb.answers.search import VAST
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
@@ -89,6 +90,10 @@ def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> Valid
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
+    if search.may_skip_refit and not choice.stacked and table.relations > 1 and table.size > VAST:
+        # Without count features, the top is full of cells of the wrong types. There are too many
+        # cells for a sample to show them, and there was no time to search.
+        return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)
         if len(unseen.values) > 10 * FEWEST_ABOVE:

@@ -14,6 +14,7 @@ from latentdb.selection.constants import (
     BLEND_STEPS,
     FEWEST_STACKED,
     MOST_BLENDED,
+    MOST_FOR_SCANS,
     MOST_FOR_STACKING,
     SCANS,
     STACKING_SECONDS,
@@ -77,7 +78,7 @@ def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) 
     share = (TUNING_SHARES if refits else VALIDATED_SHARES)[searching]
     if search.may_skip_refit:
         scans = SCANS * search.last_work / max(search.operations, 1)
-        share = VALIDATED_SHARES[False] - min(scans, MOST_FOR_STACKING)
+        share = VALIDATED_SHARES[False] - min(scans, MOST_FOR_SCANS)
     return share - trees - stacks * _stacking_share(search)
 
 
