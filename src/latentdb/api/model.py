@@ -177,6 +177,8 @@ class FittedModel(Ensemble):
         if "time" in self.database.options:
             from latentdb.api.forecasting import queried
 
+            if missing is not None:
+                raise Error("Under time, the past is exactly what is listed. Leave missing out.")
             return queried(self, self._catalog, sql, data, seed, self._named(names))
         given = data, self._missing(missing), seed, self._named(names)
         return query(self.answerers, self._catalog, sql, *given)

@@ -1,6 +1,7 @@
 """Latent factors of a table that pairs things up, such as customers and products."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,14 @@ BIASES = 2
 """The first components are each side's biases, with ones on the other side."""
 
 
+def leading_subspace(matrix: Any, size: int, steps: int) -> Floats:
+    """An orthonormal basis that is near the leading right singular vectors, by power steps."""
+    basis = np.random.default_rng(0).normal(size=(matrix.shape[1], size)).astype("f4")
+    for _ in range(steps):
+        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    return basis
+
+
 def _spectrum(pairs: Ints, values: Floats | float, rank: int) -> Floats:
     """The leading singular vectors over the second labels, of shape (rank, labels).
 
@@ -27,9 +36,7 @@ def _spectrum(pairs: Ints, values: Floats | float, rank: int) -> Floats:
     rows, columns = ((own + own[own > 0].mean()) ** -0.5 for own in map(np.bincount, pairs))
     scaled = np.float32(values * rows[pairs[0]] * columns[pairs[1]])
     matrix = sparse.csr_array((scaled, tuple(pairs)))
-    basis = np.random.default_rng(0).normal(size=(len(columns), rank + SPARE)).astype("f4")
-    for _ in range(STEPS):
-        basis = np.linalg.qr(matrix.T @ (matrix @ basis))[0]
+    basis = leading_subspace(matrix, rank + SPARE, STEPS)
     narrow = matrix @ basis
     return (np.linalg.eigh(narrow.T @ narrow)[1].T[::-1] @ basis.T * columns)[:rank]
 

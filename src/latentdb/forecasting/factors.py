@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from latentdb.features.vectors import leading_subspace
 from latentdb.forecasting.history import History
 from latentdb.tables import Floats, Ints
 
@@ -50,11 +51,8 @@ def label_vectors(contexts: Ints, labels: Ints, values: Floats, size: int, rank:
     matrix.data = np.sign(matrix.data) * np.log1p(np.abs(matrix.data))
     across, down = ((abs(matrix).sum(axis) + 1) ** -0.5 for axis in (1, 0))
     matrix = (matrix * across[:, None] * down).astype(np.float32).tocsr()
-    shape = len(used), min(rank, len(used))
-    basis = np.random.default_rng(0).standard_normal(shape, np.float32)
-    for _ in range(4):
-        basis = matrix.T @ (matrix @ np.linalg.qr(basis)[0])
-    found = np.zeros((size, shape[1]), np.float32)
+    basis = matrix.T @ (matrix @ leading_subspace(matrix, min(rank, len(used)), steps=3))
+    found = np.zeros((size, basis.shape[1]), np.float32)
     found[used] = basis / (np.linalg.norm(basis, axis=1, keepdims=True) + 1e-20)
     return found
 
