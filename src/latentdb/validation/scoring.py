@@ -13,11 +13,11 @@ from latentdb.validation.calibration import calibrated
 from latentdb.validation.samples import (
     SCANNING_WORK,
     ValidationSample,
-    is_sampled,
     validation_sample,
     with_top,
 )
 from latentdb.validation.splits import HeldOut, Holdout
+from latentdb.validation.strata import is_sampled
 
 LOSSES: dict[Kind, str] = {
     "facts": "log_loss",

@@ -17,8 +17,9 @@ from latentdb.solvers import Budget
 from latentdb.tables import Cells, Floats, Ints
 from latentdb.trees import Forest
 from latentdb.trees.growing import Growth, boost
+from latentdb.validation.negatives import negatives
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import ValidationSample, negatives
+from latentdb.validation.samples import ValidationSample
 from latentdb.validation.scoring import Fit
 from latentdb.validation.splits import HeldOut, fold_of
 

@@ -17,8 +17,9 @@ from latentdb.models import Layout
 from latentdb.models.offsets import Keys, Offsets, block_name
 from latentdb.selection.ensembles.count_features import Directed, Margin, margin_features, sources
 from latentdb.tables import Cells, Database, Floats, Table, distinct
+from latentdb.validation.negatives import affordable_facts, negatives
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import affordable_facts, negatives, validation_sample
+from latentdb.validation.samples import validation_sample
 from latentdb.validation.splits import HeldOut, Holdout
 
 RIDGES = (1.0, 1000.0)
