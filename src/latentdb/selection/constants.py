@@ -18,6 +18,7 @@ LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 12
 """Of the operations that the time allows, for calibrating the top of a large table's ranking; and
 the most that help. Calibration takes the last number of times as long as `SPEED` implies."""
 MOST_FOR_SCANS = 0.2
+"""The most of the time that is kept for it."""
 RERANKING_SHARE = 0.15
 """The most of the time that the trees of a large graph take."""
 
@@ -57,7 +58,7 @@ AS_GOOD = 1.003
 """The smallest model whose loss is within this factor of the best is preferred to it."""
 FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
-STACKING_SECONDS, MOST_FOR_STACKING = 6e-6, 0.3
+STACKING_SECONDS, MOST_FOR_STACKING = 6e-6, 0.2
 """What a second stage takes for each label of each row, and the most of the time that it may."""
 
 COLUMNS_MARGIN = 2

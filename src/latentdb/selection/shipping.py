@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentdb.answers.search import VAST
+from latentdb.answers.search import BOX_WORK, VAST
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
@@ -20,6 +20,8 @@ from latentdb.validation.samples import ValidationSample, with_top
 MOST_COMPARED, TOP_COMPARED = 20_000, 5000
 """To compare a refit's scores with its trial's: the unknown cells that are drawn, and the unlisted
 ones that are taken from the top of its ranking."""
+ENOUGH_SEARCH = 6e10
+"""The work that reaches the relations that matter, however many there are."""
 
 
 def shipped_calibrators(
@@ -78,7 +80,7 @@ def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> Valid
         return ValidationSample(cells, np.zeros(cells.shape[1]), np.ones(cells.shape[1]))
     cases = validation.cases[at]
     zeros = cases.take(np.flatnonzero((cases.values == 0) & (validation.folds[at] == 0)))
-    if table.is_sample or any(shipped.terms[0].values is m.values for m in choice.members[0]):
+    if table.is_sample or _is_kept(shipped, choice):
         return zeros
     # New parameters may have a top of their own, among cells of which the sample has few.
     work = search.last_work / 4 if choice.stacked else search.work
@@ -87,18 +89,31 @@ def _unseen(shipped: Answerer, at: int, choice: Choice, search: Search) -> Valid
     return with_top(zeros.scored_by(raw), held_out, raw, work, TOP_COMPARED)
 
 
+def _is_kept(shipped: Answerer, choice: Choice) -> bool:
+    """Whether it has the trial's own parameters."""
+    return any(shipped.terms[0].values is member.values for member in choice.members[0])
+
+
+def _is_unchecked(table: Table, choice: Choice, search: Search) -> bool:
+    """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
+    Count features and a search of each relation must see to that, and a short limit has neither."""
+    vast = search.may_skip_refit and table.relations > 1 and table.size > VAST
+    searched = search.last_work >= min(2 * BOX_WORK * table.relations, ENOUGH_SEARCH)
+    return vast and search.request.max_seconds is not None and not (choice.stacked and searched)
+
+
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
-    if search.may_skip_refit and not choice.stacked and table.relations > 1 and table.size > VAST:
-        # Without count features, the top is full of cells of the wrong types. There are too many
-        # cells for a sample to show them, and there was no time to search.
+    if _is_unchecked(table, choice, search):
         return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)
         if len(unseen.values) > 10 * FEWEST_ABOVE:
             tried = answerers(training, choice.members[0], validation.calibrators)[at]
-            own = carried_over(tried, shipped, unseen, len(table) / len(tried.table))
+            # It reads more facts, and if it was fitted again, has also learnt from more.
+            gain = (len(table) / len(tried.table)) ** (1 if _is_kept(shipped, choice) else 2)
+            own = carried_over(tried, shipped, unseen, gain)
     if not shipped.uses_missing:
         return own
     share, estimated = missing_share(cases, validation.answers[at])
