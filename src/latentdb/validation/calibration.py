@@ -10,9 +10,9 @@ from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.curves import through
 from latentdb.fitted.member import Calibrator
 from latentdb.likelihoods import sigmoid
-from latentdb.tables import Floats, Ints
+from latentdb.tables import Floats, Ints, Table
 from latentdb.validation.regression import ConditionalLogit, regress
-from latentdb.validation.samples import ValidationSample
+from latentdb.validation.samples import MOST_ENUMERATED, ValidationSample
 
 FEWEST_CASES = 10
 """Probabilities need this many held-out cells that are true, and as many that are false."""
@@ -77,15 +77,17 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
 
 
 def relation_curves(
-    z: Floats, relations: Ints, count: int, truth: Floats, weights: Floats, shared: Floats
+    z: Floats,
+    relations: Ints,
+    count: int,
+    truth: Floats,
+    weights: Floats,
+    shared: Floats,
+    seen: float,
 ) -> Floats:
-    """`Calibrator.curves`. A relation with few cases has the shared curve, shifted and tilted."""
-    # A zero that stands for a tenth of one has still been seen, and weighs against the prior so.
+    """`Calibrator.curves`. A relation with few cases has the shared curve, shifted and tilted.
+    Against the prior on those, each zero counts `seen` times its weight."""
     true, usual = truth > 0.5, through(shared, z)
-    seen = np.median(weights[true]) / np.min(
-        weights[~true], initial=np.inf, where=weights[~true] > 0
-    )
-    seen = np.clip(seen, 1, 50)
     counted = np.where(true, weights, seen * weights)
     shifts, tilts = _corrections(usual - np.log(seen), relations, count, truth, counted)
     shifts = shifts + np.log(seen) * (1 - tilts)
@@ -198,6 +200,15 @@ def _temperature(pairs: Sequence[tuple[Answerer, ValidationSample]]) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=(-4, 2), options={"xatol": 0.01}).x))
 
 
+def _seen(table: Table, truth: Floats, weights: Floats) -> float:
+    """A zero that stands for a tenth of one has still been seen, which a large graph's small
+    relations need. In a small table, curves that free would fit its held-out cells too well."""
+    if table.size <= MOST_ENUMERATED:
+        return 1.0
+    lightest = np.min(weights, initial=np.inf, where=(truth <= 0.5) & (weights > 0))
+    return float(np.clip(np.median(weights[truth > 0.5]) / lightest, 1, 50))
+
+
 def calibrated(
     pairs: Sequence[tuple[Answerer, ValidationSample]], by_relation: bool = False
 ) -> Calibrator:
@@ -216,7 +227,9 @@ def calibrated(
         found, table = knots(answerer.linear(z), values, weights), answerer.table
         if found is not None and by_relation and table.relations > 1:
             relations = np.concatenate([answerer.scoring.relations(p.cells) for p in samples])
-            curves = relation_curves(z, relations, table.relations, values, weights, found)
+            curves = relation_curves(
+                z, relations, table.relations, values, weights, found, _seen(table, values, weights)
+            )
             calibrator, found = replace(calibrator, curves=curves), np.array([[0, 1.0], [0, 1]])
         return replace(calibrator, knots=found, sharpness=SHARPNESS)
     return replace(calibrator, spread=answerer.likelihood.spread(values, z, weights))
