@@ -83,7 +83,7 @@ def relation_curves(
     truth: Floats,
     weights: Floats,
     shared: Floats,
-    seen: float,
+    seen: float = 1.0,
 ) -> Floats:
     """`Calibrator.curves`. A relation with few cases has the shared curve, shifted and tilted.
     Against the prior on those, each zero counts `seen` times its weight."""

@@ -119,7 +119,7 @@ def with_top(
     best = TopK(guide, top, None, admits).likeliest(guide.listing.boxes, work, floor)
     at = listed.index.find(best)
     found = ValidationSample.of(listed.take(at[at >= 0]))
-    found = found.with_zeros(best[:, at < 0], np.full(np.sum(at < 0), held_out.share))
+    found = found.with_zeros(best[:, at < 0], np.full(np.count_nonzero(at < 0), held_out.share))
     found = found.scored_by(guide)
     others = cases.take(np.flatnonzero(CellIndex(best, table.shape).find(cases.cells) < 0))
     high = others.scores(guide) >= (found.scores(guide).min() if best.shape[1] == top else floor)
