@@ -117,18 +117,21 @@ class Graph:
         """Each edge's source and step, as one rising number."""
         return self.edges[0] * np.int64(2 * self.relations) + self.edges[1]
 
+    def _spans(self, sources: Ints, steps: Any) -> Ints:
+        """Where the edges that leave each source by its step begin, and below that, end."""
+        codes = sources * np.int64(2 * self.relations) + steps
+        return self._departures.searchsorted([codes, codes + 1])
+
     def fans(self, sources: Ints, steps: Ints) -> Ints:
         """How many edges leave each source by its step."""
-        codes = sources * np.int64(2 * self.relations) + steps
-        counts: Ints = np.diff(self._departures.searchsorted([codes, codes + 1]), axis=0)[0]
+        counts: Ints = np.diff(self._spans(sources, steps), axis=0)[0]
         return counts
 
     def effort(self, steps: Ints, sources: Ints) -> float:
         """About how many edges are met on these steps from one of the sources."""
         total, walks, count = 0.0, 1.0, len(sources)
         for step in steps:
-            codes = sources * np.int64(2 * self.relations) + step
-            first, stop = self._departures.searchsorted([codes, codes + 1])
+            first, stop = self._spans(sources, step)
             ends = (stop - first).cumsum()
             if not ends[-1]:
                 break

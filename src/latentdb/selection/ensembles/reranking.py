@@ -154,7 +154,8 @@ def _gate(held_out: HeldOut, stacked: Answerer, cases: ValidationSample) -> Cros
         passing = [z >= gate + own.raised(table, facts, key)[:, None] for key, z in rows]
         return bool(np.quantile(np.sum(passing, axis=2), 0.9) <= WIDEST_ROW)
 
-    gates = [CrossFitted(relation_features(table), gate, slope) for slope in SLOPES]
+    relations = relation_features(table)
+    gates = [CrossFitted(relations, gate, slope) for slope in SLOPES]
     return next(filter(is_narrow, gates), gates[-1])
 
 
