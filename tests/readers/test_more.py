@@ -19,6 +19,7 @@ from latentdb.readers import (
     read_records,
     widen,
 )
+from latentdb.readers.positions import label_ranks
 
 MAIL = "who,note,day,count\n007,a,2024-01-01,2\n12,b,2024-01-16,3\n"
 
@@ -89,7 +90,7 @@ def test_label_numbers(mail):
 def test_more_rows_keep_the_old_numbers(mail, write, listed):
     more = read_more(write("Day,count,who\n2024-01-30,1,5\n2024-01-02,4,007\n", "new.csv"), mail)
     who, day = more.table("mail").domains
-    assert (who.labels.tolist(), who.order) == (["007", "12", "5"], None)
+    assert (who.labels.tolist(), who.order) == (["007", "12", "5"], "number")
     assert (len(day), day.order) == (5, "date")
     assert listed(more) == [("007", "2024-01-01", 4), ("5", "2024-01-29", 1)]
     assert widen(mail, more.domains).table().domains == (who, day)
@@ -169,3 +170,12 @@ def test_dates_in_doubt_follow_another_column_or_the_earlier_rows(write):
     assert str(database.records[0].rows["paid"][0]) == "2024-04-01"
     (later,) = read_records(write("id,sent,paid,sum\n99,01/07/2024,,1\n", "later.csv"), database)
     assert str(later.rows["sent"][0]) == "2024-07-01"
+
+
+@pytest.mark.parametrize("earlier", ["01/04/2024", "2024-04-01", "1 April 2024"])
+def test_an_earlier_date_takes_its_place_in_any_spelling(earlier):
+    database = read({"shop": ["a", "b"], "day": ["30/04/2024", "02/05/2024"]}, keys="shop,day")
+    day = read_more({"shop": ["a"], "day": [earlier]}, database).domains["day"]
+    assert (day.order, label_ranks(day).tolist()) == ("date", [1, 2, 0])
+    assert label_numbers(day, ["2024-05-02", "1/4/2024"]).tolist() == [1, 2]
+    assert read_more({"shop": ["a"], "day": ["soon"]}, database).domains["day"].order is None

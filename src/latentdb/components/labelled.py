@@ -9,8 +9,8 @@ from latentdb.components.factors import kruskal
 from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.fitted.scoring import CHUNK_CELLS, ranges
+from latentdb.readers.positions import dates_of
 from latentdb.readers.text.column import strings
-from latentdb.readers.text.dates import parse_times
 from latentdb.readers.text.numbers import plain_numbers
 from latentdb.tables import Box, Domain
 
@@ -20,7 +20,7 @@ MOST_CELLS = 1 << 26
 def coordinates(domain: Domain) -> Any:
     """The labels as the numbers or dates that they spell, if they do."""
     if domain.order == "date":
-        return parse_times(strings(domain.labels))
+        return dates_of(domain)
     if domain.order != "number":
         return domain.labels
     numbers = plain_numbers(strings(domain.labels))

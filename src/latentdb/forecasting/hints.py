@@ -88,7 +88,7 @@ def is_beyond(domain: Domain, key: str, labels: Any) -> Mask:
     labels = pd.Series(labels)
     if domain.order == "date" or (domain.order and CLOCKS & set(words(key))):
         with suppress(Error):
-            times, dated = label_times(domain.labels[domain.labels != ""], key)
+            times, dated = label_times(domain, key)
             return asked_times(labels, domain, key, dated) > times.max()
     return np.zeros(len(labels), bool)
 

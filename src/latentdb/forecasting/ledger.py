@@ -77,7 +77,7 @@ class Ledger:
         self.table, self.key = table, key
         self.keys = [at for at in range(len(table.keys)) if at != key]
         self.shape = tuple(table.shape[at] for at in self.keys)
-        self.label_times, self.dated = label_times(table.domains[key].labels, table.keys[key])
+        self.label_times, self.dated = label_times(table.domains[key], table.keys[key])
         rows = np.flatnonzero(table.values > 0)
         rows = rows[np.argsort(self.label_times[table.cells[key, rows]], kind="stable")]
         self.cells, self.times = (

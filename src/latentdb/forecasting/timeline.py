@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from latentdb.errors import Error
 from latentdb.features.view import DAY, View, as_numbers, is_date, is_number, take
+from latentdb.readers.domains import as_labels
 from latentdb.readers.sheet import count, find
-from latentdb.readers.text.bins import binned
-from latentdb.readers.text.column import as_column, as_text
-from latentdb.readers.text.dates import parse_times
+from latentdb.readers.text.dates import mixed_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.spelling import nearest
 from latentdb.tables import Database, Domain, Floats, Ints
@@ -62,7 +61,7 @@ def _named(database: Database, name: str) -> list[tuple[str, str]]:
     return found
 
 
-def parsed(values: Any, title: str) -> tuple[Floats, bool]:
+def parsed(values: Any, title: str, first: str | None = None) -> tuple[Floats, bool]:
     """A column's times, and whether they are dates, which count days since 1970."""
     words = pa.chunked_array([values]).combine_chunks().dictionary_encode()
     labels, dated = words.dictionary, is_date(values.type)
@@ -72,7 +71,7 @@ def parsed(values: Any, title: str) -> tuple[Floats, bool]:
         times = plain_numbers(labels)
     else:
         try:
-            times, dated = parse_times(labels).astype(np.int64) / DAY, True
+            times, dated = mixed_times(labels, first).astype(np.int64) / DAY, True
         except BadLabel as bad:
             raise Error(
                 f"{title} cannot be the time: {labels[bad.position].as_py()!r} is not a date or a "
@@ -83,18 +82,15 @@ def parsed(values: Any, title: str) -> tuple[Floats, bool]:
     return take(times.astype(float), words.indices.fill_null(-1).to_numpy()), dated
 
 
-def label_times(labels: Any, title: str) -> tuple[Floats, bool]:
-    return parsed(pa.array(labels, pa.string()), title)
+def label_times(domain: Domain, title: str) -> tuple[Floats, bool]:
+    return parsed(pa.array(domain.labels, pa.string()), title, domain.leading)
 
 
 def asked_times(column: Any, domain: Domain, title: str, dated: bool) -> Floats:
     """The times of a pandas column, spelled and binned as the labels of a time key are."""
-    text = as_text(as_column(column))
-    try:
-        text = binned(text, domain.bin) if domain.bin else text
-    except BadLabel as bad:
-        raise Error(f"For {title}, {text.labels[bad.position].as_py()!r} {bad.problem}.") from None
-    times, are_dates = parsed(pc.if_else(pc.equal(text.labels, ""), None, text.labels), title)
+    text = as_labels(domain, column, title)
+    labels = pc.if_else(pc.equal(text.labels, ""), None, text.labels)
+    times, are_dates = parsed(labels, title, domain.leading)
     if are_dates != dated and not np.isnan(times).all():
         raise Error(f"Write {title} as the data do, such as {domain.labels[-1]}.")
     return times[text.codes]
@@ -118,9 +114,10 @@ def _stamps(numbers: Floats) -> Floats | None:
 def _read(view: View, table: str, path: tuple[str, ...] = ()) -> tuple[Floats, bool] | None:
     records = view.records[table]
     if column := time_columns(view.database).get(table):
-        return view.shared(
-            ("own times", table), lambda: parsed(records.rows[column], f"{table}.{column}")
-        )
+        values, title = records.rows[column], f"{table}.{column}"
+        domain = view.database.domains.get(records.domains.get(column, ""))
+        first = domain.leading if domain else None
+        return view.shared(("own times", table), lambda: parsed(values, title, first))
     inherited = [
         (take(found[0], view.parents(table, at)), found[1])
         for at, key in enumerate(records.references)
@@ -228,10 +225,10 @@ def spelled_like(times: Sequence[float], domain: Domain, known: Floats, dated: b
     for form in [*map("".join, product(days, clocks)), "%Y-%m", "%Y%m", "%Y"] if dated else ():
         ways.append(partial(_written, form))
     for way in ways:
-        if [*map(way, known[-3:].tolist())] == domain.labels[-3:].tolist():
+        if [*map(way, known[:3].tolist())] == domain.labels[:3].tolist():
             return [*map(way, times)]
     raise Error(
-        f"SQL cannot go on from a {domain.name} that is spelled like {domain.labels[-1]}. "
+        f"SQL cannot go on from a {domain.name} that is spelled like {domain.labels[0]}. "
         "Write dates as 2024-01-31, or use predict."
     )
 

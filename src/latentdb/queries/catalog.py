@@ -15,7 +15,9 @@ from latentdb.queries.engine import Engine
 from latentdb.queries.lookup import Numbering
 from latentdb.queries.source import true_cells, weighted
 from latentdb.readers import read_records
+from latentdb.readers.positions import dates_of
 from latentdb.readers.records import spelled
+from latentdb.readers.text.dates import iso_times
 from latentdb.spelling import nearest
 from latentdb.tables import (
     CellIndex,
@@ -166,6 +168,8 @@ class Catalog:
         for values, _ in columns:
             with suppress(pa.ArrowException):
                 return labels.cast(values.type)
+        if domain.order == "date" and iso_times(labels) is None:  # They may be spelled unalike.
+            labels = pa.array(np.datetime_as_string(dates_of(domain), unit="auto"))
         return spelled(labels)
 
     def _domains(self, records: Records) -> dict[str, Domain]:

@@ -67,9 +67,10 @@ def _respelled(origin: Origin, values: pa.Array, literal: exp.Literal) -> exp.Ex
     if pa.types.is_integer(values.type) and is_equality and _cast(text, pa.float64()) is None:
         return exp.cast(exp.Literal.string("nan"), "double")
     if pa.types.is_temporal(values.type) and is_date and not re.match(r"\d{4}-\d+-\d+", text):
-        # It may take the column's own labels to tell the day from the month.
-        for labels in ((), domain.labels if (domain := origin.domain) else ()):
-            if (times := written_times(pa.array([text, *labels]))) is not None:
+        first = origin.domain.leading if origin.domain else None
+        # Without that, it may take the column's own labels to tell the day from the month.
+        for labels in ((), origin.domain.labels if origin.domain else ()):
+            if (times := written_times(pa.array([text, *labels]), first)) is not None:
                 return exp.Literal.string(str(times[0]))
     return None
 

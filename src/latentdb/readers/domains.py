@@ -1,6 +1,7 @@
 """Numbering labels: making domains, growing them, and finding labels in them."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from latentdb.readers.sheet import quote
 from latentdb.readers.sources.frames import is_scalar
 from latentdb.readers.text.bins import UNITS, binned, every_bin
 from latentdb.readers.text.column import Text, as_column, as_text, canonical, spell, strings, unite
-from latentdb.readers.text.dates import written_times
+from latentdb.readers.text.dates import DATE_LIKE, mixed_times, written_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.tables import Domain, Ints
 
@@ -25,7 +26,7 @@ _NUMBERS: WeakKeyDictionary[Domain, dict[str, int]] = WeakKeyDictionary()
 _BY_VALUE: WeakKeyDictionary[Domain, dict[Any, int]] = WeakKeyDictionary()
 
 
-def _sorting(labels: pa.Array) -> tuple[Ints, Order]:
+def _sorting(labels: pa.Array, first: str | None) -> tuple[Ints, Order]:
     """The labels' positions in sorted order: by value for numbers and dates, else as text."""
     by_text = pc.sort_indices(labels).to_numpy().astype(np.intp)
     padding = int(len(labels) > 0 and not labels[by_text[0]].as_py())
@@ -34,7 +35,7 @@ def _sorting(labels: pa.Array) -> tuple[Ints, Order]:
     values: Any
     if all_numbers(filled):
         values, order = plain_numbers(filled), "number"
-    elif (values := written_times(filled)) is not None:
+    elif (values := written_times(filled, first)) is not None:
         order = "date"
     else:
         return by_text, None
@@ -68,14 +69,15 @@ def make_domain(
     labels, positions = unite(sets)
     if not bin:
         labels, positions = _one_spelling(labels, positions)
-    ranking, order = _sorting(labels)
+    leading = next((text.leading for text in texts if text.leading), None)
+    ranking, order = _sorting(labels, leading)
     if len(labels) and not padded and not labels[ranking[0]].as_py():
-        ranking, order = ranking[1:], _sorting(_without_empty(labels))[1]
+        ranking, order = ranking[1:], _sorting(_without_empty(labels), leading)[1]
     numbers = np.zeros(len(labels), np.int32)
     numbers[ranking] = np.arange(len(ranking))
     if bin and not padded:
         order = "date" if bin in UNITS else "number"
-    domain = Domain(name, _objects(labels.take(ranking)), order, bin)
+    domain = Domain(name, _objects(labels.take(ranking)), order, bin, leading)
     return domain, [numbers[at] for at in positions[: len(texts)]]
 
 
@@ -88,12 +90,10 @@ def grow(domain: Domain, texts: Sequence[Text]) -> Domain:
     if domain.bin:
         new = every_bin(pa.concat_arrays([old, new]), domain.bin, domain.name)
         new = new.filter(pc.invert(pc.is_in(new, old)))
-    labels = pa.concat_arrays([old, new.take(_sorting(new)[0])])
-    order = domain.order
-    if order:
-        ranking, found = _sorting(labels)
-        order = order if found and (np.diff(ranking) > 0).all() else None
-    return replace(domain, labels=_objects(labels), order=order)
+    labels = pa.concat_arrays([old, new.take(_sorting(new, domain.leading)[0])])
+    dated = domain.order == "date" and None not in _values(labels, True, domain.leading)
+    ordered = dated or (domain.order == "number" and all_numbers(new))
+    return replace(domain, labels=_objects(labels), order=domain.order if ordered else None)
 
 
 def _index(domain: Domain) -> dict[str, int]:
@@ -106,10 +106,12 @@ def _look_up(index: dict[Any, int], items: Iterable[Any]) -> NDArray[np.int32]:
     return np.fromiter(map(index.get, items, repeat(-1)), np.int32)
 
 
-def _values(labels: pa.Array, dated: bool, first: str | None = None) -> list[Any]:
+def _values(labels: pa.Array, dated: bool, first: str | None) -> list[Any]:
     if dated:
-        times = written_times(labels, first)
-        return [None] * len(labels) if times is None else times.tolist()
+        with suppress(BadLabel):
+            if DATE_LIKE.fullmatch(labels[0].as_py()):
+                return mixed_times(labels, first).tolist()
+        return [None] * len(labels)
     numbers = plain_numbers(labels)
     return np.where(np.abs(numbers) < 2**53, numbers, np.nan).tolist()
 
@@ -126,13 +128,23 @@ def numbers_in(domain: Domain, text: Text) -> NDArray[np.int32]:
     if unseen.any() and (dated or text.typed or text.canonical is not text.labels):
         if domain not in _BY_VALUE:
             index: dict[Any, int] = {}
-            for at, value in enumerate(_values(strings(domain.labels), dated)):
+            for at, value in enumerate(_values(strings(domain.labels), dated, domain.leading)):
                 if value == value:  # not NaN
                     index[value] = -1 if value in index else at
             _BY_VALUE[domain] = index
-        values = _values(text.labels.filter(unseen), dated, text.leading)
+        values = _values(text.labels.filter(unseen), dated, text.leading or domain.leading)
         numbers[unseen] = _look_up(_BY_VALUE[domain], values)
     return numbers
+
+
+def as_labels(domain: Domain, values: Any, title: str) -> Text:
+    """Values that a question gives, binned as the domain's were."""
+    text = replace(as_text(as_column(values)), leading=domain.leading)
+    try:
+        return binned(text, domain.bin) if domain.bin else text
+    except BadLabel as bad:
+        label = quote(text.labels[bad.position].as_py())
+        raise Error(f"For {title}, {label} {bad.problem}.") from None
 
 
 def label_numbers(domain: Domain, labels: Any) -> NDArray[np.int32]:
@@ -141,12 +153,7 @@ def label_numbers(domain: Domain, labels: Any) -> NDArray[np.int32]:
     numbers = _look_up(_index(domain), map(spell, labels))
     if not len(unseen := np.flatnonzero(numbers < 0)):
         return numbers
-    text = as_text(as_column([labels[at] for at in unseen]))
-    try:
-        text = binned(text, domain.bin) if domain.bin else text
-    except BadLabel as bad:
-        label = quote(text.labels[bad.position].as_py())
-        raise Error(f"For {domain.name}, {label} {bad.problem}.") from None
+    text = as_labels(domain, [labels[at] for at in unseen], domain.name)
     numbers[unseen] = numbers_in(domain, text)[text.codes]
     return numbers
 

@@ -229,7 +229,8 @@ def _values(sheet: Sheet, name: str, own: _Type) -> pa.Array:
         return pc.if_else(pc.is_nan(exact), None, exact) if floating(exact.type) else exact
     blank = unusable(sheet, name, own.kind, own.bin)
     numeric, was_text = own.kind in ("measurements", "counts"), own.like == pa.string()
-    if text.exact is not None and (was_text or sheet.sql or not numeric):
+    dated = own.like and pa.types.is_temporal(own.like) and text.dates
+    if text.exact is not None and (was_text or sheet.sql or not numeric) and not dated:
         return pc.if_else(blank[text.codes], None, text.exact.dictionary_decode()).cast(pa.string())
     refers = name in sheet.references and not (text.dates or was_text)
     labels = pc.if_else(blank, None, text.canonical if refers else text.labels)

@@ -194,11 +194,15 @@ class Sheet:
         orders = {name: orders_shown(text.labels) for name, text in texts.items()}
         shown = set[str | None]().union(*filter(None, orders.values())) or {earlier.get("leading")}
         leading = shown.pop() if len(shown) == 1 else None
-        doubtful = [name for name, own in orders.items() if leading and own == set()]
+        dated = {
+            name: replace(texts[name], leading=own.pop() if own else leading)
+            for name, own in orders.items()
+            if own is not None and len(own) < 2
+        }
         habits = {"mark": self._mark or earlier.get("mark"), "leading": leading}
         return replace(
             self,
-            columns={**self.columns, **{n: replace(texts[n], leading=leading) for n in doubtful}},
+            columns={**self.columns, **dated},
             habits={name: habit for name, habit in habits.items() if habit},
         )
 

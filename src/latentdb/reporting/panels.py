@@ -85,11 +85,11 @@ class Bars(Panel):
     def order(self) -> Ints:
         domain = self.column.domain
         labels = np.flatnonzero(domain.labels != "")
-        if not domain.order:  # term2 before term10
-            padded = [
-                re.sub(r"\d+", lambda n: n[0].zfill(20), name) for name in domain.labels[labels]
-            ]
-            labels = labels[np.argsort(padded, kind="stable")]
+        if domain.order:
+            names: Any = positions(domain)
+        else:  # term2 before term10
+            names = [re.sub(r"\d+", lambda n: n[0].zfill(20), name) for name in domain.labels]
+        labels = labels[np.argsort(np.array(names)[labels], kind="stable")]
         if not self.groups:
             return labels
         return labels[np.argsort(self.groups.numbers[labels], kind="stable")]

@@ -183,8 +183,9 @@ def _domain(archive: Archive, entry: Mapping[str, Any]) -> Domain:
     distinct = np.diff(hashes).all() or len(labels) == len(set(labels))
     require(labels and distinct, "a domain's labels are not distinct")
     require(entry["order"] in (None, "number", "date"), "a domain has no such order")
-    words([entry["name"], entry["bin"] or ""])
-    return Domain(entry["name"], np.array(labels, object), entry["order"], entry["bin"])
+    leading = entry.get("leading")
+    words([entry["name"], entry["bin"] or "", leading or ""])
+    return Domain(entry["name"], np.array(labels, object), entry["order"], entry["bin"], leading)
 
 
 def _check_labels(labels: Any, size: int) -> Any:

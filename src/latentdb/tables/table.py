@@ -25,9 +25,12 @@ class Domain:
     labels: NDArray[np.object_]
     """Distinct strings. The empty string is the padding of a table with mixed arities."""
     order: Literal["number", "date"] | None = None
-    """Set where the labels are numbers, or dates in one clear spelling. They are sorted by it."""
+    """Set where the labels are numbers, or dates in one clear spelling. They are sorted by it,
+    except that `extend` puts new labels last, however they are spelled."""
     bin: str | None = None
     """How raw values become labels: hour, day, week, month, year or a width."""
+    leading: str | None = None
+    """Whether "day" or "month" is first in dates like 1/7/2024, if the data showed it."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -62,7 +62,7 @@ def binned(text: Text, size: str) -> Text:
     except BadLabel as bad:
         raise BadLabel(int(np.flatnonzero(mask(filled))[bad.position]), bad.problem) from None
     labels = pc.replace_with_mask(text.labels, filled, _names(steps, size).take(back))
-    return Text(text.codes, text.labels).relabel(labels)
+    return Text(text.codes, text.labels, leading=text.leading).relabel(labels)
 
 
 def every_bin(labels: pa.Array, size: str, name: str) -> pa.Array:

@@ -55,7 +55,7 @@ class Text:
     coded: bool = False
     """The source declares the labels to be categories, even if they look like numbers."""
     leading: str | None = None
-    """Whether "day" or "month" is first in dates like 1/7/2024, where other data has shown it."""
+    """Whether "day" or "month" is first in dates like 1/7/2024, if any data have shown it."""
 
     def __len__(self) -> int:
         return len(self.codes)

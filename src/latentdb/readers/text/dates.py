@@ -137,6 +137,22 @@ def parse_times(labels: pa.Array, first: str | None = None) -> Times:
     return whole[-1 if first == "month" else 0]
 
 
+def mixed_times(labels: pa.Array, first: str | None = None) -> Times:
+    """The same, but dates may have several spellings, as those that come after a fit do."""
+    try:
+        return parse_times(labels, first)
+    except BadLabel as bad:
+        odd, dated = bad.all, matches(labels, f"(?i)^(?:{DATE_LIKE.pattern})$").all()
+        if odd is None or odd.all() or not dated or len(orders_shown(labels) or ()) > 1:
+            raise
+        times = np.empty(len(labels), "datetime64[us]")
+        with suppress(BadLabel):
+            for part in (odd, ~odd):
+                times[part] = mixed_times(labels.filter(part), first)
+            return times
+        raise
+
+
 def _fits(text: str, form: str) -> bool:
     try:
         return datetime.strptime(text, form).year >= 1000

@@ -11,6 +11,7 @@ import numpy as np
 from latentdb.fitted.member import Member
 from latentdb.fitted.scoring import Scoring, over_ranges, terms_of
 from latentdb.models.offsets import Keys
+from latentdb.readers.positions import label_ranks
 from latentdb.tables import Box, CellIndex, Cells, Floats, Table, distinct
 
 TRUE, FALSE, REVERSED, NEARBY, SCORED = range(5)
@@ -122,8 +123,10 @@ def _spread(cells: Cells, table: Table) -> tuple[Cells, Floats]:
     assert time is not None
     shifts = np.tile(steps, cells.shape[1])
     cells = cells.repeat(len(steps), axis=1)
-    cells[time] += shifts
-    inside = (cells[time] >= 0) & (cells[time] < table.shape[time])
+    ranks = label_ranks(table.domains[time])
+    moved = ranks[cells[time]] + shifts
+    inside = (moved >= 0) & (moved < len(ranks))
+    cells[time] = ranks.argsort().take(moved, mode="clip")
     return cells[:, inside], 1 / np.abs(shifts[inside])
 
 
