@@ -6,7 +6,7 @@ number of steps, then each step or 0): it says the same when labels are appended
 
 import itertools
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -53,6 +53,23 @@ def links(table: Table, cells: Cells, pair: int) -> Ints:
     source, end = pairs[pair]
     relation = 0 * cells[0] if table.relation is None else cells[table.relation]
     return np.stack([cells[source], relation * len(pairs) + pair, cells[end]])
+
+
+class Neighbours:
+    """Edges that are sorted by source and end, for finding the walks between two entities."""
+
+    def __init__(self, edges: Cells, entities: int) -> None:
+        from latentdb.kernels.paths import marks_of
+
+        self.sources, self.steps, self.ends = np.ascontiguousarray(edges, np.int32)
+        self.starts = offsets(self.sources, entities)
+        self.arrays = self.starts, self.ends, self.steps, marks_of(self.starts, self.ends)
+        """The kernels' `around`."""
+        self._most = int(np.diff(self.starts).max(initial=0))
+
+    def room(self) -> Ints:
+        """For what a kernel meets around one entity."""
+        return np.empty((self._most, 3), np.int64)
 
 
 class Graph:
@@ -103,6 +120,11 @@ class Graph:
         runs, steps, *_ = self.arrays
         shape = self.entities, 2 * self.relations
         return csr_array((np.ones(len(steps), np.float32), steps, runs), shape)
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        order = np.argsort(pack(self.edges[::2], (self.entities,) * 2))
+        return Neighbours(self.edges.take(order, axis=1), self.entities)
 
     def coverage(self, rules: Cells) -> Floats:
         """The share of all pairs in which each rule would hold, if edges fell at random."""
@@ -185,7 +207,22 @@ class Walker:
         """The matches of columns (source, relation, target), whose numbers are the places."""
         from latentdb.kernels.paths import match
 
-        return self._collect(match, cells)
+        around = self.graph.neighbours
+        given = self.graph.arrays, around.arrays, self._coded
+        return self._collect(partial(match, *given), cells, around.room())
+
+    @cached_property
+    def _coded(self) -> tuple[Any, ...]:
+        """The rules as `match` takes them."""
+        heads, *steps, loops = self.arrays
+        base, codes = 2 * self.graph.relations, steps[0]
+        for step in steps[1:]:
+            codes = np.where(step < 0, codes, codes * base + step)
+        kinds = 3 * np.arange(base // 2).repeat(np.diff(heads)) + (steps[1] >= 0) + (steps[2] >= 0)
+        order = np.lexsort((codes, kinds))
+        bits, last = np.zeros((3 * base // 2, 2), np.int64), [codes // base, codes ^ 1]
+        np.bitwise_or.at(bits, kinds, 1 << np.stack(last, axis=1) % base % 64)
+        return offsets(kinds[order], len(bits)), codes[order], order, loops, bits, base
 
     def expand(self, contexts: Ints, labels: Ints) -> Ints:
         """The matches in the flattened block of columns (source, relation) by labels."""
@@ -197,7 +234,8 @@ class Walker:
         first = np.diff(ordered, prepend=-1) != 0
         columns[ordered[first]] = order[first]
         twins[order[:-1]] = np.where(first[1:], -1, order[1:])
-        return self._collect(expand, contexts, columns, twins)
+        follow = partial(expand, self.graph.arrays, self.arrays)
+        return self._collect(follow, contexts, columns, twins)
 
     def _collect(self, kernel: Callable[..., int], asked: Ints, *more: Any) -> Ints:
         """Guess the room that the matches need from the last call; if it is short, walk again."""
@@ -205,7 +243,7 @@ class Walker:
         room = min(int(2 * self._matches_each * asked.shape[1]), 1 << 22)
         while True:
             out = np.empty((3, room), np.int64)
-            found = kernel(self.graph.arrays, self.arrays, asked, *more, out)
+            found = kernel(asked, *more, out)
             if found <= room:
                 self._matches_each = max(16, found / max(asked.shape[1], 1))
                 return out[:, :found]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from latentdb.features.graph import Graph, best, offsets
+from latentdb.features.graph import Graph, Neighbours, best, offsets
 from latentdb.tables import Cells, Floats, Ints, distinct
 
 MIN_SUPPORT = 2
@@ -123,13 +123,13 @@ def _worthwhile(tally: RuleCounts, allowed: Any, rate: float, most: int, least: 
     return steps[:, fit][:, np.argsort(-gains[fit], kind="stable")[:most]]
 
 
-class _Paths:
+class _Paths(Neighbours):
     """Tallies the paths that join the two ends of facts."""
 
     def __init__(self, edges: Cells, entities: int, walks: Any, sizes: Ints) -> None:
         """The edges are sorted by source and end. `walks` counts those of each two steps."""
-        self.sources, self.steps, self.ends = np.ascontiguousarray(edges, np.int64)
-        self.starts, self.walks, self.sizes = offsets(self.sources, entities), walks, sizes
+        super().__init__(edges, entities)
+        self.walks, self.sizes, self.met = walks, sizes, self.room()
         self.firsts, self.seconds = walks.indptr.astype(np.int64), walks.indices.astype(np.int64)
         self.tally, self.seen = np.zeros((3, walks.nnz), np.int64), np.empty(walks.nnz, np.int64)
 
@@ -144,8 +144,8 @@ class _Paths:
         """Where the budget ends early, the pairs that were done stand for all."""
         from latentdb.kernels.paths import close
 
-        graph, paths = (self.starts, self.ends, self.steps), (self.firsts, self.seconds)
-        done, count = close(graph, paths, np.vstack([pairs, barred]), budget, self.tally, self.seen)
+        asked, paths = np.vstack([pairs, barred], dtype=np.int64), (self.firsts, self.seconds)
+        done, count = close(self.arrays, paths, asked, budget, self.met, self.tally, self.seen)
         met = self.seen[:count]
         hits, support, _ = self.tally[:, met]
         self.tally[:, met] = 0

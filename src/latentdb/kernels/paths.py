@@ -5,6 +5,9 @@ A step is 2·relation, plus 1 against the relation's direction, so `step ^ 1` un
 `graph` is (runs, steps, starts, ends): entity e owns runs[e]:runs[e + 1], which are sorted by their
 `steps`, and run r leads to the sorted entities ends[starts[r]:starts[r + 1]].
 
+`around` is (starts, ends, steps, marks): entity e owns starts[e]:starts[e + 1] of the other three.
+Its edges are sorted by their ends, and its `marks` are a Bloom filter of those ends.
+
 `rules` is (heads, firsts, seconds, thirds, loops): relation k owns heads[k]:heads[k + 1]; a step
 that a rule lacks is -1; and only a rule marked in `loops` may join an entity to itself.
 
@@ -25,10 +28,9 @@ def _search(ordered: Array, low: int, high: int, value: int) -> int:
     """The first place in low:high that holds `value` or more."""
     while low < high:
         middle = (low + high) >> 1
-        if ordered[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
+        # Arithmetic in place of a branch, which would be guessed wrong half the time.
+        below = -int(ordered[np.uint64(middle)] < value)
+        low, high = low + (middle + 1 - low & below), middle + (high - middle & below)
     return low
 
 
@@ -41,50 +43,105 @@ def ends_of(runs: Array, steps: Array, starts: Array, entity: int, step: int) ->
 
 
 @kernel
-def _common(ends: Array, few: tuple[int, int], many: tuple[int, int], barred: Any) -> int:
-    """How many entities are in both ranges of `ends`, but for three that are barred."""
-    if few[1] - few[0] > many[1] - many[0]:
-        few, many = many, few
-    count, at = 0, many[0]
-    for edge in range(few[0], few[1]):
+def _mark(start: int, stop: int, entity: int) -> tuple[int, int]:
+    """Which of start:stop of `marks` would note the entity, and by which two bits."""
+    mixed = entity * 0x9E3779B1 & 0xFFFFFFFF
+    return start + (mixed * (stop - start) >> 32), 1 << (mixed & 31) | 1 << (mixed >> 5 & 31)
+
+
+@kernel
+def marks_of(starts: Array, ends: Array) -> Array:
+    marks = np.zeros(len(ends), np.uint32)
+    for entity in range(len(starts) - 1):
+        for edge in range(starts[entity], starts[entity + 1]):
+            word, bits = _mark(starts[entity], starts[entity + 1], ends[edge])
+            marks[word] |= bits
+    return marks
+
+
+@kernel
+def _middles(around: Any, near: int, far: int, wanted: int, met: Array) -> int:
+    """The entities next to both. Each edge to one of them from `near`, which should have the fewer
+    edges, gets a row of `met`: its place, and the range of the edges there from `far`.
+
+    An edge is passed over unless `wanted` has the bit of its step, modulo 64.
+    """
+    starts, ends, steps, marks = around
+    start, stop, likely, count = starts[far], starts[far + 1], 0, 0
+    # This loop has no branch, and leaves few edges to search for.
+    for edge in range(starts[near], starts[near + 1]):
+        word, bits = _mark(start, stop, ends[edge])
+        met[likely, 0] = edge
+        likely += (marks[word] & bits == bits) & wanted >> (steps[edge] & 63)
+    for row in range(likely):
+        edge = met[row, 0]
         middle = ends[edge]
-        at = _search(ends, at, many[1], middle)
-        if at < many[1] and ends[at] == middle:
-            count += middle != barred[0] and middle != barred[1] and middle != barred[2]
+        # In a dense graph it is not far off.
+        close_by = start + 16 < stop and ends[start + 16] >= middle
+        last = start = _search(ends, start, start + 16 if close_by else stop, middle)
+        while last < stop and ends[last] == middle:
+            last += 1
+        met[count, 0], met[count, 1], met[count, 2] = edge, start, last
+        count += last > start
     return count
 
 
 @kernel
-def match(graph: Any, rules: Any, cells: Array, out: Array) -> int:
-    """The rules that hold in each column (source, relation, target). Its number is the place."""
-    runs, steps, starts, ends = graph
-    heads, firsts, seconds, thirds, loops = rules
-    found = 0
+def match(graph: Any, around: Any, rules: Any, cells: Array, met: Array, out: Array) -> int:
+    """The rules that hold in each column (source, relation, target). Its number is the place.
+
+    The walks are found first, and then their rules. So here `rules` is (kinds, codes, numbers,
+    loops, bits, base): those of relation k and n + 1 steps are kinds[3k + n]:kinds[3k + n + 1] of `codes`,
+    which rise, and have their steps as digits in `base`. A kind's row of `bits` has what is `wanted`
+    of the edges to the last middle, from before it and from the target.
+    """
+    starts, ends, steps, _ = around
+    kinds, codes, numbers, loops, bits, base = rules
+    found, walks, seen = 0, np.zeros(len(codes), np.int64), np.empty(len(codes), np.int64)
     for place in range(cells.shape[1]):
-        source, head, target = cells[0, place], cells[1, place], cells[2, place]
-        last, start, stop = -1, 0, 0
-        for rule in range(heads[head], heads[head + 1]):
-            if firsts[rule] != last:
-                last = firsts[rule]
-                start, stop = ends_of(runs, steps, starts, source, last)
-            if start == stop or (source == target and not loops[rule]):
-                continue
-            if seconds[rule] < 0:
-                at = _search(ends, start, stop, target)
-                walks = int(at < stop and ends[at] == target)
-            elif thirds[rule] < 0:
-                back = ends_of(runs, steps, starts, target, seconds[rule] ^ 1)
-                walks = _common(ends, (start, stop), back, (source, target, target))
-            else:
-                walks, back = 0, ends_of(runs, steps, starts, target, thirds[rule] ^ 1)
-                for edge in range(start, stop if back[0] < back[1] else start):
-                    middle = ends[edge]
-                    if middle != source and middle != target:
-                        onward = ends_of(runs, steps, starts, middle, seconds[rule])
-                        walks += _common(ends, onward, back, (source, target, middle))
-            if walks and found < out.shape[1]:
-                out[0, found], out[1, found], out[2, found] = place, rule, walks
-            found += walks > 0
+        source, kind, target, count = cells[0, place], 3 * cells[1, place], cells[2, place], 0
+        edge = _search(ends, starts[source], starts[source + 1], target)
+        while edge < starts[source + 1] and ends[edge] == target:
+            rule = _search(codes, kinds[kind], kinds[kind + 1], steps[edge])
+            if rule < kinds[kind + 1] and codes[rule] == steps[edge]:
+                walks[rule], seen[count], count = 1, rule, count + 1
+            edge += 1
+        # The last two steps start from the source itself, and then from the end of each first step.
+        low, high, prefix, hop, hops = kinds[kind + 1], kinds[kind + 2], 0, -1, 0
+        while True:
+            for at in range(hop, hops if low < high else hop):
+                begin, own = (source, kind + 1) if at < 0 else (graph[3][at], kind + 2)
+                if at >= 0 and begin in (source, target):
+                    continue
+                backward = starts[begin + 1] - starts[begin] > starts[target + 1] - starts[target]
+                near, far = (target, begin) if backward else (begin, target)
+                wanted, opposite = bits[own, int(backward)], bits[own, 1 - backward]
+                for row in range(_middles(around, near, far, wanted, met)):
+                    edge = met[row, 0]
+                    if ends[edge] == source or ends[edge] == near or ends[edge] == far:
+                        continue
+                    for other in range(met[row, 1], met[row, 2]):
+                        if not opposite >> (steps[other] & 63) & 1:
+                            continue
+                        one, two = (other, edge) if backward else (edge, other)
+                        code = (prefix * base + steps[one]) * base + (steps[two] ^ 1)
+                        rule = _search(codes, low, high, code)
+                        if rule < high and codes[rule] == code:
+                            if not walks[rule]:
+                                seen[count], count = rule, count + 1
+                            walks[rule] += 1
+            if high == kinds[kind + 3]:
+                break
+            low, prefix = high, codes[high] // base**2
+            high = _search(codes, low, kinds[kind + 3], (prefix + 1) * base**2)
+            hop, hops = ends_of(graph[0], graph[1], graph[2], source, prefix)
+        for at in range(count):
+            rule = numbers[seen[at]]
+            if source != target or loops[rule]:
+                if found < out.shape[1]:
+                    out[0, found], out[1, found], out[2, found] = place, rule, walks[seen[at]]
+                found += 1
+            walks[seen[at]] = 0
     return found
 
 
@@ -143,17 +200,16 @@ def expand(
 
 @kernel
 def close(
-    edges: Any, paths: Any, pairs: Array, budget: int, tally: Array, seen: Array
+    around: Any, paths: Any, pairs: Array, budget: int, met: Array, tally: Array, seen: Array
 ) -> tuple[int, int]:
     """Count the two-step walks that join each pair in turn, until `budget` operations are spent.
 
-    A third row of `pairs` names an entity that the walks may not pass.
-    `edges` is (starts, ends, steps), with each entity's edges sorted by their ends. `paths` is the
+    A third row of `pairs` names an entity that the walks may not pass. `paths` is the
     (indptr, indices) of the matrix of first steps by second steps; each of its entries has a zeroed
     column of `tally` for its walks, its pairs, and the last of those.
     Returns how many pairs were done, and how many entries were met: they are put in `seen`.
     """
-    starts, ends, steps = edges
+    starts, ends, steps, _ = around
     indptr, indices = paths
     done = count = 0
     while done < pairs.shape[1] and budget > 0:
@@ -162,22 +218,19 @@ def close(
         backward = starts[near + 1] - starts[near] > starts[far + 1] - starts[far]
         if backward:
             near, far = far, near
-        at, stop = starts[far], starts[far + 1]
-        for edge in range(starts[near], starts[near + 1]):
-            middle = ends[edge]
-            at = other = _search(ends, at, stop, middle)
-            budget -= 1
-            while other < stop and ends[other] == middle != barred:
-                first, second = steps[edge], steps[other] ^ 1
-                if backward:
-                    first, second = second ^ 1, first ^ 1
-                entry = _search(indices, indptr[first], indptr[first + 1], second)
+        budget -= starts[near + 1] - starts[near]
+        for row in range(_middles(around, near, far, -1, met)):
+            edge = met[row, 0]
+            if ends[edge] == barred:
+                continue
+            for other in range(met[row, 1], met[row, 2]):
+                one, two = (other, edge) if backward else (edge, other)
+                entry = _search(indices, indptr[steps[one]], indptr[steps[one] + 1], steps[two] ^ 1)
                 if tally[0, entry] == 0:
                     seen[count] = entry
                     count += 1
                 tally[0, entry] += 1
                 tally[1, entry] += tally[2, entry] != done
                 tally[2, entry] = done
-                other += 1
                 budget -= 1
     return done, count
