@@ -229,11 +229,12 @@ class Walker:
         from latentdb.kernels.paths import expand
 
         columns, twins = np.full(self.graph.entities, -1), np.full(len(labels), -1)
-        order = np.argsort(labels, kind="stable")
-        ordered = labels[order]
-        first = np.diff(ordered, prepend=-1) != 0
-        columns[ordered[first]] = order[first]
-        twins[order[:-1]] = np.where(first[1:], -1, order[1:])
+        columns[labels] = np.arange(len(labels))
+        if (labels[1:] <= labels[:-1]).any():
+            order = np.argsort(labels, kind="stable")
+            first = np.diff(labels[order], prepend=-1) != 0
+            columns[labels[order[first]]] = order[first]
+            twins[order[:-1]] = np.where(first[1:], -1, order[1:])
         follow = partial(expand, self.graph.arrays, self.arrays)
         return self._collect(follow, contexts, columns, twins)
 

@@ -43,10 +43,11 @@ def ends_of(runs: Array, steps: Array, starts: Array, entity: int, step: int) ->
 
 
 @kernel
-def _mark(start: int, stop: int, entity: int) -> tuple[int, int]:
+def _mark(start: int, stop: int, entity: int) -> tuple[Any, int]:
     """Which of start:stop of `marks` would note the entity, and by which two bits."""
     mixed = entity * 0x9E3779B1 & 0xFFFFFFFF
-    return start + (mixed * (stop - start) >> 32), 1 << (mixed & 31) | 1 << (mixed >> 5 & 31)
+    word = np.uint64(start + (mixed * (stop - start) >> 32))
+    return word, 1 << (mixed & 31) | 1 << (mixed >> 5 & 31)
 
 
 @kernel
@@ -69,9 +70,9 @@ def _middles(around: Any, near: int, far: int, wanted: int, met: Array) -> int:
     starts, ends, steps, marks = around
     start, stop, likely, count = starts[far], starts[far + 1], 0, 0
     # This loop has no branch, and leaves few edges to search for.
-    for edge in range(starts[near], starts[near + 1]):
+    for edge in range(np.uint64(starts[near]), np.uint64(starts[near + 1] if start < stop else 0)):
         word, bits = _mark(start, stop, ends[edge])
-        met[likely, 0] = edge
+        met[np.uint64(likely), 0] = edge
         likely += (marks[word] & bits == bits) & wanted >> (steps[edge] & 63)
     for row in range(likely):
         edge = met[row, 0]
@@ -95,13 +96,16 @@ def match(graph: Any, around: Any, rules: Any, cells: Array, met: Array, out: Ar
     which rise, and have their steps as digits in `base`. A kind's row of `bits` has what is `wanted`
     of the edges to the last middle, from before it and from the target.
     """
-    starts, ends, steps, _ = around
+    starts, ends, steps, marks = around
     kinds, codes, numbers, loops, bits, base = rules
     found, walks, seen = 0, np.zeros(len(codes), np.int64), np.empty(len(codes), np.int64)
     for place in range(cells.shape[1]):
         source, kind, target, count = cells[0, place], 3 * cells[1, place], cells[2, place], 0
-        edge = _search(ends, starts[source], starts[source + 1], target)
-        while edge < starts[source + 1] and ends[edge] == target:
+        edge, stop = starts[source], starts[source + 1]
+        word, marked = _mark(edge, stop, target)
+        likely = edge < stop and marks[word] & marked == marked
+        edge = _search(ends, edge, stop, target) if likely else stop
+        while edge < stop and ends[edge] == target:
             rule = _search(codes, kinds[kind], kinds[kind + 1], steps[edge])
             if rule < kinds[kind + 1] and codes[rule] == steps[edge]:
                 walks[rule], seen[count], count = 1, rule, count + 1

@@ -26,6 +26,8 @@ from latentdb.tables import Floats, Ints, Table
 
 DENSE = 1 / 8
 """Cells that are at least this share of their rows are scored as whole rows."""
+FEW_MATCHES = 1 << 14
+"""Fewer than this are not worth the making of a SciPy matrix."""
 
 
 def phi(walks: Ints) -> Floats:
@@ -62,12 +64,12 @@ class Features:
     """The sparse matrix φ of cells by rules, on the device of the weights."""
 
     def __init__(self, matches: Ints, cells: int, weights: Array) -> None:
-        from scipy import sparse
-
         places, rules = (like(row, weights, "int32") for row in matches[:2])
         values = like(phi(matches[2]), weights)
-        self.shape = cells, len(weights)
-        if isinstance(weights, np.ndarray):
+        self.shape, self.by_rule = (cells, len(weights)), None
+        if isinstance(weights, np.ndarray) and len(values) >= FEW_MATCHES:
+            from scipy import sparse
+
             # Long rows of one rule make both products several times faster than `add_products`.
             matrix = sparse.coo_array((values, (rules, places)), shape=self.shape[::-1])
             matrix.has_canonical_format = True  # No entry repeats, so nothing needs sorting.
@@ -78,7 +80,7 @@ class Features:
 
     def times(self, weights: Node) -> Node:
         """φ·v, as a column."""
-        if isinstance(weights.value, np.ndarray):
+        if self.by_rule is not None:
             return weights.map(lambda v: self.by_cell @ v, lambda g: self.by_rule @ g)
         return weights.map(lambda v: self._scatter(0, v), lambda g: self._scatter(1, g))
 
@@ -134,11 +136,19 @@ class PatternsScorer(Scorer):
     def _count(self, key: int, labels: Labels) -> int:
         return self.table.shape[key] if labels is None else len(labels)
 
+    def _is_dense(self, batch: Batch) -> bool:
+        most = int(len(batch) / (DENSE * self.graph.entities))
+        # The first few cells mostly show that there are more contexts, which spares a sort.
+        if len(np.unique(to_host(batch.cells[self.pair[0], : 4 * most + 16]))) > most:
+            return False
+        contexts, places = self._contexts(batch, self.pair[1])
+        return places is not None and len(contexts) <= most
+
     def scores(self, p: Parameters, batch: Batch) -> Node:
         key, weights = self.pair[1], p[self.weights]
-        contexts, places = self._contexts(batch, key)
         entities = self.graph.entities
-        if places is not None and len(batch) >= DENSE * len(contexts) * entities:
+        if batch.remember((self, "dense"), lambda: self._is_dense(batch)):
+            contexts, places = self._contexts(batch, key)
             at = batch.remember((self, "places"), lambda: places * entities + batch.cells[key])
             return ops.rows(self.block(p, contexts, key).reshape(-1, 1), at).reshape(-1)
 
