@@ -11,7 +11,7 @@ import latentdb as ldb
 from latentdb.autodiff import Parameters, ops
 from latentdb.errors import Error
 from latentdb.features import mining
-from latentdb.features.graph import links
+from latentdb.features.graph import Graph, Walker, links
 from latentdb.models import Batch, Layout, Patterns, bind, parse_model
 from latentdb.tables import Box, Domain, Table
 
@@ -213,6 +213,18 @@ def test_a_hub_costs_no_more_than_its_facts():
     rules = mined(facts(star, 100_000, 2))
     assert (0, 2, 2, 0) in rules
     assert (1, 2, 0, 1) not in rules, "sharing the hub joins 10^10 pairs, and says nothing"
+
+
+def test_cells_and_rows_have_the_same_matches_among_many_relations():
+    """There are more steps than a mask has bits, and entities of every degree, 0 included."""
+    rng, entities, relations = np.random.default_rng(0), 60, 40
+    cells = (rng.random((3, 2000)) ** 3 * [[entities - 1], [relations], [entities - 1]]).astype(int)
+    graph = Graph(facts(cells, entities, relations))
+    walker, labels = Walker(graph, mining.mine(graph, 8, 3)), np.arange(entities)
+    every = np.indices((entities, relations, entities)).reshape(3, -1)
+    found = walker.match(every), walker.expand(every[:2, ::entities], labels)
+    assert set(found[0][2]) > {1, 2}
+    assert_array_equal(*(own[:, np.lexsort(own)] for own in found))
 
 
 def test_rules_keep_their_meaning_when_labels_are_appended():

@@ -61,7 +61,8 @@ class Neighbours:
     def __init__(self, edges: Cells, entities: int) -> None:
         from latentdb.kernels.paths import marks_of
 
-        self.sources, self.steps, self.ends = np.ascontiguousarray(edges, np.int32)
+        self.edges = np.ascontiguousarray(edges, np.int32)
+        self.sources, self.steps, self.ends = self.edges
         self.starts = offsets(self.sources, entities)
         self.arrays = self.starts, self.ends, self.steps, marks_of(self.starts, self.ends)
         """The kernels' `around`."""
@@ -123,7 +124,8 @@ class Graph:
 
     @cached_property
     def neighbours(self) -> Neighbours:
-        order = np.argsort(pack(self.edges[::2], (self.entities,) * 2))
+        shape = self.entities, self.entities, 2 * self.relations
+        order = np.argsort(pack(self.edges[[0, 2, 1]], shape))
         return Neighbours(self.edges.take(order, axis=1), self.entities)
 
     def coverage(self, rules: Cells) -> Floats:

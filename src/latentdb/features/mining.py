@@ -20,7 +20,7 @@ MIN_CONFIDENCE = 0.01
 """It also bounds the cost of following a path, at a hundred walks for each that hits a fact."""
 SMOOTHING = 5
 """Each rule is given this many more walks, which hit at the base rate."""
-WORK_PER_RELATION, WORK_PER_FACT = 200_000, 100
+WORK_PER_RELATION, WORK_PER_FACT, MOST_FACTS = 200_000, 100, 20_000
 """The operations spent on finding a relation's paths. Beyond that its facts are a sample."""
 MOST_EFFORT, PROBES = 100, 64
 """The edges that a path of three steps may meet from a fact's entity, on average over so many."""
@@ -38,12 +38,12 @@ def mine(graph: Graph, most: int, longest: int = 2, least: float = 0.0) -> Cells
     edges, steps = _edges(graph), 2 * graph.relations
     sizes = np.bincount(edges[1], minlength=steps)
     rates = sizes[::2] / max(graph.entities * (graph.entities - 1), 1)
-    _, pairs = distinct(edges[::2], (graph.entities,) * 2)
+    pairs = np.diff(edges[::2], prepend=-1).any(axis=0).cumsum() - 1
     together = _coincidences(pairs, edges[1], steps)
     # A walk leaves its middle by its second step and by its first reversed, to different ends.
     walks = (_coincidences(edges[0], edges[1], steps) - together)[np.arange(steps) ^ 1]
     walks.sort_indices()
-    paths = _Paths(edges[:, np.argsort(pairs, kind="stable")], graph.entities, walks, sizes)
+    paths = _Paths(edges, graph.entities, walks, sizes)
     # A fact of many arguments would be its own pattern, through its relation's other links.
     owners = np.arange(steps) // (2 * graph.pairs)
     entwined = np.bincount(owners, sizes > 0)[owners] > 2
@@ -63,6 +63,10 @@ def mine(graph: Graph, most: int, longest: int = 2, least: float = 0.0) -> Cells
     return rules.astype(np.int32).take(np.lexsort(rules[::-1]), axis=1)
 
 
+def _budget(facts: Ints) -> int:
+    return int(WORK_PER_RELATION + WORK_PER_FACT * min(facts.shape[1], MOST_FACTS))
+
+
 def _is_cheap(graph: Graph, steps: Ints, facts: Ints) -> bool:
     """Whether following a path from either end of these facts meets few enough edges."""
     ways = (steps, facts[0]), (steps[::-1] ^ 1, facts[1])
@@ -70,17 +74,17 @@ def _is_cheap(graph: Graph, steps: Ints, facts: Ints) -> bool:
 
 
 def _edges(graph: Graph) -> Cells:
-    """The edges to learn from. A fact about one entity is left out: it is its own reverse.
+    """The edges to learn from, by source and end. A loop is left out: it is its own reverse.
 
     An entity costs the square of its number of distinct steps, so in a graph of thousands of
     relations the most varied ones may be left out too.
     """
-    sources, _, ends = graph.edges
+    sources, _, ends = edges = graph.neighbours.edges
     costs = np.diff(graph.arrays[0]) ** 2
     order = np.argsort(costs, kind="stable")
     affordable = np.empty(graph.entities, bool)
     affordable[order] = costs[order].cumsum() <= WORK_PER_GRAPH + WORK_PER_FACT * len(ends) // 2
-    return graph.edges[:, (sources != ends) & affordable[sources] & affordable[ends]]
+    return edges.compress((sources != ends) & affordable[sources] & affordable[ends], axis=1)
 
 
 def _coincidences(owners: Ints, steps: Ints, count: int) -> Any:
@@ -153,14 +157,11 @@ class _Paths(Neighbours):
         return steps, hits * len(barred) / max(done, 1), support, self.walks.data[met]
 
     def two_steps(self, facts: Ints) -> RuleCounts:
-        return self._close(facts, facts[0], WORK_PER_RELATION + WORK_PER_FACT * facts.shape[1])
+        return self._close(facts, facts[0], _budget(facts))
 
     def three_steps(self, facts: Ints) -> RuleCounts:
         """Each first step from a subject, and then two more to its object."""
-        degrees, budget = (
-            np.diff(self.starts)[facts],
-            WORK_PER_RELATION + WORK_PER_FACT * facts.shape[1],
-        )
+        degrees, budget = np.diff(self.starts)[facts], _budget(facts)
         count = int(degrees.prod(axis=0).cumsum().searchsorted(budget))
         fans = degrees[0, :count]
         subjects, objects = facts[:, :count].repeat(fans, axis=1)

@@ -254,7 +254,8 @@ class Sides:
         device = self.scoring.device
         if device.torch and u.size * len(v) >= WORTH_A_CARD:
             return device.floats(u) @ self._resident_v[device.ints(labels)].T
-        return u @ v.T
+        # NumPy is slow to fill a product of no width.
+        return u @ v.T if u.shape[1] else np.zeros((len(u), len(v)), u.dtype)
 
     def sums(
         self, contexts: Cells, u: Floats, labels: Ints, v: Floats, columns: Columns = None

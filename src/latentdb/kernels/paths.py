@@ -35,6 +35,14 @@ def _search(ordered: Array, low: int, high: int, value: int) -> int:
 
 
 @kernel
+def _sort_few(values: Array, count: int) -> None:
+    for at in range(1, count):
+        while at and values[at - 1] > values[at]:
+            values[at - 1], values[at] = values[at], values[at - 1]
+            at -= 1
+
+
+@kernel
 def ends_of(runs: Array, steps: Array, starts: Array, entity: int, step: int) -> tuple[int, int]:
     """The range of `ends` that one step leads to."""
     stop = runs[entity + 1]
@@ -47,12 +55,12 @@ def _mark(start: int, stop: int, entity: int) -> tuple[Any, int]:
     """Which of start:stop of `marks` would note the entity, and by which two bits."""
     mixed = entity * 0x9E3779B1 & 0xFFFFFFFF
     word = np.uint64(start + (mixed * (stop - start) >> 32))
-    return word, 1 << (mixed & 31) | 1 << (mixed >> 5 & 31)
+    return word, 1 << (mixed & 15) | 1 << (mixed >> 4 & 15)
 
 
 @kernel
 def marks_of(starts: Array, ends: Array) -> Array:
-    marks = np.zeros(len(ends), np.uint32)
+    marks = np.zeros(len(ends), np.uint16)
     for entity in range(len(starts) - 1):
         for edge in range(starts[entity], starts[entity + 1]):
             word, bits = _mark(starts[entity], starts[entity + 1], ends[edge])
@@ -70,7 +78,7 @@ def _middles(around: Any, near: int, far: int, wanted: int, met: Array) -> int:
     starts, ends, steps, marks = around
     start, stop, likely, count = starts[far], starts[far + 1], 0, 0
     # This loop has no branch, and leaves few edges to search for.
-    for edge in range(np.uint64(starts[near]), np.uint64(starts[near + 1] if start < stop else 0)):
+    for edge in range(np.uint64(starts[near]), np.uint64(starts[near + 1])):
         word, bits = _mark(start, stop, ends[edge])
         met[np.uint64(likely), 0] = edge
         likely += (marks[word] & bits == bits) & wanted >> (steps[edge] & 63)
@@ -92,9 +100,9 @@ def match(graph: Any, around: Any, rules: Any, cells: Array, met: Array, out: Ar
     """The rules that hold in each column (source, relation, target). Its number is the place.
 
     The walks are found first, and then their rules. So here `rules` is (kinds, codes, numbers,
-    loops, bits, base): those of relation k and n + 1 steps are kinds[3k + n]:kinds[3k + n + 1] of `codes`,
-    which rise, and have their steps as digits in `base`. A kind's row of `bits` has what is `wanted`
-    of the edges to the last middle, from before it and from the target.
+    loops, bits, base). The rules of relation k and n + 1 steps are of kind 3k + n, and own
+    kinds[kind]:kinds[kind + 1] of `codes`, which rise and have the steps as digits in `base`.
+    `bits[kind]` is what is `wanted` of the edges to the last middle, from either side.
     """
     starts, ends, steps, marks = around
     kinds, codes, numbers, loops, bits, base = rules
@@ -139,6 +147,7 @@ def match(graph: Any, around: Any, rules: Any, cells: Array, met: Array, out: Ar
             low, prefix = high, codes[high] // base**2
             high = _search(codes, low, kinds[kind + 3], (prefix + 1) * base**2)
             hop, hops = ends_of(graph[0], graph[1], graph[2], source, prefix)
+        _sort_few(seen, count)  # So that a score is added up in the order of `expand`.
         for at in range(count):
             rule = numbers[seen[at]]
             if source != target or loops[rule]:

@@ -130,6 +130,8 @@ class Scorer:
     """The length of a side, and so the work of scoring a cell in a tile."""
     cell_floats: int = 1
     """About how many numbers `scores` holds in memory for each cell."""
+    lookup_cost: int = 0
+    """The further operations that a cell takes when it is first scored."""
     sided: Sequence[int] = ()
     """The keys for which `contexts` and `candidates` work."""
     tiled: bool = False

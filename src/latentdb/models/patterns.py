@@ -94,6 +94,8 @@ class Features:
 
 
 class PatternsScorer(Scorer):
+    lookup_cost = 20_000
+
     def __init__(self, model: Patterns, table: Table, layout: Layout, pair: int) -> None:
         """For one of `pairs_of`. All of them share the rules and their weights."""
         from latentdb.features.mining import mine
@@ -149,6 +151,7 @@ class PatternsScorer(Scorer):
         entities = self.graph.entities
         if batch.remember((self, "dense"), lambda: self._is_dense(batch)):
             contexts, places = self._contexts(batch, key)
+            assert places is not None
             at = batch.remember((self, "places"), lambda: places * entities + batch.cells[key])
             return ops.rows(self.block(p, contexts, key).reshape(-1, 1), at).reshape(-1)
 

@@ -18,6 +18,7 @@ class SumScorer(Scorer):
         self._parts, self.weights, self.table = parts, weights, parts[0].table
         self.width = sum(part.width for part in parts)
         self.cell_floats = sum(part.cell_floats for part in parts)
+        self.lookup_cost = sum(part.lookup_cost for part in parts)
         self.sided = [key for key in parts[0].sided if all(key in part.sided for part in parts)]
         self.closed_forms = (1,) if all(1 in part.closed_forms for part in parts) else ()
         self.features = next((part.features for part in parts if part.features), ())

@@ -34,14 +34,16 @@ class Membership:
             self.grid[self._codes(cells)] = True
         else:
             self.codes = xp.sort(self._codes(cells), stable=False)
-            # On the host, a table of hashes spares most cells the search.
-            self.bits, self.hashes = min(len(self.codes).bit_length() + 4, 28), None
+            # On the host, a bit for each hash spares most cells the search.
+            self.bits, self.hashes = min(len(self.codes).bit_length() + 7, 31), None
             if xp is np:
-                self.hashes = np.zeros(1 << self.bits, bool)
-                self.hashes[self._hash(self.codes)] = True
+                self.hashes = np.zeros(1 << self.bits - 3, np.uint8)
+                np.bitwise_or.at(self.hashes, *self._hash(self.codes))
 
-    def _hash(self, codes: Array) -> Array:
-        return (codes * 0x1E3779B97F4A7C15) >> (64 - self.bits)
+    def _hash(self, codes: Array) -> tuple[Array, Array]:
+        """A byte, and one bit of it."""
+        mixed = (codes * 0x1E3779B97F4A7C15) >> (64 - self.bits)
+        return mixed >> 3, 1 << (mixed.astype(np.uint8) & 7)
 
     def _codes(self, cells: Array) -> Array:
         # Past 2⁶³ cells the codes wrap round. Odd radices keep them as good as distinct.
@@ -57,7 +59,8 @@ class Membership:
             return self.grid[codes]
         if self.hashes is None:
             return self._search(codes)
-        found = self.hashes.take(self._hash(codes))
+        places, bits = self._hash(codes)
+        found = self.hashes.take(places) & bits > 0
         found[found] = self._search(codes[found])
         return found
 

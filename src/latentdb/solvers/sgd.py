@@ -113,7 +113,7 @@ class _Descent:
         self.objective, self.state, self.steps = objective, state, steps
         _, self.momentum, self.memory = METHODS[method]
         self.values = objective.layout.views(state.point)
-        work = sum(len(stream) * stream.cost for stream in objective.streams) / steps
+        work = sum(len(s) * (s.cost + s.scorer.lookup_cost) for s in objective.streams) / steps
         self.buffers = objective.buffers(len(threads.split(threads.count(), work)))
         for flat, _ in self.buffers:
             flat[...] = 0

@@ -107,14 +107,16 @@ def _stratified(
         pilot = block(contexts[:, np.sort(rng.permutation(len(weights))[: 2 * step])]).ravel()[::3]
         above = (stratum / rates[:-1] + len(table) * (weights == 1).all()) / size
         floors = np.append(np.quantile(pilot, 1 - above.clip(max=1)), -np.inf)
+        floors = floors.astype(pilot.dtype)  # Or each comparison would convert all the scores.
     seeds = rng.integers(2**32, size=-(-len(weights) // step))
 
     def scan(part: int) -> tuple[Ints, Floats]:
         own, found = np.random.default_rng(seeds[part]), []
         z = block(contexts[:, part * step : (part + 1) * step]).ravel()
+        top = np.flatnonzero(z > floors[rates > 1 / STRATUM_RATIO**2].min())
         for rate, low, high in zip(rates, floors, np.append(np.inf, floors), strict=False):
             if rate > 1 / STRATUM_RATIO**2:
-                at = np.flatnonzero(z > low)
+                at = top[z[top] > low]
                 at = at[own.random(len(at)) < rate]
             else:  # Drawing first spares a pass over all cells.
                 at = own.integers(len(z), size=own.poisson(rate * len(z)))
