@@ -31,3 +31,21 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def free_name(name: str, taken: Iterable[Any]) -> str:
+    """The name, with underscores added until it differs from the others in any letter case."""
+    names = {str(other).casefold() for other in taken}
+    while name.casefold() in names:
+        name += "_"
+    return name
+
+
+def number(value: float, sign: str = "") -> str:
+    """Three digits, or the whole number."""
+    return f"{value:{sign},.0f}" if 999.5 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
+
+
+def quoted(name: str) -> str:
+    """As a name in SQL."""
+    return '"' + name.replace('"', '""') + '"'

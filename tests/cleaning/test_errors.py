@@ -10,7 +10,7 @@ from latentdb.cleaning.channel import Column, judge
 from latentdb.cleaning.dependencies import peculiar
 from latentdb.cleaning.spelling import spellings
 from latentdb.columns import Numbers
-from latentdb.columns.blending import knots_of
+from latentdb.columns.spread import knots_of
 
 TOWNS = np.array(["ashford", "bexley", "corby", "dover", "epsom", "frome"])
 PLANTED = {

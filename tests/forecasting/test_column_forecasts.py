@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 import latentdb as ldb
+from latentdb.forecasting.cycles import cycles
 from latentdb.forecasting.history import History
-from latentdb.forecasting.timeline import cycles
 
 END = pd.Timestamp("2024-06-01")
 

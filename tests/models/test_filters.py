@@ -12,7 +12,7 @@ from latentdb.models import Filter
 from latentdb.selection import candidates as choosing
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
-from latentdb.training import filtering
+from latentdb.training import filter_parts
 
 USERS, PLACES = 150, 120
 
@@ -41,16 +41,16 @@ def model():
 
 def test_with_every_neighbour_the_regressions_are_those_of_ease():
     x = (np.random.default_rng(0).random((12, 40)) < 0.4).astype(np.float32)
-    found, weights = filtering._regressions(csr_array(x), 64, 1.0, Budget())
-    for times, own in zip(filtering.PENALTIES, weights, strict=True):
+    found, weights = filter_parts._regressions(csr_array(x), 64, 1.0, Budget())
+    for times, own in zip(filter_parts.PENALTIES, weights, strict=True):
         inverse = np.linalg.inv(x @ x.T + times * x.sum(axis=1).mean() * np.eye(12))
         exact = np.eye(12) - inverse / inverse.diagonal()[:, None]
-        assert_allclose(filtering.by_neighbour(found, own).toarray(), exact, atol=3e-3)
+        assert_allclose(filter_parts.by_neighbour(found, own).toarray(), exact, atol=3e-3)
 
 
 def test_the_low_pass_keeps_the_leading_singular_vectors():
     x = visits()[0].astype(np.float32)
-    u, v = filtering._low_pass([csr_array(x), csr_array(x.T)], 5, 0, Budget())
+    u, v = filter_parts._low_pass([csr_array(x), csr_array(x.T)], 5, 0, Budget())
     scales = np.sqrt(np.outer(x.sum(axis=1), x.sum(axis=0)))
     left, values, right = np.linalg.svd(x / scales)
     assert_allclose(u @ v.T, scales * (left[:, :5] * values[:5] @ right[:5]), atol=0.02)

@@ -17,9 +17,11 @@ from latentdb.features.view import View, group_numbers
 from latentdb.fitted import Answerer, Ensemble
 from latentdb.fitted.column import ColumnAnswerer
 from latentdb.forecasting import Events, Forecaster, ledger_of
+from latentdb.forecasting.cases import known_times
 from latentdb.forecasting.forecaster import identity
 from latentdb.forecasting.ledger import Asked, Ledger
-from latentdb.forecasting.timeline import asked_times, moment, spelled_like, time_after, times_of
+from latentdb.forecasting.timeline import asked_times, time_after, times_of
+from latentdb.forecasting.wording import moment, spelled_like
 from latentdb.readers import widen
 from latentdb.tables import Cells, Database, Domain, Floats, Ints, Table
 
@@ -85,7 +87,7 @@ class _ColumnAhead(Ahead):
     def _replayed(self, start: float, end: float, blanks: Cells) -> tuple[Floats, Any, Any]:
         target, forecaster = self.target, self.predictor
         assert isinstance(forecaster, Forecaster)
-        times = np.where(target.known, times_of(target.view, target.table), np.nan)
+        times = known_times(target)
         rows, lacking = _some(times, start, end), forecaster.lacking(target, self.rows(blanks))
         said = forecaster.distribution(target.view, rows, until=start, withheld=lacking)
         return target.numbers[rows], said, self._of_rows(rows)
@@ -178,10 +180,8 @@ def _end_of_period(test: Any, ledger: Ledger, after: Callable[[float], float]) -
         accumulate(range(MOST_STEPS), lambda t, _: after(t), initial=ledger.label_times.max())
     )
     test = test.transform(lambda own: exp.column("t") if isinstance(own, exp.Column) else own)
-    kind, times = (
-        "TIMESTAMP" if ledger.dated else "DOUBLE",
-        [moment(t, ledger.dated) for t in steps],
-    )
+    kind = "TIMESTAMP" if ledger.dated else "DOUBLE"
+    times = [moment(t, ledger.dated) for t in steps]
     rows = f"SELECT unnest($1)::{kind} AS t, generate_subscripts($1, 1) - 1 AS step"
     once = "HAVING count(*) = max(step) - min(step) + 1"
     for last in _value(f"SELECT max(step) FROM ({rows}) WHERE {test.sql('duckdb')} {once}", times):

@@ -96,11 +96,9 @@ def _by_factors(model: Ensemble, records: Records, column: str, rows: Ints) -> E
         cells[-1] = 0
     usable = (cells >= 0).all(axis=0) & ~np.isnan(sum(columns.values(), np.zeros(len(rows))))
     usable[usable] = answerer.listing.exists(cells[:, usable]) | (table.kind == "classes")
-    rows, cells, given = (
-        rows[usable],
-        cells.compress(usable, 1),
-        columns_at(columns, np.flatnonzero(usable)),
-    )
+    rows = rows[usable]
+    cells = cells.compress(usable, 1)
+    given = columns_at(columns, np.flatnonzero(usable))
     if table.kind == "classes":
         held = np.isin(np.arange(table.shape[-1]), known.codes[column])
         cells[-1] = _likeliest(answerer, cells, given, held)

@@ -17,7 +17,8 @@ from latentdb.fitted import Ensemble
 from latentdb.forecasting import Events, ledger_of
 from latentdb.forecasting.ledger import Asked, Ledger
 from latentdb.forecasting.shortlists import ALL, shortlist
-from latentdb.forecasting.timeline import asked_times, duration, moment, time_after
+from latentdb.forecasting.timeline import asked_times, time_after
+from latentdb.forecasting.wording import duration, moment
 from latentdb.readers import read_cells
 from latentdb.readers.sheet import find
 from latentdb.tables import Floats, Table

@@ -1,6 +1,6 @@
 """Label numbers become labels again, in the frames that users see."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from numbers import Integral
 from typing import Any
@@ -14,6 +14,7 @@ from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.missing import shares_used
 from latentdb.fitted.quantiles import interval
+from latentdb.spelling import free_name
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 from latentdb.tables.database import Names
 from latentdb.tables.mixed import as_strings, from_pandas
@@ -23,6 +24,12 @@ def check_top(top: Any) -> int:
     if not isinstance(top, Integral) or int(top) < 1:
         raise Error(f"top must be a whole number of at least 1, not {top!r}.")
     return int(top)
+
+
+def check_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
+    return int(seed)
 
 
 def texts(words: Any, numbers: Ints) -> Any:
@@ -49,14 +56,6 @@ def with_names(frame: pd.DataFrame, keys: Mapping[str, Domain], names: Names) ->
             own = texts(np.append(names[domain], ""), numbers.to_numpy())
             frame.insert(at + 1, free_name(f"{key}_name", frame), own)
     return frame
-
-
-def free_name(name: str, taken: Iterable[Any]) -> str:
-    """The name, with underscores added until it differs from the others in any letter case."""
-    names = {str(other).casefold() for other in taken}
-    while name.casefold() in names:
-        name += "_"
-    return name
 
 
 def beside(keys: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentdb.answers import frames
+from latentdb.spelling import free_name
 from latentdb.tables import Database, Ints, Records
 from latentdb.tables.mixed import as_strings
 
@@ -55,5 +56,5 @@ def together(parts: Sequence[Part], answers: Sequence[str]) -> pd.DataFrame:
     found = pd.concat([part.answers for part in parts], ignore_index=True).reindex(columns=answers)
     frame = frames.beside(keys, columns | dict(found.items()))
     tables = frames.texts([part.table for part in parts], owners)
-    frame.insert(0, frames.free_name("table", frame), tables)
+    frame.insert(0, free_name("table", frame), tables)
     return frame

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.features.graph import Graph, Walker, best, pairs_of, shared
+from latentdb.features.links import shared_roles
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
 TIERS, TIER_RATIO = 4, 8.0
@@ -37,8 +38,8 @@ class Types:
         for key, domain in ((key, table.domains[key]) for key in table.entity_keys):
             alike = [own.T for k, own in self.counts.items() if table.domains[k] is domain]
             roles = hstack(alike, "csr").sign()
-            shares = self.counts[key].sign() @ roles @ diags_array(1 / (roles.sum(axis=0) + 1))
-            self.likeness[key] = diags_array(1 / roles.sum(axis=1).clip(1)) @ roles, shares.tocsr()
+            shares = shared_roles(self.counts[key].sign(), roles)
+            self.likeness[key] = diags_array(1 / roles.sum(axis=1).clip(1)) @ roles, shares
 
     def shares(self, relation: int, key: int) -> Floats:
         """Each label's expected number of the relation's facts."""

@@ -13,6 +13,7 @@ from latentdb.fitted.column import ColumnAnswerer
 from latentdb.fitted.scoring import Columns, columns_at, crossed, over_ranges
 from latentdb.forecasting.hints import advice, is_beyond, later_notes
 from latentdb.readers.sheet import find
+from latentdb.spelling import free_name
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 from latentdb.tables.database import Names
 
@@ -133,5 +134,5 @@ def arranged(table: Table, given: pd.DataFrame, added: Mapping[str, Any]) -> pd.
     frame = frames.beside(given.iloc[:, [at for at in order if ranks[at] < len(keys)]], added)
     others = given.iloc[:, [at for at in order if ranks[at] == len(keys)]]
     taken = [*frame.columns, *others.columns]
-    names = {name: frames.free_name(f"given_{name}", taken) for name in others if name in frame}
+    names = {name: free_name(f"given_{name}", taken) for name in others if name in frame}
     return pd.concat([frame, others.rename(columns=names)], axis=1) if others.shape[1] else frame

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import pandas as pd
 
 from latentdb import queries
 from latentdb.answers.ahead import Ahead
-from latentdb.answers.frames import stating, with_names
+from latentdb.answers.frames import check_seed, stating, with_names
 from latentdb.answers.suggest import within
 from latentdb.answers.values import like_column, numbers_of
 from latentdb.errors import Error
@@ -143,11 +142,9 @@ def query(
     seed: int,
     named: Database,
 ) -> pd.DataFrame:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
     asked: set[Answerer] = set()
     sources = [_Source(answerer, missing, asked) for answerer in answerers]
-    frame = queries.query(sql, catalog, sources, data, seed)
+    frame = queries.query(sql, catalog, sources, data, check_seed(seed))
     # A name that is a column of the user's is there to be selected. Those from a file are not.
     if given := named.options.get("names"):
         keys = {key: own for key, own in frame.attrs["keys"].items() if own.name in given}

@@ -58,10 +58,8 @@ class Rulebook:
         """Of the pairs that meet a rule's condition, how many have its fact, and how many there
         are. With `most`, only the pairs of an even spread of so many entities are counted."""
         if (at, most) not in self._counts:
-            (head, _, first, *_), walker = (
-                self.rules[:, at],
-                Walker(self.graph, self.rules[:, [at]]),
-            )
+            head, _, first, *_ = self.rules[:, at]
+            walker = Walker(self.graph, self.rules[:, [at]])
             sources, facts = np.unique(self._edges[first][0]), self.facts(head)
             sources = sources[:: 1 + len(sources) // most] if most else sources
             support = walker.match(facts[:, np.isin(facts[0], sources)]).shape[1]

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -27,21 +26,18 @@ Generator = np.random.Generator
 
 
 def sample(answerer: Answerer, missing: float | None, seed: int) -> pd.DataFrame:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise Error(f"The seed must be a whole number of at least 0, not {seed!r}.")
-    table, rng = answerer.table, np.random.default_rng(seed)
+    table, rng = answerer.table, np.random.default_rng(frames.check_seed(seed))
     if answerer.column != "probability" and answerer.own_distribution(np.zeros(0)) is None:
         way = "without --no-calibrate" if table.kind == "facts" else "with another --likelihood"
         raise Error(f"{answerer.likelihood} gives no distribution to draw from. Fit again {way}.")
     if table.kind in ("counts", "measurements"):
         cells, values = _values(answerer, rng)
-        name = table.value or ("count" if table.kind == "counts" else "value")
-        return frames.beside(frames.labelled(table, cells), {name: values})
+        return frames.beside(frames.labelled(table, cells), {table.value_name: values})
     if isinstance(answerer, ColumnAnswerer) and answerer.is_binned:
         rows = answerer.rows(cells := _tuples(answerer)[0])
         drawn = answerer.given_or(rows, answerer.for_rows(rows).rvs(len(rows), rng))
-        values = {table.keys[-1]: written(drawn, answerer.target)}
-        return frames.labelled(table, cells).assign(**values)
+        dates = {table.keys[-1]: written(drawn, answerer.target)}
+        return frames.labelled(table, cells).assign(**dates)
     cells = _classes(answerer, rng) if table.kind == "classes" else _facts(answerer, missing, rng)
     frame = frames.labelled(table, distinct(cells, table.shape)[0])
     return frames.stating(frame, missing, answerer)

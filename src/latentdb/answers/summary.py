@@ -6,6 +6,7 @@ from typing import Any
 from latentdb.answers.components import about_components
 from latentdb.fitted import Ensemble
 from latentdb.fitted.missing import in_words, shares_used
+from latentdb.spelling import number
 from latentdb.tables import Table
 
 METRICS = {
@@ -36,11 +37,9 @@ def baseline_of(table: Table, name: str = "") -> str:
     return "the base rate" if table.kind == "facts" else "the mean"
 
 
-def figure(number: Any) -> str:
-    """Three digits, or the whole number; nothing for an absent one."""
-    if not isinstance(number, float) or number != number:
-        return ""
-    return f"{number:,.0f}" if 999.5 <= abs(number) < 1e15 else f"{number:.3g}"
+def figure(value: Any) -> str:
+    """Nothing for an absent one."""
+    return number(value) if isinstance(value, float) and value == value else ""
 
 
 def beside_baseline(table: Table, metrics: Mapping[str, Any], name: str) -> str:

@@ -15,6 +15,7 @@ from latentdb.features.relational import ROW, Aggregate, Feature, Join, Parent, 
 from latentdb.features.vectors import Factor
 from latentdb.features.view import DAY, View, is_date, take
 from latentdb.features.votes import Adjacent, Alike, Linked, LowRank, Peers, Vote
+from latentdb.spelling import number
 from latentdb.tables import Ints
 from latentdb.tables.database import Names
 
@@ -22,10 +23,6 @@ MOST_REASONS, SLIGHT = 4, 0.1
 """A reason needs this share of the strongest one's weight."""
 USUAL = "nothing in this row or related rows moves the answer from the column's usual one"
 STATISTICS = {"sum": "total", "min": "least", "max": "greatest", "spread": "spread of"}
-
-
-def number(value: float, sign: str = "") -> str:
-    return f"{value:{sign},.0f}" if 999.5 <= abs(value) < 1e15 else f"{value:{sign}.3g}"
 
 
 @dataclass(frozen=True)

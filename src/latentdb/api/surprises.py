@@ -16,6 +16,7 @@ from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Forecaster
 from latentdb.kernels import threads
+from latentdb.spelling import free_name
 from latentdb.tables import Database, Table
 
 ANSWERS = ("observed", "likely", "error_probability", "tail_probability")
@@ -132,5 +133,5 @@ def _by_tail(
     frame = frames.beside(pd.concat(keys, ignore_index=True), dict(columns.items()))
     if len(parts) > 1:
         names = [table.name for table, own, _ in found for _ in range(len(own))]
-        frame.insert(0, frames.free_name("table", frame), names)
+        frame.insert(0, free_name("table", frame), names)
     return frame.iloc[order[:top]].reset_index(drop=True)

@@ -11,7 +11,7 @@ from latentdb.columns import Target
 from latentdb.columns.distributions import INTERVAL
 from latentdb.features.view import View
 from latentdb.forecasting import Events, Forecaster
-from latentdb.forecasting.fitting import known_times
+from latentdb.forecasting.cases import known_times
 from latentdb.forecasting.ledger import Asked, Ledger
 from latentdb.tables import Floats
 

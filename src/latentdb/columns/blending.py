@@ -6,24 +6,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from latentdb.columns.distributions import INTERVAL, Classes, Numbers
+from latentdb.columns.distributions import Classes, Numbers
 from latentdb.columns.folds import Fold, typical_of
 from latentdb.columns.inputs import Inputs, folds_of
 from latentdb.columns.network import softmax
 from latentdb.columns.predictor import ClassPredictor, Factors, NumberPredictor, Predictor
+from latentdb.columns.spread import knots_of, learn_spread, widening_of
 from latentdb.columns.target import Target
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
-from latentdb.trees import Forest, Growth, grow
 
 Own = TypeVar("Own", bound=Predictor)
 
 SLIGHT = 0.02
 """An expert of less weight than this is not worth its place in the file, or its time."""
-KNOTS = 400
-FEWEST_FOR_SPREAD = 60
-CLEARLY = 1.5
-"""In standard errors."""
 
 
 def _of_fold(predictor: Own, at: int) -> Own:
@@ -43,6 +39,16 @@ def _weights(
         weights *= (kept := weights > SLIGHT)
     gains = losses(0 * weights) - losses(weights)
     return weights * (gains.mean() > gains.std() / len(gains) ** 0.5)
+
+
+def least_errors(errors: Floats) -> Floats:
+    """The weights, adding up to 1, of the blend of the columns that errs least."""
+    from scipy.optimize import nnls
+
+    errors = errors / np.linalg.norm(errors, axis=0).min().clip(1e-6)
+    wanted = np.append(np.zeros(len(errors)), 1)
+    weights: Floats = nnls(np.vstack([errors, np.ones(errors.shape[1])]), wanted, maxiter=1000)[0]
+    return weights / weights.sum()
 
 
 def _weighed(predictor: Own, weights: Floats, kept: Any) -> Own:
@@ -88,16 +94,9 @@ def blend_numbers(
     counted = counted / predictor.variance(opinions[:, stand_in]) if learnt else counted
 
     def solve(kept: Any) -> Floats:
-        from scipy.optimize import nnls
-
-        # With weights that add up to 1, the blend's error is the weighted sum of the experts'.
         errors = np.column_stack([opinions[:, kept], np.zeros(len(y))]) - y[:, None]
-        errors *= np.sqrt(counted)[:, None]
-        errors /= np.linalg.norm(errors, axis=0).min().clip(1e-6)
-        weights = nnls(
-            np.vstack([errors, np.ones(errors.shape[1])]), np.append(0 * y, 1), maxiter=1000
-        )[0]
-        weights *= weights > SLIGHT * weights.sum()
+        weights = least_errors(errors * np.sqrt(counted)[:, None])
+        weights *= weights > SLIGHT
         return weights[:-1] / weights.sum()
 
     weights = _weights(opinions.shape[1], solve, lambda own: counted * (opinions @ own - y) ** 2)
@@ -105,11 +104,9 @@ def blend_numbers(
     if learnt and weights[: learnt[0]].any():
         kept[stand_in] = True
     predictor = _weighed(predictor, weights, kept)
-    opinions, theirs, values = (
-        opinions[:, kept],
-        factors(rows, None) if factors else None,
-        target.numbers[rows],
-    )
+    opinions = opinions[:, kept]
+    theirs = factors(rows, None) if factors else None
+    values = target.numbers[rows]
     if theirs is not None:
 
         def losses(weight: float) -> Floats:
@@ -138,61 +135,11 @@ def blend_numbers(
     )
     absent = np.vstack([own.absent for own in (*(fold.held_out for fold in folds), *spare)])
     scaled, own = sizes / scale, slice(len(rows))
-    widening = _widening(np.abs(scaled), absent, np.flatnonzero(typical))
+    widening = widening_of(np.abs(scaled), absent, np.flatnonzero(typical))
     predictor = replace(predictor, spread=spread, widening=widening)
     scale = scale[own] * predictor.widened(absent[own])
     predictor = replace(predictor, errors=knots_of((errors / scale)[typical]))
     return predictor, predictor.numbers(expected, scale)
-
-
-def _widening(sizes: Floats, absent: Any, typical: Any) -> Floats:
-    """For each input, the factor that makes intervals hold in the rows that lack it, if they
-    clearly do not. Trees cannot learn from a few rows that an error is many times the usual."""
-    found, missed = np.ones(absent.shape[1]), 2 * INTERVAL[0]
-    sizes = sizes / max(np.quantile(sizes[typical], 1 - missed), 1e-6)
-    while absent.any():
-        counts, misses = absent.sum(axis=0), absent[sizes > 1].sum(axis=0)
-        excess = (misses - missed * counts) / np.sqrt(missed * (1 - missed) * counts + 1)
-        if excess[at := excess.argmax()] < CLEARLY:
-            break
-        found[at] = np.quantile(sizes[absent[:, at]], 1 - missed, method="higher")
-        absent = absent & ~absent[:, [at]]
-    return found
-
-
-def learn_spread(
-    x: Floats, errors: Floats, odd: Any, budget: Budget
-) -> tuple[tuple[Forest, ...], Floats]:
-    """Trees for the size of an error. Each half of the rows is scaled by the other half's."""
-    sizes, scale = np.abs(errors), np.ones(len(errors))
-    if min(odd.sum(), (~odd).sum()) < FEWEST_FOR_SPREAD or sizes.mean() < 1e-6:
-        return (), scale
-    # Capped, so that a few wild errors do not widen their neighbours' intervals.
-    sizes = np.minimum(sizes, max(np.quantile(sizes, 0.99), sizes.mean()))
-    unit, forests = sizes.mean(), []
-    growth = Growth(
-        60, 0.2, int(np.clip(len(x) ** 0.5 / 8, 4, 10)), int(np.clip(len(x) / 60, 8, 25)), 0.5, 4
-    )
-    sizes = sizes / unit + 0.02
-    for half in (odd, ~odd):
-        given = (x[half], sizes[half]), (x[~half], sizes[~half])
-        forest, losses = grow(*given, "gamma", growth, stop=budget.spent)
-        forests.append(
-            replace(forest.after(int(losses.argmin())), start=forest.start + np.log(unit))
-        )
-        scale[~half] = np.exp(forests[-1](x[~half])[:, 0])
-    return tuple(forests), scale
-
-
-def knots_of(errors: Floats) -> Floats:
-    """See `Numbers.errors`. The k-th of n errors has k/(n + 1) of new ones below it."""
-    ordered = np.sort(errors if len(errors) > 1 else np.array([-1.0, 1.0]))
-    # The knots crowd at the ends, where a tail's chance is read.
-    places = np.unique(
-        np.round((1 - np.cos(np.linspace(0, np.pi, KNOTS))) / 2 * (len(ordered) - 1))
-    )
-    levels = (places + 1) / (len(ordered) + 1)
-    return np.stack([ordered[places.astype(int)] + 1e-9 * (levels - 0.5), levels])
 
 
 def blend_classes(

@@ -126,16 +126,20 @@ def ranker(fold: Fold, labels: Any, effort: float, budget: Budget) -> Stages:
     return forest.after, losses
 
 
+def best_stage(found: Sequence[Stages]) -> int:
+    """On all folds together. One that stopped sooner stays there."""
+    longest = max(len(losses) for _, losses in found)
+    pooled = sum(np.pad(losses, (0, longest - len(losses)), "edge") for _, losses in found)
+    return int(np.nan_to_num(pooled, nan=np.inf).argmin())
+
+
 def _fitted(
     name: Any, learn: Callable[..., Stages], folds: Sequence[Fold], effort: float, budget: Budget
 ) -> Expert:
-    """At the stage that does best on all folds together. One that stopped sooner stays there."""
     found = [
         learn(fold, effort, budget.share(1 / (len(folds) - n))) for n, fold in enumerate(folds)
     ]
-    longest = max(len(losses) for _, losses in found)
-    pooled = sum(np.pad(losses, (0, longest - len(losses)), "edge") for _, losses in found)
-    stage = int(np.nan_to_num(pooled, nan=np.inf).argmin())
+    stage = best_stage(found)
     return Expert(name, tuple(at(min(stage, len(losses) - 1)) for at, losses in found))
 
 

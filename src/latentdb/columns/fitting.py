@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb import metrics
-from latentdb.columns.blending import blend_classes, blend_numbers, knots_of
+from latentdb.columns.blending import blend_classes, blend_numbers
 from latentdb.columns.distributions import Classes, Distribution, Numbers
 from latentdb.columns.experts import fit_experts, with_useful_factors
 from latentdb.columns.folds import (
@@ -23,6 +23,7 @@ from latentdb.columns.folds import (
 )
 from latentdb.columns.predictor import SLOTS, ClassPredictor, Factors, NumberPredictor, Predictor
 from latentdb.columns.screening import choose_features, choose_low_rank, choose_votes
+from latentdb.columns.spread import knots_of
 from latentdb.columns.target import Target
 from latentdb.features.catalogue import MOST_LABELS
 from latentdb.features.votes import Mask

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,13 +9,14 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
-from latentdb.answers.frames import free_name
 from latentdb.autodiff import Parameters
 from latentdb.components.factors import factors, member_at, shown, weights
 from latentdb.errors import Error
+from latentdb.extras import library
 from latentdb.fitted import Ensemble
 from latentdb.fitted.member import Member
 from latentdb.models.rescal import RESCALScorer
+from latentdb.spelling import free_name
 from latentdb.storage.archive import FilePath, replacing
 from latentdb.tables import Floats
 
@@ -43,13 +43,6 @@ def _tensor(members: tuple[Member, ...], at: int) -> tuple[bool, Floats, list[Fl
 def _whole(model: Ensemble, table: str | None) -> tuple[bool, Floats, list[Floats]]:
     members = (model.components,) if model.components else model.members
     return _tensor(members, model.database.tables.index(model.database.table(table)))
-
-
-def library(name: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise Error(f"This needs {name}. Install it with: pip install {name}") from None
 
 
 def to_pyttb(model: Ensemble, table: str | None) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.components.export import library
 from latentdb.components.factors import kruskal
 from latentdb.errors import Error
+from latentdb.extras import library
 from latentdb.fitted import Ensemble
 from latentdb.fitted.scoring import CHUNK_CELLS, ranges
 from latentdb.readers.positions import dates_of

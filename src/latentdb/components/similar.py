@@ -12,6 +12,7 @@ from latentdb.errors import Error
 from latentdb.fitted import Ensemble
 from latentdb.readers import label_numbers
 from latentdb.tables import Database, Domain, Floats
+from latentdb.tables.table import domains_by_key
 
 
 def similar(model: Ensemble, label: Any, top: int, name: str | None) -> pd.DataFrame:
@@ -48,7 +49,7 @@ def _find(database: Database, label: Any, name: str | None) -> tuple[Domain, int
     """The label's domain and number. `name` may be that of a domain or of a key."""
     domains = list(database.domains.values())
     if name is not None:
-        keys = {k: d for t in database.tables for k, d in zip(t.keys, t.domains, strict=True)}
+        keys = domains_by_key(database.tables)
         named = {own.casefold(): domain for own, domain in (keys | database.domains).items()}
         if name.casefold() not in named:
             raise Error(f"There is no domain {name!r}; choose from {', '.join(database.domains)}.")

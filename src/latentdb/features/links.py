@@ -41,6 +41,14 @@ def relation_features(table: Table) -> Floats:
     return np.column_stack([facts[:, 0], users, facts / (users + 1), both]).astype(np.float32)
 
 
+def shared_roles(some: Any, roles: Any) -> Any:
+    """Shape (some, roles): the share of each role's holders that also hold each of some others.
+
+    Both are sparse, and of ones: `some` has a column for each label, and `roles` a row.
+    """
+    return (some @ roles / (roles.sum(axis=0) + 1)).astype(np.float32).tocsr()
+
+
 def _prepared(graph: Graph) -> tuple[Any, ...]:
     """What `describe` reads."""
     from latentdb.kernels.neighbourhoods import KINDS, RARITY
@@ -49,8 +57,7 @@ def _prepared(graph: Graph) -> tuple[Any, ...]:
     # The ends of a run all share one fact, so each has that fact's weight in its norm.
     norms = np.bincount(ends, np.repeat(fans**RARITY, fans), count)
     scales = np.array([np.bincount(sources, minlength=count), norms], "f4").clip(1e-6) ** -0.5
-    together = (graph.takes.T @ graph.takes).toarray()
-    types = np.ascontiguousarray(together / (together.diagonal() + 1))
+    types = shared_roles(graph.takes.T, graph.takes).toarray(order="C")
     shape = count, KINDS, MEMBERS
     found = np.zeros(shape, np.int32), np.zeros(shape, np.float32), np.zeros(count, bool)
     return graph.arrays, scales, types, found

@@ -7,15 +7,17 @@ import numpy as np
 
 from latentdb import metrics
 from latentdb.errors import Error
+from latentdb.forecasting.cases import FEWEST_ROWS, lags_for
+from latentdb.forecasting.cycles import cycles
 from latentdb.forecasting.events import CHUNK, UNWEIGHED, Events
 from latentdb.forecasting.factors import Checkpoints
-from latentdb.forecasting.fitting import FEWEST_ROWS, lags_for, track_of
+from latentdb.forecasting.fitting import track_of
 from latentdb.forecasting.history import half_lives
 from latentdb.forecasting.learners import Lesson, later_splits
 from latentdb.forecasting.ledger import Asked, Ledger
 from latentdb.forecasting.profiles import Profiles
 from latentdb.forecasting.streams import Cycle
-from latentdb.forecasting.timeline import cycles, step_of
+from latentdb.forecasting.timeline import step_of
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Forest
@@ -158,10 +160,8 @@ def fit_events(
     drawn = np.arange(len(cases)) < len(cases) - len(occurred) * (not dense)
     parts = (cases.take(slice(at, at + CHUNK)) for at in range(0, len(cases), CHUNK))
     described = [events.described(ledger, part) for part in parts]
-    (x, base, chance), values = (
-        map(np.concatenate, zip(*described, strict=True)),
-        ledger.values_of(cases),
-    )
+    x, base, chance = map(np.concatenate, zip(*described, strict=True))
+    values = ledger.values_of(cases)
     del described
     y: Any = (~drawn).astype(int)
     if dense:
@@ -178,10 +178,8 @@ def fit_events(
     lesson = Lesson("trees", "poisson" if dense else "log_loss", rows, seed, budget)
     forest, z = lesson.learn(x, y, splits)
     assert isinstance(forest, Forest)
-    events, later = (
-        replace(events, forest=replace(forest, start=forest.start + shift)),
-        splits[0][1],
-    )
+    events = replace(events, forest=replace(forest, start=forest.start + shift))
+    later = splits[0][1]
     cases, values, drawn = cases.take(later), values[later], drawn[later]
     means = base[later] * np.exp(z + shift)
     means = means / (1 + facts * means)

@@ -7,83 +7,35 @@ from typing import Any
 import numpy as np
 
 from latentdb.columns import Classes, Numbers, Target
-from latentdb.columns.blending import knots_of, learn_spread
+from latentdb.columns.blending import least_errors
 from latentdb.columns.fitting import baseline, metrics_of
 from latentdb.columns.network import softmax
-from latentdb.errors import Error
+from latentdb.columns.spread import knots_of, learn_spread
 from latentdb.features.votes import Mask
+from latentdb.forecasting.cases import (
+    FEWEST_ROWS,
+    can_learn,
+    cases_for,
+    drawn,
+    known_times,
+    starts_of,
+    too_little,
+)
 from latentdb.forecasting.history import half_lives, last_before
 from latentdb.forecasting.learners import Lesson, Split, later_splits
 from latentdb.forecasting.outlook import ClassOutlook, Guess, NumberOutlook, Outlook, Question
 from latentdb.forecasting.screening import has_many_classes, screened
 from latentdb.forecasting.streams import Cases, Past, Series
-from latentdb.forecasting.timeline import is_dated, is_timed, moment, step_of, times_of
+from latentdb.forecasting.timeline import is_dated, is_timed, step_of
+from latentdb.forecasting.wording import moment
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
 from latentdb.trees import Loss
 
-FEWEST_ROWS, FEWEST_TIMES = 20, 4
-CASES_A_SECOND = 4000
-"""About how many cases one core takes through all the learners."""
-FEWEST_CASES, MOST_CASES, COPIES = 3000, 300_000, 3
 SCREENED = 6000
-ENOUGH_HELD_OUT = 3000
 MOST_COMMON = 10
 POINTS = 60
 FAR = 1e300
-
-
-def known_times(target: Target) -> Floats:
-    return np.where(target.known, times_of(target.view, target.table), np.nan)
-
-
-def can_learn(target: Target) -> bool:
-    times = known_times(target)
-    times = times[~np.isnan(times)]
-    return len(times) >= FEWEST_ROWS and len(np.unique(times)) >= FEWEST_TIMES
-
-
-def too_little(target: Target) -> Error:
-    return Error(
-        f"{target.table}.{target.column} cannot be forecast: that needs {FEWEST_ROWS} known "
-        f"values, at {FEWEST_TIMES} or more different times."
-    )
-
-
-def cases_for(rows: int, seconds: float) -> int:
-    return int(np.clip(min(COPIES * rows, seconds * CASES_A_SECOND), FEWEST_CASES, MOST_CASES))
-
-
-def lags_for(ages: Floats, horizon: float, step: float, rng: np.random.Generator) -> Floats:
-    """How long before each case its knowledge ends. `ages` say how much history the cases have.
-
-    A quarter are the next step. The others spread to the horizon, evenly or by their logarithm.
-    """
-    most, (kind, share) = (
-        np.minimum(horizon - step / 2, 0.75 * ages).clip(0),
-        rng.random((2, len(ages))),
-    )
-    near = step * np.expm1(share * np.log1p(most / step))
-    return np.select([kind < 0.25, kind < 0.45], [0, near], share * most)
-
-
-def drawn(
-    times: Floats, count: int, horizon: float, step: float, lead: float, rng: np.random.Generator
-) -> Cases:
-    """Recent rows come more often, each time with another gap.
-
-    The other tables go on for `lead` after the column's last value, and so they do in most cases.
-    """
-    start, end = np.nanmin(times), np.nanmax(times)
-    rows = np.flatnonzero(times > start)
-    rows = rows[np.argsort(times[rows], kind="stable")]
-    life = max(float(end - np.quantile(times[rows], 0.6)), 20 * step)
-    shares = np.exp2((times[rows] - end) / life).cumsum()
-    rows = rows[shares.searchsorted((np.arange(count) + 0.5) / count * shares[-1])]
-    own = times[rows]
-    lags = lags_for(own - start, horizon, step, rng)
-    others = np.where(rng.random(count) < 0.75, (lags - lead).clip(0), lags * rng.random(count))
-    return Cases(rows, own, own - lags, own - others)
 
 
 def _lead(target: Target, times: Floats) -> float:
@@ -91,13 +43,6 @@ def _lead(target: Target, times: Floats) -> float:
     timed = (name for name in target.view.records if is_timed(target.view, name))
     latest = max(np.fmax.reduce(past.times(name), initial=-FAR) for name in timed)
     return float(latest - np.nanmax(times))
-
-
-def starts_of(times: Floats, rows: int) -> list[float]:
-    """Where the held-out periods begin. Where rows are few, there are more of them."""
-    moments = np.unique(times)
-    levels = [0.7] if rows > 2 * ENOUGH_HELD_OUT else [0.4, 0.6, 0.8]
-    return np.unique(np.quantile(times, levels, method="lower").clip(moments[1])).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,10 +184,8 @@ def _numbers(shared: dict[str, Any], course: _Course, known: Mask) -> tuple[Outl
         (said - y[:, None]) / np.sqrt(outlook.typical(np.median(said, axis=1), x))[:, None]
     )
     weighed = (replace(one, weight=float(w)) for one, w in zip(guesses, weights, strict=True))
-    outlook, said = (
-        replace(outlook, guesses=tuple(one for one in weighed if one.weight)),
-        said[:, weights > 0],
-    )
+    outlook = replace(outlook, guesses=tuple(one for one in weighed if one.weight))
+    said = said[:, weights > 0]
     expected = said @ outlook.weights
     typical = outlook.typical(expected, x)
     errors = (target.numbers[rows[later]] - expected) / typical
@@ -287,14 +230,9 @@ def _with_power(outlook: NumberOutlook, expected: Floats, x: Floats, y: Floats) 
 def _blend(errors: Floats) -> Floats:
     """Weights that add up to 1. One period says little about which of two like guesses is the
     better, so those that come near the best share half of the weight equally."""
-    from scipy.optimize import nnls
-
     sizes = np.linalg.norm(errors, axis=0)
-    errors = errors / sizes.min().clip(1e-12)
-    wanted = np.append(np.zeros(len(errors)), 1)
-    best = nnls(np.vstack([errors, np.ones(len(sizes))]), wanted, maxiter=1000)[0]
     near = sizes <= 1.05 * sizes.min()
-    weights = best / best.sum() + near / near.sum()
+    weights = least_errors(errors) + near / near.sum()
     weights *= weights > 0.04
     return weights / weights.sum()
 
@@ -338,10 +276,8 @@ def _classes(
         guesses.append(Guess(learner))
         opinions.append(outlook.opinion(z, prior))
     said, truth = np.array(opinions), true[later]
-    rows, even = (
-        len(np.unique(past.cases.rows[later])),
-        np.full(len(said), 1 / max(len(said) - 1, 1)),
-    )
+    rows = len(np.unique(past.cases.rows[later]))
+    even = np.full(len(said), 1 / max(len(said) - 1, 1))
 
     def loss(weights: Floats) -> float:
         """A few rows' worth of belief keeps the weights near equal."""

@@ -15,18 +15,13 @@ from latentdb.columns.predictor import Factors
 from latentdb.features.relational import Place
 from latentdb.features.view import View, group_numbers, take
 from latentdb.features.votes import Mask
-from latentdb.forecasting.fitting import can_learn, fit_outlook, known_times, too_little
+from latentdb.forecasting.cases import can_learn, known_times, too_little
+from latentdb.forecasting.fitting import fit_outlook
 from latentdb.forecasting.history import last_before
 from latentdb.forecasting.outlook import ClassOutlook, NumberOutlook, Outlook, Question
 from latentdb.forecasting.streams import Cases
-from latentdb.forecasting.timeline import (
-    duration,
-    is_dated,
-    is_timed,
-    step_of,
-    time_columns,
-    times_of,
-)
+from latentdb.forecasting.timeline import is_dated, is_timed, step_of, time_columns, times_of
+from latentdb.forecasting.wording import duration
 from latentdb.kernels import threads
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats, Ints
@@ -84,10 +79,8 @@ def lacking_in(given: dict[Place, Mask], count: int) -> Iterator[tuple[tuple[Pla
     places = sorted(given)
     lacks = ~np.array([given[place] for place in places], bool).reshape(len(places), count).T
     patterns, counts = np.unique(lacks, axis=0, return_counts=True) if places else (lacks[:1], [1])
-    chosen, left = (
-        patterns[np.argsort(counts, kind="stable")[::-1][:MOST_PATTERNS]],
-        np.ones(count, bool),
-    )
+    chosen = patterns[np.argsort(counts, kind="stable")[::-1][:MOST_PATTERNS]]
+    left = np.ones(count, bool)
     # The rest do without every column that any of them lacks.
     for pattern in [*sorted(chosen, key=np.sum), None]:
         lack: Any = lacks[left].any(axis=0) if pattern is None else pattern

@@ -1,19 +1,20 @@
 """Trees and linear models, stopped on later cases and then fitted again to all."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from latentdb.columns.encoding import Encoding
-from latentdb.columns.network import Network, descend, ridges
+from latentdb.columns.experts import Stages, best_stage
+from latentdb.columns.network import descend, ridges
+from latentdb.columns.predictor import Learner
 from latentdb.features.votes import Mask
 from latentdb.solvers import Budget
 from latentdb.tables import Floats
-from latentdb.trees import Examples, Forest, Growth, Loss, grow
+from latentdb.trees import Examples, Growth, Loss, grow
 
-Learner = Forest | Network
 Split = tuple[Mask, Mask]
 """Which cases are trained on, and which later ones are held out."""
 
@@ -52,10 +53,7 @@ class Lesson:
             patience=int(1 / rate) + 5,
         )
 
-    def stages(
-        self, training: Examples, held_out: Examples, last: int | None = None
-    ) -> tuple[Callable[[int], Learner], Floats]:
-        """The learner at each stage of its fit, and the held-out loss there."""
+    def stages(self, training: Examples, held_out: Examples, last: int | None = None) -> Stages:
         (x, y), stop = training, self.budget.spent
         if self.kind == "trees":
             growth = self.growth(len(x))
@@ -75,9 +73,7 @@ class Lesson:
     def learn(self, x: Floats, y: Floats, splits: Sequence[Split]) -> tuple[Learner, Floats]:
         """The learner of all cases, and the outputs for each split's held-out ones, in turn."""
         found = [self.stages((x[a], y[a]), (x[b], y[b])) for a, b in splits]
-        longest = max(len(losses) for _, losses in found)
-        pooled = sum(np.pad(losses, (0, longest - len(losses)), "edge") for _, losses in found)
-        stage = int(np.nan_to_num(pooled, nan=np.inf).argmin())
+        stage = best_stage(found)
         tried = [at(stage) for at, _ in found]
         outputs = [output(own, x[later]) for own, (_, later) in zip(tried, splits, strict=True)]
         # Out of time, the learner of the latest split is better than an unfinished one.

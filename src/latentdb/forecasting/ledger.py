@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from latentdb.features.view import View
+from latentdb.forecasting.cycles import phases
 from latentdb.forecasting.history import History, fading
 from latentdb.forecasting.streams import Cycle
-from latentdb.forecasting.timeline import label_times, phases, step_of, time_columns
+from latentdb.forecasting.timeline import label_times, step_of, time_columns
 from latentdb.tables import CellIndex, Cells, Database, Floats, Ints, Table
 
 MOST_KEYS = 5
@@ -80,10 +81,8 @@ class Ledger:
         self.label_times, self.dated = label_times(table.domains[key], table.keys[key])
         rows = np.flatnonzero(table.values > 0)
         rows = rows[np.argsort(self.label_times[table.cells[key, rows]], kind="stable")]
-        self.cells, self.times = (
-            table.cells[self.keys][:, rows],
-            self.label_times[table.cells[key, rows]],
-        )
+        self.cells = table.cells[self.keys][:, rows]
+        self.times = self.label_times[table.cells[key, rows]]
         self.values = table.values[rows].astype(np.float64)
         self._known: dict[Hashable, Any] = {}
 

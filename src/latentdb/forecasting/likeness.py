@@ -37,10 +37,8 @@ def suitability(
     for part in (one for one in ledger.parts if one.own and {*one.own} == {*one.theirs}):
         history, places = ledger.latest(part, asked)
         for key in (at for at in range(len(ledger.keys)) if at not in part.own):
-            found, like = (
-                np.full(len(asked), np.nan),
-                ledger.twins[0] if key in ledger.twins else key,
-            )
+            found = np.full(len(asked), np.nan)
+            like = ledger.twins[0] if key in ledger.twins else key
             for known, at in stages:
                 make = partial(_vectors, ledger, like, known, lives[-1])
                 vectors = ledger.shared(("vectors", like, known), make)

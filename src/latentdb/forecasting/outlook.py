@@ -8,9 +8,10 @@ import numpy as np
 from latentdb.columns import Classes, Numbers, Target
 from latentdb.columns.distributions import INTERVAL
 from latentdb.columns.network import softmax
+from latentdb.columns.predictor import Learner
 from latentdb.features.relational import Feature, Place
 from latentdb.features.view import take
-from latentdb.forecasting.learners import Learner, output
+from latentdb.forecasting.learners import output
 from latentdb.forecasting.streams import BLOCK, Cases, Cycle, Past, Series, Stream
 from latentdb.tables import Floats, Ints
 from latentdb.trees import Forest

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from latentdb.forecasting.cycles import phases
 from latentdb.forecasting.factors import Checkpoints, parts_of
 from latentdb.forecasting.history import History, fading
 from latentdb.forecasting.ledger import Asked, Ledger, Part
 from latentdb.forecasting.streams import Cycle
-from latentdb.forecasting.timeline import phases
 from latentdb.tables import CellIndex, Cells, Floats, Ints
 
 RANKS = (0, 0.06, 0.25, 0.4, 0.55)

@@ -11,10 +11,11 @@ from latentdb.features import catalogue
 from latentdb.features.relational import ROW, Feature, Join, Parent, Place, Value, matrix, source
 from latentdb.features.view import View, group_numbers
 from latentdb.features.votes import Peers
+from latentdb.forecasting.cycles import cycles
 from latentdb.forecasting.factors import Checkpoints
 from latentdb.forecasting.outlook import Design
 from latentdb.forecasting.streams import Cycle, Past, Series, Stream, reads
-from latentdb.forecasting.timeline import cycles, is_dated, is_timed, time_columns
+from latentdb.forecasting.timeline import is_dated, is_timed, time_columns
 from latentdb.tables import Floats
 
 MOST_GIVEN, MOST_SERIES, MOST_STREAMS = 64, 6, 12

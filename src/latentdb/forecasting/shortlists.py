@@ -9,7 +9,7 @@ import numpy as np
 
 from latentdb.features.graph import best
 from latentdb.forecasting.ledger import Ledger
-from latentdb.tables import Cells, Floats, Ints
+from latentdb.tables import Cells, Floats, Ints, distinct
 
 ALL, EACH_PART, SEEDS = 300_000, 40_000, 4000
 """The most cells that are all scored; and for one part, its most cells and earlier rows."""
@@ -26,11 +26,6 @@ def _crossed(cells: Cells, key: int, labels: Ints) -> Cells:
     found = cells.repeat(len(labels), axis=1)
     found[key] = np.tile(labels, cells.shape[1])
     return found
-
-
-def _distinct(ledger: Ledger, cells: Cells) -> Cells:
-    numbers = ledger.numbered(cells, tuple(range(len(cells))))
-    return cells[:, np.unique(numbers, return_index=True)[1]]
 
 
 def shortlist(ledger: Ledger, allowed: Sequence[Ints], cutoff: float, life: float) -> Cells:
@@ -58,7 +53,7 @@ def shortlist(ledger: Ledger, allowed: Sequence[Ints], cutoff: float, life: floa
             room = (EACH_PART / max(cells.shape[1], 1)) ** (1 / (len(free) - at))
             cells = _crossed(cells, key, usual[key][: max(int(room), 1)])
         found.append(cells)
-    return _distinct(ledger, np.hstack(found))
+    return distinct(np.hstack(found), ledger.shape)[0]
 
 
 def rivals(

@@ -10,9 +10,10 @@ from latentdb.columns import Target
 from latentdb.features.relational import Feature, Join, Place, Value, everywhere, matrix, source
 from latentdb.features.view import group_numbers, is_date, take
 from latentdb.features.votes import Peers
+from latentdb.forecasting.cycles import phases
 from latentdb.forecasting.factors import Checkpoints, affinities, effects_of, label_vectors
 from latentdb.forecasting.history import History, fading, last_before
-from latentdb.forecasting.timeline import phases, times_of
+from latentdb.forecasting.timeline import times_of
 from latentdb.tables import Floats, Ints
 
 LIVES = 4
@@ -212,10 +213,8 @@ class Past:
 
     def shares(self, series: Series, labels: Ints) -> Floats:
         """Shape (cases, slots, `BLOCK`): each label's share of the series, and how much that is."""
-        (history, places), (own, theirs) = (
-            self.history(Stream(series, "count")),
-            self.groups(series),
-        )
+        history, places = self.history(Stream(series, "count"))
+        own, theirs = self.groups(series)
         ones, size, slots = np.ones(len(theirs)), self.target.size, labels.shape[1]
         totals = history.faded(ones, self.lives)[1][places].repeat(slots, axis=0)
 

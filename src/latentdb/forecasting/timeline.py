@@ -1,10 +1,7 @@
 """When each row happened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
-from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,11 +11,11 @@ import pyarrow.compute as pc
 from latentdb.errors import Error
 from latentdb.features.view import DAY, View, as_numbers, is_date, is_number, take
 from latentdb.readers.domains import as_labels
-from latentdb.readers.sheet import count, find
+from latentdb.readers.sheet import find
 from latentdb.readers.text.dates import mixed_times
 from latentdb.readers.text.numbers import BadLabel, all_numbers, plain_numbers
 from latentdb.spelling import nearest
-from latentdb.tables import Database, Domain, Floats, Ints
+from latentdb.tables import Database, Domain, Floats
 
 UNITS = {"year": 365.25, "day": 1, "hour": 1 / 24, "minute": 1 / 1440, "second": 1 / 86_400}
 EPOCH_SECONDS = 3e8, 4e9
@@ -155,86 +152,3 @@ def time_after(time: float, step: float, dated: bool) -> float:
     month = np.datetime64(int(time), "D").astype("datetime64[M]")
     first, then = (own.astype("datetime64[D]").astype(float) for own in (month, month + months))
     return float(then + time - first)
-
-
-def phases(times: Floats, period: float, parts: int) -> Ints:
-    """Which of the equal parts of a cycle each time falls in, or -1."""
-    if (period, parts) == (UNITS["year"], 12):
-        days = np.floor(np.nan_to_num(times)).astype(np.int64).astype("datetime64[D]")
-        found = days.astype("datetime64[M]").astype(np.int64) % 12
-    else:
-        found = np.floor(np.nan_to_num(times) / period * parts + 1e-6).astype(np.int64) % parts
-    return np.where(np.isnan(times), -1, found).astype(np.int32)
-
-
-def cycles(times: Floats, values: Floats, dated: bool) -> list[tuple[float, int]]:
-    """The periods in which the values may repeat, each with its number of parts.
-
-    Dates have the calendar's. For other times, they are the peaks of the autocorrelation.
-    """
-    step, span = step_of(times), float(np.ptp(times))
-    if dated:
-        year = UNITS["year"]
-        offered = [(1.0, 24), (7.0, 168), (7.0, 7), (year, 12), (year, 52)]
-        return [
-            (p, n)
-            for p, n in offered
-            if 1.5 * p < span and step < 1.6 * p / n * (1 + 2 * (n == 12))
-        ]
-    places = np.round((times - times.min()) / step).astype(np.int64)
-    if not 12 <= places.max() <= 1e6:
-        return []
-    counts = np.bincount(places)
-    changes = np.diff(np.where(counts, np.bincount(places, values) / counts.clip(1), values.mean()))
-    spectrum = np.abs(np.fft.rfft(changes - changes.mean(), 2 * len(changes))) ** 2
-    alike = np.fft.irfft(spectrum)[: len(changes) // 3 + 1]
-    alike = alike / (alike[0] or 1) / (1 - np.arange(len(alike)) / len(changes))
-    found, bar = [], max(0.2, 4.5 / len(changes) ** 0.5)
-    # A longer period counts only if it repeats more closely than the shorter ones.
-    for lag in range(2, len(alike) - 1):
-        if alike[lag] > max(bar, alike[lag - 1], alike[lag + 1]):
-            found.append((lag * step, lag))
-            bar = alike[lag] + 0.2 * (1 - alike[lag])
-    return found[-2:]
-
-
-def duration(length: float, dated: bool) -> str:
-    """Such as "3 days"."""
-    if not dated:
-        return f"{length:.3g}" if length < 999.5 else f"{length:,.0f}"
-    unit = next(
-        (
-            name
-            for name, days in UNITS.items()
-            if length >= 1.99 * days or abs(length / days - 1) < 0.01
-        ),
-        "second",
-    )
-    return count(round(length / UNITS[unit]), unit)
-
-
-def _written(form: str, time: float) -> str:
-    return datetime.fromisoformat(moment(time, True)).strftime(form)
-
-
-def spelled_like(times: Sequence[float], domain: Domain, known: Floats, dated: bool) -> list[str]:
-    """Further labels for a time key, whose own have the `known` times."""
-    ways: list[Callable[[float], str]] = [lambda t: f"{t * (86_400 if dated else 1):.12g}", str]
-    days = [f"%Y{mark}%m{mark}%d" for mark in ("-", "/", "")] + ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]
-    clocks = "", " %H:%M:%S", " %H:%M", "T%H:%M:%S", "T%H:%M"
-    for form in [*map("".join, product(days, clocks)), "%Y-%m", "%Y%m", "%Y"] if dated else ():
-        ways.append(partial(_written, form))
-    for way in ways:
-        if [*map(way, known[:3].tolist())] == domain.labels[:3].tolist():
-            return [*map(way, times)]
-    raise Error(
-        f"SQL cannot go on from a {domain.name} that is spelled like {domain.labels[0]}. "
-        "Write dates as 2024-01-31, or use predict."
-    )
-
-
-def moment(time: float, dated: bool) -> str:
-    if not dated:
-        return f"{time:.12g}"
-    text = str(np.datetime64(round(time * 86_400), "s")).replace("T", " ")
-    return text.removesuffix(" 00:00:00")

@@ -19,17 +19,9 @@ from latentdb.readers.positions import dates_of
 from latentdb.readers.records import spelled
 from latentdb.readers.text.dates import iso_times
 from latentdb.spelling import nearest
-from latentdb.tables import (
-    CellIndex,
-    Cells,
-    Database,
-    Domain,
-    Floats,
-    Ints,
-    Records,
-    Table,
-)
+from latentdb.tables import CellIndex, Cells, Database, Domain, Floats, Ints, Records, Table
 from latentdb.tables.mixed import plain, single
+from latentdb.tables.table import domains_by_key
 
 T = TypeVar("T")
 Entries = list[tuple[str, tuple[Table, int | None]]]
@@ -86,12 +78,6 @@ def named(name: str, things: Iterable[tuple[str, T]]) -> list[T]:
 def one_type(column: pa.ChunkedArray) -> pa.Array:
     values = single(plain(column))
     return values.cast(pa.string()) if pa.types.is_large_string(values.type) else values
-
-
-def value_name(table: Table) -> str:
-    if table.kind == "classes":
-        return table.keys[-1]
-    return table.value or ("count" if table.kind == "counts" else "value")
 
 
 class Catalog:
@@ -173,8 +159,7 @@ class Catalog:
         return spelled(labels)
 
     def _domains(self, records: Records) -> dict[str, Domain]:
-        tables = map(self.database.table, records.tables.values())
-        return {key: d for t in tables for key, d in zip(t.keys, t.domains, strict=True)}
+        return domains_by_key(map(self.database.table, records.tables.values()))
 
     def take(self, domain: Domain, codes: Ints) -> pa.Array:
         return self.labels(domain).take(pa.array(codes, mask=codes < 0))
@@ -256,7 +241,7 @@ class Catalog:
         columns, blanks = self.labelled(first, cells, set(view.keys.values()) - {keys}), {}
         for table in view.tables:
             if table.kind != "classes":
-                columns[value_name(table)] = pa.array(numbers.get(table, ()), pa.float64())
+                columns[table.value_name] = pa.array(numbers.get(table, ()), pa.float64())
                 continue
             listed = weighted(table).cells
             tuples = CellIndex(listed[:-1], table.shape[:-1])

@@ -12,7 +12,8 @@ from sqlglot import exp
 from latentdb.errors import Error
 from latentdb.queries.catalog import Catalog
 from latentdb.queries.engine import Session
-from latentdb.queries.statement import Origin, Statement, sql
+from latentdb.queries.statement import Origin, Statement
+from latentdb.queries.syntax import sql
 from latentdb.readers.text.dates import DATE_LIKE, in_doubt, written_times
 
 EQUALITIES = exp.EQ, exp.NEQ, exp.In

@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from latentdb.queries import doubts
-from latentdb.queries.engine import ROW, quoted
+from latentdb.queries.engine import ROW
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import Result
 from latentdb.queries.source import MAX_ROWS, NEARLY_ONE, Inexact, check_size, outcome_count
-from latentdb.queries.statement import Use, is_grouped
+from latentdb.queries.statement import Use
+from latentdb.queries.syntax import is_grouped
+from latentdb.spelling import quoted
 from latentdb.tables import Floats, Ints, distinct
 
 Slots = dict[Use, list[str]]

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 from sqlglot import exp
 
-from latentdb.queries.engine import ROW, quoted
+from latentdb.queries.engine import ROW
 from latentdb.queries.reach import Reach, conditions, is_inner
 from latentdb.queries.result import Result
 from latentdb.queries.source import CHUNK, Source, check_size
-from latentdb.queries.statement import Origin, Statement, Use, distinct_on, inside, sees_stored
+from latentdb.queries.statement import Origin, Statement, Use
+from latentdb.queries.syntax import distinct_on, inside, sees_stored
+from latentdb.spelling import quoted
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
 Places = Mapping[tuple[Use, str], Ints]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
+from latentdb.spelling import quoted
 
 ROW = "__row"
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -20,10 +21,6 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "temp_directory": "",
     "lock_configuration": True,
 }
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def numbered(rows: pa.Table) -> pa.Table:

@@ -7,7 +7,8 @@ from sqlglot import exp
 from latentdb.queries import doubts
 from latentdb.queries.reach import is_inner
 from latentdb.queries.result import Result
-from latentdb.queries.statement import Statement, group_keys, inside, is_grouped, sees_stored
+from latentdb.queries.statement import Statement
+from latentdb.queries.syntax import group_keys, inside, is_grouped, sees_stored
 
 NUMBERS = ("tinyint", "smallint", "integer", "bigint", "hugeint", "float", "double", "decimal")
 PICKS = exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.First, exp.Last, exp.Mode, exp.Lag, exp.Lead

@@ -12,7 +12,8 @@ from sqlglot import exp
 from latentdb.queries.engine import ROW
 from latentdb.queries.reach import Reach, conditions, is_plain
 from latentdb.queries.source import INTERVAL, Source
-from latentdb.queries.statement import Use, group_keys, sql
+from latentdb.queries.statement import Use
+from latentdb.queries.syntax import group_keys, sql
 from latentdb.tables import Cells, Floats, Ints
 
 EDGES = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2

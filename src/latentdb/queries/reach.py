@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from latentdb.queries.catalog import Catalog
-from latentdb.queries.engine import ROW, Session, numbered, quoted
+from latentdb.queries.engine import ROW, Session, numbered
 from latentdb.queries.source import MAX_ROWS, Source, check_size
-from latentdb.queries.statement import Statement, Use, conjuncts, sees_stored, sql
+from latentdb.queries.statement import Statement, Use
+from latentdb.queries.syntax import conjuncts, sees_stored, sql
+from latentdb.spelling import quoted
 from latentdb.tables import Box, Ints, Table
 
 
@@ -61,12 +63,10 @@ class Reach:
         session: Session,
         sources: Mapping[Table, Source],
     ) -> None:
-        self.statement, self.catalog, self.session, self.sources = (
-            statement,
-            catalog,
-            session,
-            sources,
-        )
+        self.statement = statement
+        self.catalog = catalog
+        self.session = session
+        self.sources = sources
 
     def store(self, use: Use) -> str:
         if not use.stored:

@@ -10,15 +10,8 @@ from sqlglot import exp
 
 from latentdb.errors import Error
 from latentdb.queries.engine import Session
-from latentdb.queries.statement import (
-    POSITION,
-    Statement,
-    branches,
-    conjuncts,
-    distinct_on,
-    is_grouped,
-    sql,
-)
+from latentdb.queries.statement import POSITION, Statement
+from latentdb.queries.syntax import branches, conjuncts, distinct_on, is_grouped, sql
 
 ERRORS = ("standard_error", "error_bound")
 SUFFIXES = ("_lower", "_upper", "_listed", "_standard_error")

@@ -15,7 +15,8 @@ from latentdb.queries.plans.translation import plan
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import Result, mentions_result, to_frame, unique
 from latentdb.queries.source import Inexact, Source, TooLarge
-from latentdb.queries.statement import Statement, branches, is_grouped
+from latentdb.queries.statement import Statement
+from latentdb.queries.syntax import branches, is_grouped
 
 MANY_BLANKS = 1000
 """With more, a bare LIMIT is first tried on the rows that have none."""

@@ -8,7 +8,7 @@ from latentdb.queries.figures import Figures
 from latentdb.queries.reach import Reach
 from latentdb.queries.result import SUFFIXES, Result
 from latentdb.queries.source import INTERVAL, MAX_CELLS, NEARLY_ONE, check_size
-from latentdb.queries.statement import is_grouped
+from latentdb.queries.syntax import is_grouped
 
 WORLDS = 101, 251, 503, 1009, 2003, 4001
 """Primes. A query gets as many as `WORK` allows."""

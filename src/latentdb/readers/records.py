@@ -166,11 +166,15 @@ def _old_types(names: Iterable[str], old: Records, database: Database) -> dict[s
 
 def appended(old: Records, new: Records) -> Records:
     """The rows of both. Where keys never repeat, a new row updates the old one with its key."""
-    length, later = len(old), np.arange(len(new))
     key = ForeignKey(old.keys, old.name, old.keys)
     firsts = matching_rows(old, key, old)
-    unique = ((firsts < 0) | (firsts == np.arange(length))).all()
-    at = matching_rows(new, key, old) if unique else np.full(len(new), -1)
+    unique = ((firsts < 0) | (firsts == np.arange(len(old)))).all()
+    return overlaid(old, new, matching_rows(new, key, old) if unique else np.full(len(new), -1))
+
+
+def overlaid(old: Records, new: Records, at: Ints) -> Records:
+    """Each new row gives its known values to the old row `at` it, or if that is -1, comes last."""
+    length, later = len(old), np.arange(len(new))
     order = np.concatenate([np.arange(length), length + later[at < 0]])
     columns, codes, doubted = {}, {}, {}
     for name in old.rows.column_names:

@@ -18,13 +18,7 @@ from latentdb.errors import Error
 from latentdb.readers.text.bins import binned
 from latentdb.readers.text.column import Column, Text, Written, as_text, stack
 from latentdb.readers.text.dates import orders_shown
-from latentdb.readers.text.numbers import (
-    BadLabel,
-    MarkInDoubt,
-    Mask,
-    matches,
-    number_like,
-)
+from latentdb.readers.text.numbers import BadLabel, MarkInDoubt, Mask, matches, number_like
 from latentdb.tables import Floats, ForeignKey, Ints, pack
 from latentdb.tables.mixed import stacked
 from latentdb.tables.originals import Source
@@ -277,10 +271,8 @@ class Sheet:
         """With a column of row numbers, unless it has its own."""
         if find(ROW_NUMBER, self.columns):
             return self
-        numbers, codes = (
-            pa.array(np.arange(len(self)) + after + 1),
-            np.arange(len(self), dtype="i4"),
-        )
+        numbers = pa.array(np.arange(len(self)) + after + 1)
+        codes = np.arange(len(self), dtype="i4")
         exact = pa.DictionaryArray.from_arrays(codes, numbers, safe=False)
         columns = {ROW_NUMBER: Text(codes, numbers.cast(pa.string()), True, exact=exact)}
         fields = self.fields or tuple(self.columns)

@@ -12,12 +12,14 @@ from latentdb.errors import Error
 from latentdb.features.view import View
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Forecaster, Unserved, is_timed, time_columns, with_time
+from latentdb.forecasting.cases import can_learn, too_little
 from latentdb.forecasting.event_fitting import fit_events
 from latentdb.forecasting.events import Events
-from latentdb.forecasting.fitting import can_learn, fit_outlook, too_little
+from latentdb.forecasting.fitting import fit_outlook
 from latentdb.forecasting.forecaster import described, first_question, identity
 from latentdb.forecasting.ledger import ledger_of, time_key
-from latentdb.forecasting.timeline import duration, is_dated, moment, times_of
+from latentdb.forecasting.timeline import is_dated, times_of
+from latentdb.forecasting.wording import duration, moment
 from latentdb.kernels import threads
 from latentdb.readers import read
 from latentdb.readers.sheet import ROW_NUMBER, find

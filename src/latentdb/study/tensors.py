@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from numbers import Integral
 from typing import ClassVar, cast
 
 import numpy as np
 
-from latentdb.errors import Error
+from latentdb.answers.frames import check_seed
 from latentdb.fitted.factors import Kruskal, normalized
 from latentdb.fitted.member import Recipe
 from latentdb.kernels import threads, to_host
@@ -87,10 +86,8 @@ class Effort:
 @contextmanager
 def effort_of(seed: int) -> Iterator[Effort]:
     """That of a whole call, with no limit."""
-    if not isinstance(seed, Integral) or seed < 0:
-        raise Error(f"seed must be a whole number from 0, not {seed!r}.")
     with threads.limit():
-        yield Effort(settings=Settings(seed=int(seed)))
+        yield Effort(settings=Settings(seed=check_seed(seed)))
 
 
 def _beginning(planned: Plan, seed: int, budget: Budget) -> list[Floats]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from latentdb.tables.cells import Cells, Floats, Ints, distinct, pack
 from latentdb.tables.records import ForeignKey, Records, integers
-from latentdb.tables.table import Domain, Table
+from latentdb.tables.table import Domain, Table, domains_by_key
 
 
 def all_records(
@@ -33,16 +33,12 @@ def all_records(
         if name not in known:
             references = tuple(
                 ForeignKey((column,), target[0], (target[1],))
-                for column, domain in _domains(own).items()
+                for column, domain in domains_by_key(own).items()
                 if (target := entities.get(domain.name)) and target != (name, column)
             )
             derived = _derived(name, own, sheets.get(name, {}), types)
             known[name] = replace(derived, references=references)
     return tuple(known[name] for name in dict.fromkeys([*sheets, *known]) if name in known)
-
-
-def _domains(tables: Sequence[Table]) -> dict[str, Domain]:
-    return {k: d for table in tables for k, d in zip(table.keys, table.domains, strict=True)}
 
 
 def _row_keys(table: Table) -> tuple[str, ...]:
@@ -81,20 +77,17 @@ def _derived(
         key: _labels(domain, None if domain.bin else types.get(domain.name)).take(
             pa.array(codes[key], mask=codes[key] < 0)
         )
-        for key, domain in _domains(tables).items()
+        for key, domain in domains_by_key(tables).items()
     } | numbers
     fields = tuple(dict.fromkeys([*sheet.get("fields", ()), *columns]))
     rows = pa.table({field: columns[field] for field in fields if field in columns})
-    domains = {key: domain.name for key, domain in _domains(tables).items()}
+    domains = {key: domain.name for key, domain in domains_by_key(tables).items()}
     return Records(name, rows, fields, keys, tables=modelled, domains=domains, codes=codes)
 
 
 def _value_column(table: Table) -> str | None:
-    if table.kind == "classes":
-        return table.keys[-1]
-    if table.kind == "facts" and not table.blanks.size and table.values.all():
-        return table.value
-    return table.value or ("count" if table.kind == "counts" else "value")
+    listed = table.kind == "facts" and not table.blanks.size and table.values.all()
+    return table.value if listed else table.value_name
 
 
 def _rows(tables: Sequence[Table], keys: int) -> tuple[Cells, list[Ints]]:

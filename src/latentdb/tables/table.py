@@ -112,6 +112,13 @@ class Table:
         return dict(zip(self.keys, self.domains, strict=True))
 
     @property
+    def value_name(self) -> str:
+        """The column that holds its values or classes, where it is shown as rows."""
+        if self.kind == "classes":
+            return self.keys[-1]
+        return self.value or ("count" if self.kind == "counts" else "value")
+
+    @property
     def entity_keys(self) -> tuple[int, ...]:
         return tuple(key for key in range(len(self.keys)) if key != self.relation)
 
@@ -191,3 +198,7 @@ class Table:
         shares = np.array([box.size / self.size for box in self.boxes])
         counts = zip(self.boxes, rng.multinomial(count, shares), strict=True)
         return np.concatenate([box.sample(n, rng) for box, n in counts if box.size], axis=1)
+
+
+def domains_by_key(tables: Iterable[Table]) -> dict[str, Domain]:
+    return {key: domain for table in tables for key, domain in table.domain_of.items()}

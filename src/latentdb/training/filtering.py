@@ -1,4 +1,4 @@
-"""Fitting a graph filter: its parts have closed forms, and hidden facts decide how they blend."""
+"""Fitting a graph filter: hidden facts decide how its parts blend."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -9,34 +9,14 @@ import numpy as np
 
 from latentdb.errors import Error
 from latentdb.fitted.member import Calibrator, Member, Recipe
-from latentdb.fitted.scoring import over_ranges
-from latentdb.kernels import kernels, threads
+from latentdb.kernels import threads
 from latentdb.models import Layout
-from latentdb.models.filters import (
-    EASE,
-    SIDES,
-    Matrix,
-    Sparse,
-    bent,
-    by_neighbour,
-    compressed,
-    sparse_dots,
-)
+from latentdb.models.filters import EASE, SIDES, Matrix, bent, by_neighbour
 from latentdb.solvers import LBFGS, Budget
 from latentdb.tables import Database, Floats, Ints
-from latentdb.training.init.spectral import orthonormal
+from latentdb.training.filter_parts import Parts, degrees_of, levels_of
 from latentdb.training.job import Job, Trained
 
-PENALTIES = (8, 1)
-"""Each regression is solved under both, as multiples of the mean number of facts in a line."""
-BANDS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
-"""The singular vectors are cut at these shares of the rank, and each band has a weight."""
-POWER_STEPS, SPARE_DIRECTIONS = 2, 16
-PAIRS_A_FACT, MOST_PAIRS = 1000, 2e9
-"""A context of n facts makes n² pairs of neighbours, and says little of each. The largest ones are
-left out of the regressions until the pairs are within both bounds."""
-GRAM_FLOATS = 1 << 24
-"""The memory of one thread's regressions."""
 HIDDEN, MOST_HIDDEN, ZEROS_A_FACT = 0.1, 60_000, 5
 """The share of the facts that the blend is learnt on, their most, and the zeros drawn for each."""
 STEPS = 60
@@ -45,7 +25,7 @@ STEPS = 60
 @dataclass(frozen=True)
 class Blend:
     """m = gain·bent(Σ_groups scale·weights·parts) + offsets·(1, x, y), with a group for the rows'
-    neighbours, the columns' and the bands. x and y are the `_levels` of a cell's row and column,
+    neighbours, the columns' and the bands. x and y are the `levels_of` of a cell's row and column,
     and a group's scale is exp(powers·(x, y))."""
 
     gain: Floats
@@ -63,138 +43,6 @@ USUAL = np.r_[28, 0, 0.4, 0.4, [-0.25] * 6, [0, 0, 0, 0, 50, 10, 0, 20] * 2, [80
 """The blend that hidden facts move away from, if there are enough of them."""
 
 
-@dataclass(frozen=True)
-class Parts:
-    """Each field has an item for the rows and one for the columns."""
-
-    ones: Sequence[Sparse]
-    found: Sequence[Ints]
-    weights: Sequence[Floats]
-    """Shape (penalties, lines, neighbours)."""
-    factors: Sequence[Floats]
-
-    @classmethod
-    def of(cls, ones: Sequence[Sparse], recipe: Recipe, seed: int, budget: Budget) -> "Parts":
-        model = cast(EASE, recipe.model)
-        factors = _low_pass(ones, getattr(model, "rank", 0), seed, budget.share(0.5))
-        found, weights = zip(
-            *(
-                _regressions(own, model.neighbours, recipe.penalty[0], budget.share(share))
-                for own, share in zip(ones, (0.5, 1), strict=True)
-            ),
-            strict=True,
-        )
-        return cls(ones, found, weights, factors)
-
-    @property
-    def bands(self) -> list[slice]:
-        edges = np.ceil(np.multiply(BANDS, self.factors[0].shape[1])).astype(int)
-        return list(map(slice, edges[:-1], edges[1:]))
-
-    def variants(self, side: int) -> Iterator[tuple[Floats, Floats]]:
-        """Weights by which a line follows its neighbours, and by which they follow it. In every
-        other variant, a line with many facts counts for less."""
-        discounts = np.exp(-_levels(self.ones[side]) / 2)
-        for weights in self.weights[side]:
-            yield weights, weights
-            yield weights * discounts[self.found[side]], weights * discounts[:, None]
-
-    def through(self, side: int, weights: Sparse, places: Ints) -> Floats:
-        """At each place, the weighted facts of its line's neighbours."""
-        return sparse_dots(self.ones[1 - side], weights, places[1 - side], places[side])
-
-    def at(self, places: Ints) -> Floats:
-        """Shape (groups, parts, places)."""
-
-        def linked(side: int) -> Iterator[Floats]:
-            for forward, backward in self.variants(side):
-                found = self.found[side]
-                yield self.through(side, by_neighbour(found, forward), places)
-                yield self.through(side, by_neighbour(found, backward).T.tocsr(), places)
-
-        def passed(band: slice) -> Floats:
-            factors = [np.ascontiguousarray(factor[:, band]) for factor in self.factors]
-            return kernels(factors[0]).sum_products(factors, list(places))
-
-        sides = threads.each(lambda side: list(linked(side)), range(2))
-        return np.array([*sides, threads.each(passed, self.bands)])
-
-
-def _degrees(ones: Sparse) -> Floats:
-    return np.diff(ones.indptr).astype(np.float32)
-
-
-def _levels(ones: Sparse) -> Floats:
-    """The logarithm of each line's number of facts, about that of the mean."""
-    return np.log((_degrees(ones) + 1) / np.float32(ones.nnz / ones.shape[0] + 1))
-
-
-def _regressions(ones: Sparse, most: int, penalty: float, budget: Budget) -> tuple[Ints, Floats]:
-    """Each row's neighbours, and its ridge regressions on them. If time runs out, the remaining
-    rows' neighbours count as independent."""
-    from latentdb.kernels import filtering
-
-    count, sizes = ones.shape[0], np.bincount(ones.indices, minlength=ones.shape[1])
-    order = np.argsort(sizes, kind="stable")
-    pairs = np.cumsum(np.square(sizes[order], dtype=float))
-    ones = ones[:, order[pairs <= min(PAIRS_A_FACT * ones.nnz, MOST_PAIRS)]]
-    graph, degrees = (compressed(ones), compressed(ones.T.tocsr())), _degrees(ones).clip(1)
-    lines, width = np.arange(count, dtype=np.int32), max(min(most, count - 1), 1)
-    found, shared = lines.repeat(width).reshape(count, -1), np.zeros((count, width), np.float32)
-    threads.each(
-        lambda at: filtering.nearest(*graph, lines[at], degrees**-0.5, found[at], shared[at]),
-        threads.slices(count, 8 * threads.count()),
-    )
-    penalties = np.multiply(PENALTIES, penalty * degrees.mean(), dtype=np.float32)
-    weights = shared / (degrees[found] + penalties[:, None, None])
-
-    def solve(rows: Ints) -> None:
-        if budget.spent():
-            return
-        grams = np.empty((len(rows), width, width), np.float32)
-        filtering.local_grams(*graph, found[rows], np.argsort(found[rows].ravel()), grams)
-        solved = np.zeros((len(rows), width), np.float32)
-        for own, out in zip(penalties, weights, strict=True):
-            filtering.regress(grams, shared[rows], own, solved)
-            out[rows] = solved
-
-    # Rows with the same busiest neighbour have many others in common, which are counted once.
-    order = np.argsort(found[lines, degrees[found].argmax(axis=1)])
-    parts = threads.split(count, 50.0 * found.size * width, GRAM_FLOATS // width**2)
-    threads.each(solve, [order[part] for part in parts])
-    return found, weights
-
-
-def _low_pass(ones: Sequence[Sparse], rank: int, seed: int, budget: Budget) -> list[Floats]:
-    """U and V, whose product keeps the leading singular vectors of X under degree normalization."""
-    factors = [np.zeros((own.shape[0], rank), np.float32) for own in ones]
-    if not rank:
-        return factors
-    roots = [np.sqrt(_degrees(own).clip(1))[:, None] for own in ones]
-    scaled = ones[0].multiply(1 / roots[0]).multiply(1 / roots[1].T)
-    normalized = scaled.tocsr(), scaled.T.tocsr()
-
-    def times(side: int, basis: Floats) -> Floats:
-        matrix = normalized[side]
-        step = -(-matrix.shape[0] // threads.count())
-        return over_ranges(lambda rows: matrix[rows] @ basis, matrix.shape[0], step)
-
-    short = int(np.argmin(ones[0].shape))
-    size, rng = ones[short].shape[0], np.random.default_rng(seed)
-    basis: Floats = rng.standard_normal((size, min(rank + SPARE_DIRECTIONS, size)), np.float32)
-    for _ in range(POWER_STEPS):
-        for _ in range(2):
-            basis = times(short, times(1 - short, basis))
-        basis = orthonormal(basis)[0]
-        if budget.spent():
-            break
-    across = times(1 - short, basis)
-    turn = np.linalg.eigh(across.T @ across)[1][:, ::-1][:, :rank].copy()
-    for side, vectors in ((short, basis), (1 - short, across)):
-        factors[side][:, : turn.shape[1]] = roots[side] * (vectors @ turn)
-    return factors
-
-
 def _draw_zeros(
     parts: Parts, count: int, rng: np.random.Generator
 ) -> tuple[Ints, Callable[[Ints], Floats]]:
@@ -203,7 +51,7 @@ def _draw_zeros(
     drawn, chances, shape = [], [], parts.ones[0].shape
     for side, (ones, found) in enumerate(zip(parts.ones, parts.found, strict=True)):
         weights = np.abs(parts.weights[side][-1])
-        masses = np.cumsum(weights * _degrees(ones)[found], dtype=float)
+        masses = np.cumsum(weights * degrees_of(ones)[found], dtype=float)
         links = np.searchsorted(masses, np.sort(rng.random(count * bool(masses[-1]))) * masses[-1])
         near = found.ravel()[links]
         across = ones.indices[rng.integers(ones.indptr[near], ones.indptr[near + 1])]
@@ -241,7 +89,7 @@ def _learn_blend(matrix: Matrix, job: Job, budget: Budget) -> tuple[Floats, list
     focus = np.minimum(rate / np.median(rate[true]), 1) ** 2
     weights = np.float32(focus / np.where(true, 1, rate))
     features = parts.at(places)
-    levels = np.array([np.ones(len(true)), *map(np.take, map(_levels, ones), places)], np.float32)
+    levels = np.array([np.ones(len(true)), *map(np.take, map(levels_of, ones), places)], np.float32)
     # In these units the loss curves about equally along every axis, and a prior of 1 is weak.
     spreads = np.sqrt(np.square(features[..., true]).mean(axis=2)).ravel()
     units = np.r_[16, np.ones(9), 1 / np.maximum(spreads, 0.01)]
@@ -284,7 +132,7 @@ def _arrays(matrix: Matrix, parts: Parts, blend: Blend) -> Iterator[tuple[tuple[
     for band, weight in zip(parts.bands, blend.weights[2], strict=True):
         gains[band] = weight
     for side, name in enumerate(SIDES):
-        scales = np.exp(blend.powers[:, side, None] * _levels(parts.ones[side]))
+        scales = np.exp(blend.powers[:, side, None] * levels_of(parts.ones[side]))
         pairs = zip(blend.weights[side].reshape(-1, 2, 1, 1), parts.variants(side), strict=True)
         both: Any = sum(weights * np.array(variant) for weights, variant in pairs)
         forward = both[0] * scales[side, :, None]
@@ -337,7 +185,8 @@ def fit_filter(job: Job, budget: Budget, warm: Trained | None = None) -> Trained
     blends, losses = [blend for blend, _ in learnt], learnt[0][1] or [0.0]
     member = _member(job.database, recipe, blends, seed, budget)
     history = [(len(learnt[0][1]), budget.clock() - began, losses[-1])]
-    stopped = budget.spent() or ("converged" if 0 < history[0][0] < STEPS else "iterations")
+    converged = 0 < history[0][0] < (job.settings.iterations or STEPS)
+    stopped = budget.spent() or ("converged" if converged else "iterations")
     calibrators = (Calibrator(),) * len(tables)
     return Trained(
         member, calibrators, LBFGS(), losses[-1], False, history, history[0][0], stopped, [], None

@@ -198,10 +198,8 @@ def _minimize(
 def _start(member: Member, planned: Plan, change: Change, seed: int) -> tuple[Floats, Mask]:
     """The old parameters, with a new label's at the mean of the others; and which are free."""
     layout, rng = planned.layout, np.random.default_rng(seed)
-    vector, free = (
-        np.zeros(layout.size, planned.objective.device.dtype),
-        np.zeros(layout.size, bool),
-    )
+    vector = np.zeros(layout.size, planned.objective.device.dtype)
+    free = np.zeros(layout.size, bool)
     values, masks = layout.views(vector), layout.views(free)
     for block in values.values():
         block[...] = np.nan

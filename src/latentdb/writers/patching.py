@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latentdb.spelling import free_name
 from latentdb.tables import Ints
 from latentdb.tables.mixed import as_strings, is_text, put, single
 from latentdb.tables.originals import Original
@@ -45,8 +46,7 @@ def patched(original: Original, name: str, rows: Ints, values: pa.Array) -> Orig
 
 def with_column(original: Original, name: str, rows: Ints, values: Any, rest: Any) -> Original:
     """A further column, under a name of its own, whose other rows hold `rest`."""
-    while name.casefold() in map(str.casefold, original.rows.column_names):
-        name += "_"
+    name = free_name(name, original.rows.column_names)
     values, size = pa.array(values, from_pandas=True), len(original.rows)
     column = put(pa.repeat(pa.scalar(rest, values.type), size), original.places[rows], values)
     changed = original.places[rows] if rest is None else np.arange(size)

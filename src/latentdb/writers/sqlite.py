@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from latentdb.errors import Error
+from latentdb.spelling import quoted
 from latentdb.tables import Ints
 from latentdb.tables.mixed import as_strings, single
 
@@ -24,10 +25,6 @@ _DECLARED = {
     pa.types.is_large_binary: "BLOB",
     pa.types.is_union: "",
 }
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def _declared(field: pa.Field) -> str:
@@ -64,9 +61,9 @@ def write_database(tables: Mapping[str, pa.Table], path: str) -> None:
     with _drafting(path) as database:
         database.execute("BEGIN")
         for name, rows in tables.items():
-            columns = ", ".join(f"{_quoted(f.name)} {_declared(f)}".strip() for f in rows.schema)
-            database.execute(f"CREATE TABLE {_quoted(name)} ({columns})")
-            insert = f"INSERT INTO {_quoted(name)} VALUES ({', '.join('?' * rows.num_columns)})"
+            columns = ", ".join(f"{quoted(f.name)} {_declared(f)}".strip() for f in rows.schema)
+            database.execute(f"CREATE TABLE {quoted(name)} ({columns})")
+            insert = f"INSERT INTO {quoted(name)} VALUES ({', '.join('?' * rows.num_columns)})"
             for block in rows.to_batches(1 << 16):
                 database.executemany(insert, zip(*map(_values, block.columns), strict=True))
 
@@ -86,7 +83,7 @@ def update_copy(
         listing = "SELECT name, sql FROM sqlite_master WHERE type = 'trigger'"
         triggers = database.execute(listing).fetchall()
         for name, _ in triggers:
-            database.execute(f"DROP TRIGGER {_quoted(name)}")
+            database.execute(f"DROP TRIGGER {quoted(name)}")
         refused = sum(_update(database, name, *change) for name, change in changes.items())
         for _, statement in triggers:
             database.execute(statement)
@@ -96,11 +93,11 @@ def update_copy(
 def _update(
     database: sqlite3.Connection, name: str, rows: pa.Table, changed: Mapping[str, Ints]
 ) -> int:
-    table, refused = _quoted(name), 0
+    table, refused = quoted(name), 0
     about = database.execute(
         "SELECT name, pk, hidden FROM pragma_table_xinfo(?)", [name]
     ).fetchall()
-    keys = {_quoted(column): rows[column] for column, place, _ in about if place}
+    keys = {quoted(column): rows[column] for column, place, _ in about if place}
     if not keys or any(key.null_count for key in keys.values()):
         # With all columns if there is an index, so that rows come in the order that they were read.
         indexed = database.execute("SELECT 1 FROM pragma_index_list(?)", [name]).fetchall()
@@ -115,9 +112,9 @@ def _update(
             kind = kind if kind in ("INTEGER", "REAL") else "TEXT"  # as STRICT tables allow
             if pa.types.is_boolean((own := rows[column]).type) and not own.null_count:
                 kind, at = f"{kind} DEFAULT 0", np.flatnonzero(own)  # Most rows need no update.
-            database.execute(f"ALTER TABLE {table} ADD COLUMN {_quoted(column)} {kind}")
+            database.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(column)} {kind}")
         if len(at) and not generated.get(column):
             values = (_values(one.take(at)) for one in (rows[column], *keys.values()))
-            update = f"UPDATE OR IGNORE {table} SET {_quoted(column)} = ? WHERE {condition}"
+            update = f"UPDATE OR IGNORE {table} SET {quoted(column)} = ? WHERE {condition}"
             refused += len(at) - database.executemany(update, zip(*values, strict=True)).rowcount
     return refused

@@ -25,7 +25,8 @@ from latentdb.queries.plans.logic import (
 from latentdb.queries.reach import Reach, conditions, is_inner, is_plain
 from latentdb.queries.result import Result
 from latentdb.queries.source import Inexact
-from latentdb.queries.statement import Use, conjuncts, distinct_on, inside, sees_stored, sql
+from latentdb.queries.statement import Use
+from latentdb.queries.syntax import conjuncts, distinct_on, inside, sees_stored, sql
 from latentdb.tables import Domain
 
 Key = tuple[Use, int]

@@ -20,6 +20,7 @@ from latentdb.readers.sources import is_path, load
 from latentdb.readers.sources.layout import no_rows
 from latentdb.readers.text.column import Text, strings
 from latentdb.tables import Database, Domain, Floats, Records, Table
+from latentdb.tables.table import domains_by_key
 
 
 def read_more(source: Any, database: Database) -> Database:
@@ -34,14 +35,14 @@ def read_more(source: Any, database: Database) -> Database:
     parts = [_part(sheet, form, database) for sheet, form in sheets]
     texts: dict[str, list[Text]] = {}
     for part, tables in parts:
-        for key, domain in _keyed(tables).items():
+        for key, domain in domains_by_key(tables.values()).items():
             texts.setdefault(domain.name, []).append(part.texts[key])
     domains = {name: grow(database.domains[name], own) for name, own in texts.items()}
     found: dict[str, Table] = {}
     before = {records.name: records for records in database.stored}
     rows: dict[str, Records] = {}
     for (part, tables), (_, form) in zip(parts, sheets, strict=True):
-        grown = {key: domains[domain.name] for key, domain in _keyed(tables).items()}
+        grown = {k: domains[d.name] for k, d in domains_by_key(tables.values()).items()}
         coding = {k: (d, numbers_in(d, part.texts[k]).clip(0)) for k, d in grown.items()}
         remarks += part.sheet.remarks
         if form.name in before:
@@ -98,12 +99,6 @@ def _as_before(sheet: Sheet, form: Form, database: Database, from_file: bool) ->
     return without_margins(replace(form.aligned(sheet, from_file), literal=literal))
 
 
-def _keyed(tables: Mapping[str | None, Table]) -> dict[str, Domain]:
-    return {
-        k: d for table in tables.values() for k, d in zip(table.keys, table.domains, strict=True)
-    }
-
-
 def _form_of(sheet: Sheet, known: Sequence[Form], alone: bool) -> Form | None:
     """By name where the columns allow it, else the one form that the columns fit best."""
     if alone and len(known) == 1:
@@ -144,7 +139,9 @@ def _part(sheet: Sheet, form: Form, database: Database) -> tuple[Part, dict[str 
         kind={column or FACTS: table.kind for column, table in tables.items()},
         unlisted={column or FACTS: table.unlisted for column, table in tables.items()},
     )
-    pairs = [(key, domain) for key, domain in _keyed(tables).items() if key in form.keys]
+    pairs = [
+        (key, domain) for key, domain in domains_by_key(tables.values()).items() if key in form.keys
+    ]
     if (
         form.options.header
         and not sheet.named
