@@ -14,7 +14,7 @@ if [[ $2 == wheel ]]; then
     source=$(echo "$scratch"/dist/*.whl)
 fi
 cd "$scratch"
-cp "$checkout/examples/umls.tsv" .
+cp "$checkout"/examples/{umls.tsv,flights.sqlite} .
 "$uv" venv --quiet --python "$python" user
 "$uv" pip install --quiet --link-mode copy --python user "$source"
 mkdir home
@@ -33,4 +33,5 @@ latentdb fit umls.tsv
 latentdb suggest umls.ldb --top 5 | tee suggestions.tsv
 [[ $(head -n 1 suggestions.tsv) == $'subject\trelation\tobject\tprobability'* ]]
 (($(wc -l <suggestions.tsv) == 6))
+latentdb inspect flights.sqlite
 (latentdb fit umls.tsv --cluster local 2>&1 || true) | grep 'pip install "\.\[cluster\]"'

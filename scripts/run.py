@@ -43,7 +43,7 @@ def main(command: list[str]) -> None:
     os.environ["UV_PROJECT_ENVIRONMENT"] = str(HOME / "env")
     run = [str(private_uv()), "run", "--frozen", "--project", str(ROOT), "--python", sys.executable]
     if command[0] == "latentdb":  # A first fit should not wait for the test tools.
-        run += ["--no-dev", "--extra", "databases", "--extra", "rdf", "--extra", "xlsx"]
+        run += ["--no-dev", "--extra", "rdf", "--extra", "xlsx"]
     if os.name == "nt":
         sys.exit(subprocess.call([*run, *command]))
     os.execv(run[0], [*run, *command])  # Ctrl-C then reaches the command alone.

@@ -3,11 +3,11 @@
 import difflib
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-MOST_COMPARED = 100_000
+MOST_COMPARED, MOST_NAMED = 100_000, 12
 _UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
@@ -49,3 +49,8 @@ def number(value: float, sign: str = "") -> str:
 def quoted(name: str) -> str:
     """As a name in SQL."""
     return '"' + name.replace('"', '""') + '"'
+
+
+def first_few(items: Sequence[str]) -> str:
+    more = len(items) - MOST_NAMED
+    return ", ".join(items[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -119,10 +119,11 @@ def test_postgres_gives_what_sqlite_gives(shop, contents):
     assert url.password not in json.dumps([database.options, describe(database)])
 
 
-def test_a_missing_extra_names_its_command(shop, monkeypatch):
-    monkeypatch.setitem(sys.modules, "sqlalchemy", None)
-    with pytest.raises(Error, match=r'pip install "\.\[databases\]"'):
-        read(shop)
+def test_a_missing_extra_names_its_command(tmp_path, monkeypatch):
+    (path := tmp_path / "graph.nt").write_text("<a:a> <a:b> <a:c> .\n")
+    monkeypatch.setitem(sys.modules, "pyoxigraph", None)
+    with pytest.raises(Error, match=r'pip install "\.\[rdf\]"'):
+        read(path)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from latentdb.errors import Error
 from latentdb.readers import boxes
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.sources import is_path, load
-from latentdb.readers.sources.databases import is_url
 from latentdb.readers.sources.frames import is_scalar
 from latentdb.readers.sources.layout import Header
+from latentdb.readers.sources.sql_tables import is_url
 from latentdb.readers.text.column import as_text, stack
 from latentdb.tables import Database
 

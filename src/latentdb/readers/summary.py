@@ -8,10 +8,9 @@ from latentdb.readers.boxes import padding
 from latentdb.readers.inference.keys import spelled_key
 from latentdb.readers.sheet import ROW_NUMBER, count
 from latentdb.readers.text.bins import UNITS
-from latentdb.spelling import plain
+from latentdb.spelling import first_few, plain
 from latentdb.tables import Database, Domain, Records, Table
 
-_SHOWN = 12
 _NOUNS = {"facts": "fact", "counts": "count", "measurements": "measurement", "classes": "row"}
 
 
@@ -56,11 +55,6 @@ def _contents(table: Table) -> str:
     return f"{words}{f' ({listed})' if (listed := '; '.join(details)) else ''}: {_keys(table)}."
 
 
-def _some(items: list[str]) -> str:
-    more = len(items) - _SHOWN
-    return ", ".join(items[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def _role(records: Records, column: str, table: Table) -> tuple[str, str]:
     """The heading that a modelled column stands under, and its entry."""
     if table.kind != "classes":
@@ -83,7 +77,7 @@ def _record_lines(database: Database, records: Records) -> list[str]:
         for column in filter(None, records.tables)
     }
     if gaps := [f"{column} has {count(n, 'blank')}" for column, n in blanks.items() if n]:
-        first += f"; {_some(gaps)}"
+        first += f"; {first_few(gaps)}"
     groups: dict[str, list[str]] = {}
     for key in records.references:
         groups.setdefault("references", []).append(f"{spelled_key(key.columns)} to {key.table}")
@@ -92,7 +86,7 @@ def _record_lines(database: Database, records: Records) -> list[str]:
         if column and column not in referring:
             heading, entry = _role(records, column, database.table(name))
             groups.setdefault(heading, []).append(entry)
-    lines = [f"  {heading}: {_some(entries)}" for heading, entries in groups.items()]
+    lines = [f"  {heading}: {first_few(entries)}" for heading, entries in groups.items()]
     for table in map(database.table, records.tables.values()):
         if table.kind != "classes" and table.unlisted == "zero" and len(table.keys) > 1:
             lines.append(f"  unlisted combinations of {', '.join(table.keys)} {_unlisted(table)}")

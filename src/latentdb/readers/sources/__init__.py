@@ -16,12 +16,12 @@ import pyarrow as pa
 
 from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, find, fresh_name, join
-from latentdb.readers.sources import databases, frames, parquet, rdf, tensors
+from latentdb.readers.sources import frames, parquet, rdf, tensors
 from latentdb.readers.sources.delimited import read_delimited
 from latentdb.readers.sources.duckdb_files import read_duckdb
 from latentdb.readers.sources.excel import read_workbook
 from latentdb.readers.sources.layout import Header, no_rows
-from latentdb.readers.sources.sql_tables import Wanted
+from latentdb.readers.sources.sql_tables import Wanted, is_url, public_url
 from latentdb.readers.text.column import unite
 from latentdb.readers.text.words import noun_of
 
@@ -63,7 +63,7 @@ def load(
 ) -> list[Sheet]:
     """Sheets with distinct names: all, or those in `only`. Those in `apart` are never joined."""
     sheets: list[Sheet] = []
-    database = databases.is_url(source) or (is_path(source) and _engine(Path(source).expanduser()))
+    database = is_url(source) or (is_path(source) and _engine(Path(source).expanduser()))
     wanted = Wanted(only, ()) if only and database else Wanted((), [*apart, *only])
     for sheet in _load(source, "data", header, wanted):
         sheets.append(replace(sheet, name=fresh_name(sheet.name, (s.name for s in sheets))))
@@ -71,13 +71,15 @@ def load(
         names = Wanted(only).among([sheet.name for sheet in sheets], [], "The data")
         sheets = [sheet for sheet in sheets if sheet.name in names]
     if not sheets:
-        raise no_rows(databases.public_url(source) if databases.is_url(source) else str(source))
+        raise no_rows(public_url(source) if is_url(source) else str(source))
     return sheets
 
 
 def _load(source: Any, name: str, header: Header, wanted: Wanted) -> list[Sheet]:
-    if databases.is_url(source):
-        return databases.read_url(source, wanted)
+    if is_url(source):
+        from latentdb.readers.sources.databases import read_url
+
+        return read_url(source, wanted)
     if is_path(source) and source:
         try:
             return _load_path(Path(source).expanduser(), header, wanted)
@@ -145,7 +147,9 @@ def _load_path(path: Path, header: Header, wanted: Wanted) -> list[Sheet]:
     if (engine := _engine(path)) == "duckdb" or (suffix in _DUCKDB and not engine):
         return read_duckdb(path, wanted)
     if engine or suffix in _SQLITE:
-        return databases.read_sqlite(path, wanted)
+        from latentdb.readers.sources.databases import read_sqlite
+
+        return read_sqlite(path, wanted)
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         data = file.read()
     if suffix in rdf.SUFFIXES:
@@ -233,7 +237,7 @@ def _load_folder(folder: Path, header: Header, wanted: Wanted) -> list[Sheet]:
 def parquet_set(source: Any) -> tuple[str, Path | list[Path]] | None:
     """For a source that is all Parquet: its table's name, and its partitioned folder or files."""
     given = source if isinstance(source, list | tuple) else [source]
-    if not given or not all(is_path(one) and one and not databases.is_url(one) for one in given):
+    if not given or not all(is_path(one) and one and not is_url(one) for one in given):
         return None
     first, *others = files = [Path(one).expanduser().absolute() for one in given]
     if first.is_dir() and not others:

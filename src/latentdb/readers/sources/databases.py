@@ -12,12 +12,18 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import sqlalchemy as sql
 
 from latentdb.errors import Error
-from latentdb.extras import require
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.sources.frames import sheet_of
-from latentdb.readers.sources.sql_tables import Declared, Wanted, declared, finished
+from latentdb.readers.sources.sql_tables import (
+    Declared,
+    Wanted,
+    declared,
+    finished,
+    public_url,
+)
 from latentdb.tables import ForeignKey
 from latentdb.tables.mixed import exact
 from latentdb.tables.originals import Source
@@ -54,20 +60,6 @@ _READ_ONLY = {
 }
 
 
-def is_url(source: object) -> bool:
-    return isinstance(source, str) and "://" in source
-
-
-def public_url(url: str) -> str:
-    """The URL without its user, password and parameters, however badly it is formed."""
-    scheme, _, rest = url.partition("://")
-    address, *parameters = rest.split("?", 1)
-    if "@" in "".join(parameters):  # either part may hold the password
-        return f"{scheme}://..."
-    place = re.split("[;&]", address.rpartition("@")[2])[0]
-    return f"{scheme}://{re.sub(r':[^/]*', '', place) if '@' not in address else place}"
-
-
 def _reason(error: Exception, url: str) -> str:
     """The driver's first line, unless it quotes any piece of the password or the parameters."""
     cause = getattr(error, "orig", None) or error
@@ -85,12 +77,11 @@ def read_url(url: str, wanted: Wanted) -> list[Sheet]:
     origin = public_url(url)
     if url.lower().startswith(("http:", "https:", "ftp:", "s3:", "gs:")):
         raise Error(f"Cannot read {origin}: only database URLs are read; download the file first.")
-    sql = require("sqlalchemy", "databases", f"Reading {origin}")
     try:
         parsed = sql.make_url(re.sub("^postgres:", "postgresql:", url))
         if parsed.get_backend_name() == "sqlite":
             return read_sqlite(Path(parsed.database or ""), wanted)
-        return _read(sql, _engine(sql, parsed, origin), origin, wanted, url)
+        return _read(_engine(parsed, origin), origin, wanted, url)
     except (Error, MemoryError):
         raise
     except Exception as error:  # given a bad parameter, drivers raise errors of every class
@@ -99,7 +90,7 @@ def read_url(url: str, wanted: Wanted) -> list[Sheet]:
     raise Error(message)
 
 
-def _engine(sql: Any, url: Any, origin: str) -> Any:
+def _engine(url: Any, origin: str) -> Any:
     if url.drivername in _DRIVERS:
         url = url.set(drivername=f"{url.drivername}+{_DRIVERS[url.drivername]}")
     if url.get_backend_name() in _MYSQL and not (url.database or {"database", "db"} & {*url.query}):
@@ -115,7 +106,6 @@ def _engine(sql: Any, url: Any, origin: str) -> Any:
 
 
 def read_sqlite(path: Path, wanted: Wanted) -> list[Sheet]:
-    sql = require("sqlalchemy", "databases", f"Reading {path}")
     file = path.resolve()
     # In WAL mode even a reader makes files beside the database, unless told that none can change.
     sealed = not os.access(file.parent, os.W_OK) and not Path(f"{file}-wal").exists()
@@ -124,7 +114,7 @@ def read_sqlite(path: Path, wanted: Wanted) -> list[Sheet]:
         "sqlite://", creator=lambda: sqlite3.connect(address, uri=True), poolclass=sql.NullPool
     )
     try:
-        sheets = _read(sql, engine, str(path), wanted)
+        sheets = _read(engine, str(path), wanted)
     except sql.exc.DBAPIError as error:
         raise Error(
             f"Cannot read {path} as a SQLite database ({error.orig}); check the file."
@@ -135,7 +125,7 @@ def read_sqlite(path: Path, wanted: Wanted) -> list[Sheet]:
     ]
 
 
-def _read(sql: Any, engine: Any, origin: str, wanted: Wanted, url: str = "") -> list[Sheet]:
+def _read(engine: Any, origin: str, wanted: Wanted, url: str = "") -> list[Sheet]:
     with engine.connect() as connection, warnings.catch_warnings():
         warnings.simplefilter("ignore", sql.exc.SAWarning)  # column types that it does not know
         if statement := _READ_ONLY.get(engine.dialect.name):
@@ -148,7 +138,7 @@ def _read(sql: Any, engine: Any, origin: str, wanted: Wanted, url: str = "") -> 
         failed = {}
         for title in titles:
             try:
-                sheets.append(_table(sql, connection, catalog, title, places, origin))
+                sheets.append(_table(connection, catalog, title, places, origin))
             except sql.exc.SQLAlchemyError as error:
                 if getattr(error, "connection_invalidated", False):
                     raise
@@ -196,12 +186,12 @@ def _indexes(connection: Any) -> dict[str, bool]:
 
 
 def _table(
-    sql: Any, connection: Any, catalog: Any, title: str, places: Mapping[str, Place], origin: str
+    connection: Any, catalog: Any, title: str, places: Mapping[str, Place], origin: str
 ) -> Sheet:
     schema, name = places[title]
     about, primary = catalog.get_columns(name, schema), _primary(catalog, name, schema)
     if catalog.dialect.name in _MYSQL:
-        columns = [_mysql_column(sql, column) for column in about]
+        columns = [_mysql_column(column) for column in about]
         primary = tuple(map(_mysql_name, primary))
         links = _mysql_links(connection.execute(sql.text(_MYSQL_LINKS), {"name": name}))
     else:
@@ -210,14 +200,12 @@ def _table(
         links = _links(catalog, name, schema, places)
     fields, table = [column.name for column in columns], sql.table(name, schema=schema)
     if catalog.dialect.name == "postgresql":
-        data = _postgres_columns(sql, connection, table, about)
+        data = _postgres_columns(connection, table, about)
     else:
         data = _by_column(connection.execute(sql.select(*columns).select_from(table)))
     sheet = sheet_of(title, f"{origin}, table {title}", fields, data)
     sheet = replace(sheet, source=Source(lambda: pa.table(list(map(exact, data)), fields)))
-    return declared(
-        sheet, [_declared(sql, column["type"]) for column in about], primary, list(links)
-    )
+    return declared(sheet, [_declared(column["type"]) for column in about], primary, list(links))
 
 
 def _by_column(result: Any) -> list[list[Any]]:
@@ -229,16 +217,16 @@ def _by_column(result: Any) -> list[list[Any]]:
     return data
 
 
-def _postgres_columns(sql: Any, connection: Any, table: Any, about: Sequence[Any]) -> list[Any]:
+def _postgres_columns(connection: Any, table: Any, about: Sequence[Any]) -> list[Any]:
     """Each attempt has a savepoint, since a failure would end the transaction for all tables."""
 
     def read(dates_as_text: bool) -> list[Any]:
         columns = []
         for own in about:
-            column = sql.column(own["name"])
+            column: Any = sql.column(own["name"])
             if type(own["type"]).__name__ == "MONEY":
                 column = sql.cast(column, sql.Numeric)
-            elif dates_as_text and _declared(sql, own["type"]) == "date":
+            elif dates_as_text and _declared(own["type"]) == "date":
                 column = sql.cast(column, sql.Text)
             columns.append(column)
         with connection.begin_nested():
@@ -250,7 +238,7 @@ def _postgres_columns(sql: Any, connection: Any, table: Any, about: Sequence[Any
         return read(dates_as_text=True)
 
 
-def _declared(sql: Any, kind: Any) -> Declared:
+def _declared(kind: Any) -> Declared:
     if isinstance(kind, sql.String):
         return "enum" if isinstance(kind, sql.Enum) else "text"
     if isinstance(kind, sql.Date | sql.DateTime):
@@ -284,9 +272,9 @@ def _mysql_name(reflected: str) -> str:
     return reflected.replace("``", "`")  # SQLAlchemy leaves a column's backticks doubled
 
 
-def _mysql_column(sql: Any, about: Any) -> Any:
+def _mysql_column(about: Any) -> Any:
     """A column with the values that other databases would give."""
-    column = sql.column(_mysql_name(about["name"]))
+    column: Any = sql.column(_mysql_name(about["name"]))
     match type(about["type"]).__name__:
         case "BIT":  # drivers give bytes
             return (column + 0).label(column.name)

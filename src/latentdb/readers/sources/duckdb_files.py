@@ -8,6 +8,7 @@ from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet
 from latentdb.readers.sources.frames import read_frame
 from latentdb.readers.sources.sql_tables import Declared, Wanted, declared, finished
+from latentdb.spelling import quoted
 from latentdb.tables import ForeignKey
 
 _TABLES = """
@@ -58,7 +59,7 @@ def _reason(error: Exception) -> str:
 
 
 def _table(connection: Any, schema: str, name: str, path: Path) -> Sheet:
-    place = ".".join('"{}"'.format(part.replace('"', '""')) for part in (schema, name))
+    place = f"{quoted(schema)}.{quoted(name)}"
     relation, title = connection.sql(f"SELECT * FROM {place}"), _title(schema, name)
     types = [_declared(kind.id) for kind in relation.types]
     sheet = read_frame(relation.to_arrow_table(), title, origin=f"{path}, table {title}")

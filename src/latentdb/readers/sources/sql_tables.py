@@ -1,5 +1,6 @@
 """What all SQL databases share: which tables to read, and what their declared types say."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -8,11 +9,10 @@ from latentdb.errors import Error
 from latentdb.readers.sheet import Sheet, find
 from latentdb.readers.text.column import Text
 from latentdb.readers.text.numbers import parse_truths
-from latentdb.spelling import nearest
+from latentdb.spelling import first_few, nearest
 from latentdb.tables import ForeignKey
 
 Declared = Literal["text", "enum", "number", "date", "other"]
-_NAMED = 12
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Wanted:
         found = {wanted: [name for name in every if _is(wanted, name)] for wanted in self.only}
         for wanted, names in found.items():
             if not names:
-                hint = nearest(wanted, every) or f" It has {_some(every)}."
+                hint = nearest(wanted, every) or f" It has {first_few(every)}."
                 raise Error(f"{origin} has no table {wanted!r}.{hint}")
         return [name for name in every if any(name in names for names in found.values())]
 
@@ -40,11 +40,6 @@ def _is(wanted: str, name: str) -> bool:
     return name.startswith(wanted[:-1]) if wanted.endswith(".*") else name == wanted
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def finished(
     sheets: list[Sheet], unread: Sequence[str], failed: Mapping[str, str], origin: str
 ) -> list[Sheet]:
@@ -52,7 +47,7 @@ def finished(
     remarks = [f"Could not read the table {name}{reason}." for name, reason in failed.items()]
     if unread:
         remarks.append(
-            f"Did not read the views and other schemas' tables {_some(unread)}; "
+            f"Did not read the views and other schemas' tables {first_few(unread)}; "
             "--tables chooses what to read."
         )
     if not sheets and remarks:
@@ -93,3 +88,17 @@ def declared(
     return replace(
         sheet, columns=columns, primary=spelled(primary), foreign=tuple(ordered), sql=True
     )
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and "://" in source
+
+
+def public_url(url: str) -> str:
+    """The URL without its user, password and parameters, however badly it is formed."""
+    scheme, _, rest = url.partition("://")
+    address, *parameters = rest.split("?", 1)
+    if "@" in "".join(parameters):  # either part may hold the password
+        return f"{scheme}://..."
+    place = re.split("[;&]", address.rpartition("@")[2])[0]
+    return f"{scheme}://{re.sub(r':[^/]*', '', place) if '@' not in address else place}"
