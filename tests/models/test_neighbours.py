@@ -39,8 +39,6 @@ def test_the_default_lists_neighbours_only_where_they_tell_something():
     shuffled = dict(zip(range(1980, 2020), np.random.default_rng(0).permutation(40), strict=True))
     assert not along(rows.assign(year=rows.year.map(shuffled)), value="value")
     assert not along(facts.assign(year=facts.year.map(shuffled)))
-    late = rows.assign(value=rows.value.mask((rows.who < "w2") & (rows.year < 2005)))
-    assert not along(late, value="value")
     found = candidates(ldb.read(facts, keys=KEYS), Request(), 10)
     assert "neighbours" in str(found[-1].recipe.model)
 

@@ -175,6 +175,30 @@ def test_blank_days_follow_their_neighbours_and_later_ones_are_less_sure(kind, t
     assert unseen.note.startswith("unseen day")
 
 
+@pytest.mark.parametrize("kind", ["measurements", "counts"])
+@pytest.mark.parametrize("together", [False, True])
+def test_intervals_hold_inside_a_long_gap(kind, together):
+    rng, days = np.random.default_rng(0), np.arange(400)
+    true = 0.05 * rng.normal(size=(80, 400)).cumsum(axis=1)
+    true = rng.poisson(100 * np.exp(true)) if kind == "counts" else true
+    start = 150 if together else rng.integers(5, 375, (80, 1))
+    gap = np.broadcast_to((start <= days) & (days < start + 20), true.shape)
+    blank = gap | (rng.random(true.shape) < 0.05)
+    model = "cp(3)+bias+neighbours(key='axis1')"
+    answers = fit(true, blank, kind=kind, model=model, iterations=40)[1]
+    groups = answers.assign(width=answers.upper - answers.lower).groupby(gap[blank])
+    assert groups.inside.mean().between(0.83, 0.96).all()
+    assert groups.width.mean()[True] > 1.1 * groups.width.mean()[False]
+    assert groups.expected.mean()[True] == pytest.approx(true[gap].mean(), rel=0.15, abs=0.1)
+
+
+def test_the_blanks_of_a_single_series_get_the_interval_of_the_column():
+    true = np.random.default_rng(0).normal(size=1000)
+    rows = pd.DataFrame({"step": range(1000), "v": np.where(np.arange(1000) % 4, true, np.nan)})
+    answers = ldb.fit(rows, value="v", threads=1).predict(rows[::4])
+    assert 0.85 < np.mean((answers.lower <= true[::4]) & (true[::4] <= answers.upper)) < 0.95
+
+
 def test_a_label_without_values_is_like_the_others():
     rng = np.random.default_rng(0)
     rates = np.outer(rng.uniform(1, 2, 100), np.geomspace(10, 3000, 20))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.fitted.gaps import Gaps
+from latentdb.fitted.gaps import Gaps, Stretches, remoteness, unknown_labels
 from latentdb.fitted.scoring import Scoring, columns_at, over_ranges
 from latentdb.likelihoods import Likelihood
 from latentdb.likelihoods.predictive import Dispersed, Predictive, Shifted
@@ -25,10 +25,11 @@ class Support:
     def __init__(self, table: Table, scoring: Scoring, likelihood: Likelihood) -> None:
         self.table, self.scoring, self.likelihood = table, scoring, likelihood
         self._fibres: dict[int, CellIndex] = {}
+        self._stretches: dict[int, Stretches] = {}
 
-    def _counts(self, key: int, part: str) -> Ints:
+    def _counts(self, key: int) -> Ints:
         size = self.table.shape[key]
-        return self.table.total(lambda own: np.bincount(getattr(own, part)[key], minlength=size))
+        return self.table.total(lambda own: np.bincount(own.cells[key], minlength=size))
 
     def _means(self, some: Table) -> Floats:
         def scores(part: slice) -> Floats:
@@ -39,10 +40,7 @@ class Support:
     @cached_property
     def unknown(self) -> list[Any]:
         """For each key, whether each label is without any known value."""
-        table = self.table
-        if table.unlisted == "unknown":
-            return [self._counts(key, "cells") == 0 for key in range(len(table.keys))]
-        return [self._counts(k, "blanks") >= table.size / n for k, n in enumerate(table.shape)]
+        return [unknown_labels(self.table, key) for key in range(len(self.table.keys))]
 
     @cached_property
     def features(self) -> list[Floats]:
@@ -58,9 +56,7 @@ class Support:
         found = []
         for key, (labels, size) in enumerate(zip(some.cells, table.shape, strict=True)):
             total, count = (np.bincount(labels, w, size) + USUAL_VALUES for w in (errors, None))
-            found.append(
-                np.stack([(1 + self._counts(key, "cells")) ** -0.5, np.log(total / count)])
-            )
+            found.append(np.stack([(1 + self._counts(key)) ** -0.5, np.log(total / count)]))
         return found
 
     @cached_property
@@ -72,7 +68,13 @@ class Support:
         }
 
     def in_gap(self, cells: Cells, key: int) -> Any:
-        """Whether no listed cell differs from each cell in this key alone."""
+        """How far each cell is from the known ones that differ from it in this key alone. Without
+        an order, whether there are none."""
+        if self.table.domains[key].order:
+            if key not in self._stretches:
+                self._stretches[key] = Stretches(self.table, key)
+            distances = self._stretches[key].distances(cells)
+            return remoteness(distances.clip(max=self.table.shape[key]))
         if key not in self._fibres:
             shape = tuple(np.delete(self.table.shape, key).tolist())
             self._fibres[key] = CellIndex(np.delete(self.table.cells, key, axis=0), shape)

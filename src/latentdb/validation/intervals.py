@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from latentdb.fitted.errors import Errors
 from latentdb.fitted.quantiles import INTERVAL
 from latentdb.likelihoods.predictive import FAR, LEVELS, LOG_ODDS, Dispersed, Shifted
 from latentdb.tables import Cells, Database, Floats, Table
+from latentdb.validation.gaps import runs_of
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.scoring import Validation
 from latentdb.validation.splits import Holdout
@@ -135,7 +137,8 @@ def learn_errors(
     unit = float(np.quantile(np.abs(means), 0.05) + np.abs(means).mean() / 1000 + floor)
     sizes = np.arcsinh(means / unit)
     knots = np.unique(np.quantile(sizes, KNOTS).round(6))
-    each = [(features_of or _features)(answerer, cases.cells) for answerer, cases, _ in tested]
+    features_of = features_of or partial(_features, _gap_keys(table))
+    each = [features_of(answerer, cases.cells) for answerer, cases, _ in tested]
     features = np.dstack(each).reshape(-1, len(x))
     curve, slopes, logs = _regress(losses(means), sizes, knots, features)
     residuals = _residuals(family(means, start * np.exp(logs.clip(-20, 40))), x)
@@ -155,7 +158,7 @@ def learn_errors(
         bands,
         np.stack([*quantiles, _quantiles(residuals, weights, counts)]),
         (center, float(scale)),
-        tuple(key for key in range(len(features) // 3) if _unknown(tested, key) < FEWEST_CASES),
+        tuple(key for key in range(len(table.keys)) if _unknown(tested, key) < FEWEST_CASES),
     )
 
 
@@ -193,14 +196,21 @@ def _unknown(tested: Sequence[Tested], key: int) -> int:
     return sum(own.support.unknown[key][cases.cells[key]].sum() for own, cases, _ in tested)
 
 
-def _features(answerer: Answerer, cells: Cells) -> Floats:
+def _gap_keys(table: Table) -> set[int]:
+    """Those along which held-out cells may lie in a gap."""
+    whole = len(table.keys) > 2 and table.unlisted == "unknown" and not table.is_sample
+    keys = {key for key, domain in enumerate(table.domains) if whole and not domain.order}
+    return keys | {runs.key} if (runs := runs_of(table)) else keys
+
+
+def _features(gap_keys: set[int], answerer: Answerer, cells: Cells) -> Floats:
     """With one key, a held-out label has no other value to be judged by."""
-    table, support = answerer.table, answerer.support
+    support = answerer.support
     keys, count = len(cells) * (len(cells) > 1), cells.shape[1]
     features = np.zeros((keys, 3, count))
     for key in range(keys):
         features[key, :2] = support.features[key][:, cells[key]]
-        if keys > 2 and table.unlisted == "unknown" and not table.is_sample:
+        if key in gap_keys:
             features[key, 2] = support.in_gap(cells, key)
     return features
 

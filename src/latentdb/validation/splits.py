@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.tables import Cells, Database, Ints, Table, distinct
-from latentdb.validation.gaps import gap_key
+from latentdb.validation.gaps import Runs, runs_of
 from latentdb.validation.mirrors import Mirrors
 
 Selection = Callable[[Cells], Any]
@@ -55,11 +55,11 @@ def fold_of(cells: Cells, folds: int, seed: int) -> Ints:
     return ((mixed >> np.uint64(33)) % np.uint64(folds)).astype(np.int32)
 
 
-def _in_runs(cells: Cells, key: int) -> Cells:
+def _in_runs(cells: Cells, runs: Runs) -> Cells:
     """Half of the runs along a key count as one cell each, and so are held out whole."""
-    runs = cells.copy()
-    runs[key] = 0
-    return np.where(fold_of(runs, 2, seed=-1) == 0, runs, cells)
+    firsts = cells.copy()
+    firsts[runs.key] -= cells[runs.key] % runs.length
+    return np.where(fold_of(firsts, 2, seed=-1) == 0, firsts, cells)
 
 
 def all_cells(table: Table, among: Selection) -> Cells:
@@ -125,8 +125,8 @@ def hide(
         )
         # An entity's attributes are held out independently, so each is scored given the others.
         salt = 1000 * database.tables.index(table) if keys == 1 else 0
-        if only is None and (key := gap_key(table)) is not None:
-            return lambda cells: fold_of(_in_runs(cells, key), parts(table), seed) == own
+        if only is None and (runs := runs_of(table)):
+            return lambda cells: fold_of(_in_runs(cells, runs), parts(table), seed) == own
         mirrors, count = Mirrors.of(table), parts(table)
         if mirrors and (by_relation or mirrors.whole):
             return lambda cells: fold_of(mirrors.as_one(cells), count, seed) == own

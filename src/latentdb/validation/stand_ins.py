@@ -5,6 +5,7 @@ every label is held out whole: it is given a stand-in too, and judged on its hel
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,8 @@ from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.fitted.errors import Errors
 from latentdb.fitted.gaps import Gaps
 from latentdb.fitted.listing import Mask
-from latentdb.tables import Cells, Database, Domain, Floats
+from latentdb.models.neighbours import NeighboursScorer
+from latentdb.tables import Cells, Database, Domain, Floats, Ints
 from latentdb.validation.intervals import Tested, learn_errors, tested_cases
 from latentdb.validation.scoring import Validation
 from latentdb.validation.splits import Holdout
@@ -30,6 +32,8 @@ class StandIn:
     """For the known ones, as if they were unknown."""
     remoteness: Floats
     """That of each known label in the trial, or NaN where it could not take part."""
+    hidden: Ints | None = None
+    """How many labels before each, and after it, the trial takes for unknown too."""
 
 
 def with_stand_ins(
@@ -55,7 +59,7 @@ def with_stand_ins(
         for stand_in in _stand_ins(domain, unknown):
             swapped = [[_swapped(one, domain, stand_in.trial) for one in own] for own in tried]
             tested = tested_cases(holdouts, swapped, validation, 0)
-            trials.append((stand_in, [_answered(one, key, stand_in.remoteness) for one in tested]))
+            trials.append((stand_in, [_answered(one, key, stand_in) for one in tested]))
         stand_in, tested = min(trials, key=lambda one: _mean_error(one[1]))
         members = [_swapped(one, domain, stand_in.shipped, unknown) for one in members]
         if own := _learn(database, tested, key, stand_in.remoteness):
@@ -70,16 +74,18 @@ def _stand_ins(domain: Domain, unknown: Mask) -> list[StandIn]:
     def average(rows: Floats) -> Floats:
         return ((known * rows).sum(axis=0) - known * rows) / (known.sum() - known)
 
-    found = [StandIn(average, average, np.zeros(len(domain)))]
     if domain.order:
         gaps = Gaps.around(domain, unknown)
         # Each known label is put as far from its neighbours as one of the unknown ones is.
         like = np.random.default_rng(0).choice(np.flatnonzero(unknown), len(domain))
         trial = Gaps.around(domain, unknown, gaps.distances[:, like])
         possible = (np.isinf(trial.distances) == np.isinf(gaps.distances[:, like])).all(axis=0)
-        remoteness = np.where(possible, trial.remoteness, np.nan)
-        found.append(StandIn(gaps.bridged, trial.bridged, remoteness))
-    return found
+        nearest = np.where(np.isinf(trial.distances), [[-1], [len(domain)]], trial.neighbours)
+        hidden = np.abs(nearest - np.arange(len(domain))) - 1
+        apart = np.where(possible, trial.remoteness, np.nan), hidden
+        if (possible & ~unknown).any():
+            return [StandIn(average, average, *apart), StandIn(gaps.bridged, trial.bridged, *apart)]
+    return [StandIn(average, average, np.zeros(len(domain)))]
 
 
 def _swapped(member: Member, domain: Domain, stand_in: Rows, only: Mask | None = None) -> Member:
@@ -92,10 +98,15 @@ def _swapped(member: Member, domain: Domain, stand_in: Rows, only: Mask | None =
     return replace(member, values=values)
 
 
-def _answered(tested: Tested, key: int, remoteness: Floats) -> Tested:
+def _answered(tested: Tested, key: int, stand_in: StandIn) -> Tested:
+    """A model of neighbours must not read those that an unknown label would lack."""
     answerer, cases, _ = tested
-    cases = cases.take(np.flatnonzero(np.isfinite(remoteness[cases.cells[key]])))
-    return answerer, cases, answerer.unseen(cases.cells)
+    cases = cases.take(np.flatnonzero(np.isfinite(stand_in.remoteness[cases.cells[key]])))
+    with ExitStack() as stack:
+        for scorer in (term.scorer for term in answerer.terms):
+            if isinstance(scorer, NeighboursScorer) and scorer.line.key == key:
+                stack.enter_context(scorer.line.hiding(stand_in.hidden))
+        return answerer, cases, answerer.unseen(cases.cells)
 
 
 def _mean_error(tested: Sequence[Tested]) -> float:
