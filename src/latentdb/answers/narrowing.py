@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.features.graph import Graph, Walker, best, pairs_of, shared
+from latentdb.features.graph import Graph, Walker, best, is_sparse, pairs_of, shared
 from latentdb.features.links import shared_roles
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
@@ -115,7 +115,7 @@ def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
     if len(pairs_of(table)) != 1 or most < len(table) / 10:
         return table.cells[:, :0]
     graph, further = Graph.of(table), len(table.entity_keys) > 2
-    longest = 1 if further or most < len(table) / 2 else 3 if graph.is_sparse else 2
+    longest = 1 if further or most < len(table) / 2 else 3 if is_sparse(table) else 2
     rules = shared(table, (mine, longest), lambda: mine(graph, RULES, longest, CONFIDENCE))
     if table.relation is not None:
         rules = rules[:, np.isin(rules[0], np.hstack([b.labels[table.relation] for b in boxes]))]

@@ -6,6 +6,7 @@ import numpy as np
 
 from latentdb.columns.distributions import INTERVAL
 from latentdb.errors import Error
+from latentdb.evaluation.scoring import rank_metrics
 from latentdb.fitted import Ensemble
 from latentdb.forecasting import Events, ledger_of
 from latentdb.forecasting.ledger import Asked, Ledger
@@ -70,11 +71,7 @@ def _facts(events: Events, ledger: Ledger, times: Floats, cutoffs: Floats) -> di
             )
     figures = _top(events, ledger, times, cutoffs)
     for name, own in ranks.items():
-        every = np.concatenate(own)
-        figures |= {
-            f"{name}mrr": np.mean(1 / every),
-            **{f"{name}hits_at_{n}": np.mean(every <= n) for n in (1, 10)},
-        }
+        figures |= {name + n: value for n, value in rank_metrics(np.concatenate(own)).items()}
     return figures
 
 

@@ -43,10 +43,8 @@ def _column(
     truth = Target(View(model.database, test), records.name, column)
     rows = np.flatnonzero(np.array(records.rows[column].is_valid()))
     view, places = estimator.rows_in_view(records, rows)
-    shown, answers = (
-        Target(view, records.name, column),
-        estimator.distribution(records, column, rows),
-    )
+    shown = Target(view, records.name, column)
+    answers = estimator.distribution(records, column, rows)
     return compared(answers, truth, rows, shown, places)
 
 

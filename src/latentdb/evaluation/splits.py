@@ -63,10 +63,8 @@ def score_split(
     held_out = HeldOut(_over(test, table), table, 0.0, zeroed=False)
     ranked = table.kind == "facts" and test.values.all()
     plain = baseline(Holdout(Database((table,)), (held_out,)), seed, calibrate=not ranked)
-    unseen, repeated = (
-        len(test) - len(held_out.listed),
-        int((table.index.find(held_out.listed.cells) >= 0).sum()),
-    )
+    unseen = len(test) - len(held_out.listed)
+    repeated = int((table.index.find(held_out.listed.cells) >= 0).sum())
     found: dict[str, Any] = {
         "test_cells": len(test),
         "unseen": unseen,

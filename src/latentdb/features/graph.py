@@ -40,6 +40,10 @@ def best(groups: Ints, gains: Floats, most: int) -> Ints:
     return order[np.arange(len(order)) - ordered.searchsorted(ordered) < most]
 
 
+def is_sparse(table: Table) -> bool:
+    return len(table) <= SPARSE * max(table.shape)
+
+
 def pairs_of(table: Table) -> list[tuple[int, int]]:
     """The keys that patterns join: every two of those that name the same things."""
     if table.kind == "classes" or not table.pair:
@@ -71,6 +75,18 @@ class Neighbours:
     def room(self) -> Ints:
         """For what a kernel meets around one entity."""
         return np.empty((self._most, 3), np.int64)
+
+
+class Spans:
+    """Among sorted edges: where those that leave each source by its step begin, and end."""
+
+    def __init__(self, edges: Cells, steps: int) -> None:
+        self._steps = np.int64(steps)
+        self._codes = edges[0] * self._steps + edges[1]
+
+    def __call__(self, sources: Ints, steps: Any) -> Ints:
+        codes = sources * self._steps + steps
+        return self._codes.searchsorted([codes, codes + 1])
 
 
 class Graph:
@@ -109,10 +125,6 @@ class Graph:
         graph: Graph = shared(table, "graph", lambda: cls(table))
         return graph
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.edges.shape[1] <= 2 * SPARSE * self.entities
-
     @cached_property
     def takes(self) -> Any:
         """A sparse matrix of entities by steps, with 1 where the entity has such an edge."""
@@ -137,14 +149,8 @@ class Graph:
         return np.where(length > 1, -np.expm1(-walks), walks)
 
     @cached_property
-    def _departures(self) -> Ints:
-        """Each edge's source and step, as one rising number."""
-        return self.edges[0] * np.int64(2 * self.relations) + self.edges[1]
-
-    def _spans(self, sources: Ints, steps: Any) -> Ints:
-        """Where the edges that leave each source by its step begin, and below that, end."""
-        codes = sources * np.int64(2 * self.relations) + steps
-        return self._departures.searchsorted([codes, codes + 1])
+    def _spans(self) -> Spans:
+        return Spans(self.edges, 2 * self.relations)
 
     def fans(self, sources: Ints, steps: Ints) -> Ints:
         """How many edges leave each source by its step."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from latentdb.features.graph import Graph, links, pairs_of, shared
+from latentdb.features.graph import Graph, Spans, links, pairs_of, shared
 from latentdb.tables import CellIndex, Cells, Floats, Ints, Table
 
 FEWEST_WALKS, SAMPLE = 20, 1000
@@ -91,7 +91,7 @@ class Implications:
         self.graph, self.rules = graph, list[Implication]()
         self._edges = edges = graph.edges[:, graph.edges[0] != graph.edges[2]]
         self._steps = 2 * graph.relations
-        self._departures = edges[0] * np.int64(self._steps) + edges[1]
+        self._spans = Spans(edges, self._steps)
         self._index = CellIndex(edges, (graph.entities, self._steps, graph.entities))
         sizes = np.bincount(edges[1], minlength=self._steps)
         self._by_step = np.split(np.argsort(edges[1], kind="stable"), sizes.cumsum()[:-1])
@@ -128,18 +128,12 @@ class Implications:
             (np.ones(len(end), bool), (source, end)), (self.graph.entities,) * 2
         )
 
-    def _leaving(self, sources: Ints, steps: Any) -> tuple[Ints, Ints]:
-        """The first edge from each source by its step, and how many there are."""
-        codes = sources * np.int64(self._steps) + steps
-        first, stop = self._departures.searchsorted([codes, codes + 1])
-        return first, stop - first
-
     def _walked(self, edges: Ints, along: Any) -> tuple[Ints, Ints, Ints, Floats]:
         """Each edge goes on by one of those `along` from its end. Gives the edges that can, and
         where they arrive; then for each step their number, and the share that is listed."""
-        first, counts = self._leaving(edges[2], along)
-        at = np.flatnonzero(counts)
-        ends = self._edges[2, first[at] + np.random.default_rng(0).integers(counts[at])]
+        first, stop = self._spans(edges[2], along)
+        at = np.flatnonzero(stop > first)
+        ends = self._edges[2, np.random.default_rng(0).integers(first[at], stop[at])]
         edges, ends = (own[..., ends != edges[0, at]] for own in (edges[:, at], ends))
         listed = self._index.find(np.vstack([edges[:2], ends])) >= 0
         walks, hits = (np.bincount(edges[1], own, self._steps) for own in (None, listed))
@@ -153,7 +147,7 @@ class Implications:
         inside = self._sample[:, (np.bincount(trees) > 1)[trees[self._sample[2]]]]
         (_, steps, terms), above, walks, shares = self._walked(inside, up)
         inherited = self._walked(inside, up ^ 1)[3]
-        uses, uses_above = (self._leaving(own, steps ^ 1)[1] for own in (terms, above))
+        uses, uses_above = (np.ptp(self._spans(own, steps ^ 1), axis=0) for own in (terms, above))
         used, wider = (
             np.bincount(steps, own, self._steps) / np.maximum(walks, 1)
             for own in (uses_above > 0, np.log(np.maximum(uses_above, 1) / uses))

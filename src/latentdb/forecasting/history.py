@@ -4,6 +4,7 @@ import numpy as np
 
 from latentdb.features.view import take
 from latentdb.tables import Floats, Ints
+from latentdb.tables.cells import runs
 
 
 class History:
@@ -46,8 +47,7 @@ class History:
         """Pairs of one of the places, by its position, and a place of its group up to it."""
         first = self._numbers.searchsorted(take(self._numbers, places, 0))
         sizes = (places + 1 - first).clip(0, most)
-        owner = np.repeat(np.arange(len(places)), sizes)
-        return owner, np.arange(len(owner)) + (places + 1 - sizes.cumsum())[owner]
+        return runs(places + 1 - sizes, sizes)
 
     def ages(self, places: Ints, now: Floats) -> Floats:
         return now - take(self.times, places)

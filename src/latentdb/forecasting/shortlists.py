@@ -10,6 +10,7 @@ import numpy as np
 from latentdb.features.graph import best
 from latentdb.forecasting.ledger import Ledger
 from latentdb.tables import Cells, Floats, Ints, distinct
+from latentdb.tables.cells import runs
 
 ALL, EACH_PART, SEEDS = 300_000, 40_000, 4000
 """The most cells that are all scored; and for one part, its most cells and earlier rows."""
@@ -72,7 +73,6 @@ def rivals(
         ranks = np.unique(groups[rows], return_inverse=True)[1]
         rows = rows[np.sort(best(ranks, totals, RIVALS))]
         first, last = groups[rows].searchsorted(asked), groups[rows].searchsorted(asked, "right")
-        query = np.repeat(np.arange(len(asked)), last - first)
-        places = np.arange(len(query)) - query.searchsorted(query) + first[query]
+        query, places = runs(first, last - first)
         found.append(query * size + labels[rows[places]])
     return np.divmod(np.unique(np.concatenate(found)), size)

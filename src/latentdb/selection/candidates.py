@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from latentdb.features.graph import SPARSE
+from latentdb.features.graph import is_sparse
 from latentdb.kernels import threads
 from latentdb.likelihoods import GammaLog, Likelihood, Pairwise, Softmax, parse_likelihood
 from latentdb.models import (
@@ -206,7 +206,7 @@ def _is_matrix(table: Table) -> bool:
 
 
 def _patterns(table: Table) -> Patterns:
-    return Patterns(steps=3 if len(table) <= SPARSE * max(table.shape) else 2)
+    return Patterns(steps=3 if is_sparse(table) else 2)
 
 
 def _for_facts(table: Table, work: float) -> list[Guess]:

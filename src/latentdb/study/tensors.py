@@ -17,6 +17,7 @@ from latentdb.models import CP
 from latentdb.solvers import Budget
 from latentdb.solvers.dense import DenseCP, dense_problem
 from latentdb.tables import Cells, Database, Domain, Floats, Ints, Table
+from latentdb.tables.cells import runs
 from latentdb.training.init.start import start as start_from
 from latentdb.training.init.strategies import gentle_start, initialization
 from latentdb.training.job import Job, Settings
@@ -58,9 +59,8 @@ def slices(table: Table, key: int, labels: Ints) -> Table:
 
     def gathered(cells: Cells) -> tuple[Ints, Cells]:
         sizes = np.bincount(cells[key], minlength=len(old))
-        new = np.repeat(np.arange(len(labels)), sizes[labels])
-        shifts = sizes.cumsum()[labels] - sizes[labels].cumsum()
-        rows = np.argsort(cells[key], kind="stable")[np.arange(len(new)) + shifts[new]]
+        new, places = runs((sizes.cumsum() - sizes)[labels], sizes[labels])
+        rows = np.argsort(cells[key], kind="stable")[places]
         own = np.ascontiguousarray(cells[:, rows])
         own[key] = new
         return rows, own

@@ -50,6 +50,12 @@ def distinct(cells: Cells, shape: Sequence[int]) -> tuple[Cells, Ints]:
     return cells.take(example, axis=1), inverse
 
 
+def runs(firsts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+    """Runs of consecutive places, one after another: the run that each is in, and the place."""
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return owners, np.arange(len(owners)) + (firsts + sizes - sizes.cumsum())[owners]
+
+
 class CellIndex:
     """Finds cells among a fixed set of them."""
 

@@ -27,6 +27,7 @@ from latentdb.queries.plans.logic import (
 )
 from latentdb.queries.source import MAX_ROWS, NEARLY_ONE, check_size
 from latentdb.tables import CellIndex, Floats, Ints, distinct, pack
+from latentdb.tables.cells import runs
 
 STEP_CELLS = 120_000
 """The unlisted cells that one step may read."""
@@ -329,5 +330,5 @@ def _listed(rows: _Rows, atom: Atom, variable: Variable) -> tuple[Ints, Ints]:
     first, stop = theirs[order].searchsorted([own[row], own[row] + 1])
     sizes = stop - first
     check_size(int(sizes.sum()), MAX_ROWS, "rows")
-    at = np.arange(sizes.sum()) + (stop - sizes.cumsum()).repeat(sizes)
-    return row.repeat(sizes), facts[atom.variables.index(variable), order[at]]
+    owners, at = runs(first, sizes)
+    return row[owners], facts[atom.variables.index(variable), order[at]]
