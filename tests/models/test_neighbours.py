@@ -56,6 +56,20 @@ def test_a_blank_follows_its_neighbours_and_a_long_gap_the_factors(tmp_path):
     assert after[gap].mean() < 1.3 * before[gap].mean()
 
 
+@pytest.mark.parametrize("form", ["%Y", "%d/%m/%Y"])
+def test_an_earlier_label_that_comes_by_extend_is_a_neighbour_of_the_first(form):
+    days = pd.date_range("1990-01-31", periods=30, freq="400D").strftime(form)
+    rows = walks().assign(year=np.tile(days, 30))
+    earliest, some = rows.year == days[0], rows.index % 60 < 30
+    second, last = ((rows.year == day) & some for day in days[[1, -1]])
+    options = {"keys": KEYS, "value": "value", "penalty": 0.1, "calibrate": False, "threads": 1}
+    model = ldb.fit(rows[~(earliest | second | last)], model="bias+neighbours(year)", **options)
+    fits = model, ldb.extend(model, rows[earliest])
+    before, after = ((one.predict(rows[KEYS]).expected - rows.value).abs() for one in fits)
+    assert after[second].mean() < 0.9 * before[second].mean()
+    np.testing.assert_allclose(after[last], before[last], atol=1e-5)
+
+
 def test_a_fact_between_two_listed_ones_comes_first():
     rows = spells()
     hidden = np.random.default_rng(1).random(len(rows)) < 0.05

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdb.fitted.listing import Mask
-from latentdb.models.neighbours import Line, places_of
+from latentdb.models.neighbours import Line
 from latentdb.tables import Cells, Domain, Floats, Ints, Table
 
 
@@ -58,7 +58,9 @@ class Stretches:
     """The unknown cells along a key. Wholly unknown labels take up no room: they have `Gaps`."""
 
     def __init__(self, table: Table, key: int) -> None:
-        self.known, places = ~unknown_labels(table, key), places_of(table, key)
+        from latentdb.readers.positions import label_ranks
+
+        self.known, places = ~unknown_labels(table, key), label_ranks(table.domains[key])
         places = (self.known[places.argsort()].cumsum() - 1).clip(0)[places]
         self._of_blanks = table.unlisted == "zero"
         cells = table.blanks if self._of_blanks else table.cells

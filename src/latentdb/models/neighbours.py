@@ -115,22 +115,12 @@ class Line:
         return np.where(bands < len(self.bands), self.rows[at], -1), bands
 
 
-def places_of(table: Table, key: int) -> Ints:
-    """`extend` adds labels at the end, wherever they belong."""
-    labels: Any = table.domains[key].labels
-    if not table.domains[key].order:
-        try:
-            labels = labels.astype(float)
-        except ValueError:
-            labels = labels.astype(str)
-        return labels.argsort().argsort()
-    return np.arange(len(labels))
-
-
 class NeighboursScorer(Scorer):
     cell_floats, affine, bands = 24, True, BANDS
 
     def __init__(self, model: Neighbours, table: Table, layout: Layout, role: Any) -> None:
+        from latentdb.readers.positions import label_ranks
+
         self.table, key, x = table, table.keys.index(model.key), table.values
         if table.kind == "measurements":
             x = (x - model.center) / model.scale
@@ -142,7 +132,8 @@ class NeighboursScorer(Scorer):
         usable &= (x != 0) | (table.unlisted == "unknown")
         self.rows = np.flatnonzero(usable)
         self.cells, self.x = table.cells[:, usable], np.append(x[usable], 0)
-        self.line = Line(self.cells, table.shape, key, places_of(table, key), self.bands)
+        places = label_ranks(table.domains[key])
+        self.line = Line(self.cells, table.shape, key, places, self.bands)
         name = layout.name(table.name, "weights", relational=True)
         count = len(self.bands)
         self.weights = layout.add(name, Block((count * (count + 1), 1), role, 0, 1))
