@@ -1,6 +1,5 @@
 """How large a number's error is likely to be, as held-out rows show it."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,11 +47,24 @@ def learn_spread(
     for half in (odd, ~odd):
         given = (x[half], sizes[half]), (x[~half], sizes[~half])
         forest, losses = grow(*given, "gamma", growth, stop=budget.spent)
-        forests.append(
-            replace(forest.after(int(losses.argmin())), start=forest.start + np.log(unit))
-        )
+        forests.append(forest.after(int(losses.argmin())))
         scale[~half] = np.exp(forests[-1](x[~half])[:, 0])
-    return tuple(forests), scale
+    power = _evening_power(np.abs(errors) / unit, scale)
+    return tuple(forest.mapped(power, np.log(unit)) for forest in forests), unit * scale**power
+
+
+def _evening_power(sizes: Floats, scale: Floats) -> float:
+    """The power of the scales that makes an interval as safe where they are large as where small.
+
+    Trees that stop early, and the cap on their targets, draw the scales towards the middle.
+    """
+    logs = np.log(scale)
+    low, _, high = np.array_split(logs.argsort(), 3)
+    ends = [np.quantile(sizes[part] / scale[part], 0.9) + 1e-3 for part in (low, high)]
+    span = logs[high].mean() - logs[low].mean()
+    # Few rows, or scales that hardly differ, show little.
+    slope = span * np.log(ends[1] / ends[0]) / (span**2 + 300 / len(low))
+    return float(np.clip(1 + slope, 0.7, 1.3))
 
 
 def knots_of(errors: Floats) -> Floats:

@@ -39,6 +39,12 @@ class Forest:
         end = self.roots[trees] if trees < len(self.roots) else len(self.nodes)
         return Forest(self.start, self.roots[:trees], self.nodes[:end], self.numbers[:end])
 
+    def mapped(self, factor: float, shift: float) -> "Forest":
+        """One that gives factor·output + shift."""
+        numbers = self.numbers.copy()
+        numbers[self.nodes[:, 0] == LEAF] *= factor
+        return Forest(factor * self.start + shift, self.roots, self.nodes, numbers)
+
     def accepts(self, features: int) -> bool:
         """Whether every walk ends at a leaf and stays within bounds. The kernel checks nothing."""
         size = len(self.nodes)
