@@ -176,3 +176,29 @@ def test_an_interval_widens_where_a_part_of_the_total_is_blank_too():
         found = model.predict(frame[300:].assign(**{blank: np.nan}), table="total")
         assert frame["total"][300:].between(*found[["lower", "upper"]].to_numpy().T).mean() > 0.8
         assert (found["upper"] - found["lower"]).mean() < widest
+
+
+def answered(frame, blank):
+    """The answers for the blanked rows of `y`, and whether each interval holds."""
+    given = {"t": frame.assign(y=frame["y"].mask(blank))}
+    found = ldb.fit(given, target="y", threads=1, max_seconds=600).predict(table="t.y")
+    found["true"] = frame["y"][blank].to_numpy()
+    return found.assign(inside=found["true"].between(found["lower"], found["upper"]))
+
+
+def test_an_interval_holds_where_columns_that_stand_in_for_each_other_are_blank_together():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 1)) + rng.normal(0, 0.05, (3000, 5)))
+    frame.columns, rows = [*"abcdy"], np.arange(3000)
+    frame.loc[rows % 40 == 0, [*"abcd"]] = np.nan
+    found = answered(frame, rows % 3 == 0)
+    assert found["inside"].groupby(rows[::3] % 40 == 0).mean().between(0.8, 1).all()
+
+
+def test_a_series_keyed_by_date_is_bridged_with_intervals_that_hold_in_long_gaps():
+    rng, rows = np.random.default_rng(0), np.arange(4000)
+    walk = rng.normal(size=4000).cumsum()
+    frame = pd.DataFrame({"day": pd.date_range("2010-01-01", periods=4000), "y": walk})
+    found = answered(frame, (rows + 50) % 100 < 25)
+    assert (found["expected"] - found["true"]).std() < 0.3 * walk.std()
+    assert 0.83 < found["inside"].mean() < 0.97

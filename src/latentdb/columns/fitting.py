@@ -18,6 +18,7 @@ from latentdb.columns.folds import (
     Fold,
     fold_count,
     folds_for,
+    shuffled,
     splits_of,
     typical_of,
 )
@@ -141,12 +142,10 @@ def fit_column(
     target: Target, seconds: float, budget: Budget, seed: int = 0, rival: Rival | None = None
 ) -> FittedColumn:
     """`seconds` of one core decide how much is attempted, and the clock only cuts that short."""
-    plain, rng = baseline(target), np.random.default_rng(seed)
-    rows = rng.permutation(np.flatnonzero(target.known))
+    plain = baseline(target)
+    rows = shuffled(target.known, rival.rows if rival else None, np.random.default_rng(seed))
     if len(rows) < MOST_FOLDS:
         return FittedColumn(plain, rows[:0], None, {})
-    if rival:
-        rows = rows[np.argsort(~np.isin(rows, rival.rows), kind="stable")]
     work, hurried = seconds * ROWS_A_SECOND, seconds <= HURRIED
     splits = [split for split in splits_of(rows, work) if len(split[1])]
     held_out = np.concatenate([own for _, own in splits])

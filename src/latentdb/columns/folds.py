@@ -24,6 +24,8 @@ SETUP_ROWS = 1000
 """What a fold costs whatever its size, in rows."""
 DEPRIVED, MOST_DEPRIVED = (0.15, 3.0), 1000
 """The shares of training and held-out rows that come again with less to go by, and the most."""
+FEWEST_RUNS, MOST_IN_RUNS = 100, 0.9
+"""Into which the known rows are cut, and the share of them that may be held out as runs."""
 
 Split = tuple[Ints, Ints]
 """Training rows, and held-out ones."""
@@ -98,6 +100,29 @@ def fold_count(rows: int) -> int:
     return int(np.clip(math.ceil(wanted - 0.5 * (rows > ENOUGH_HELD_OUT)), 1, MOST_FOLDS))
 
 
+def shuffled(known: Mask, first: Ints | None, rng: np.random.Generator) -> Ints:
+    """The known rows, in the order in which they are held out: any of `first` before the others.
+
+    But if the blanks come in runs, as when a sensor fails, so do these: a row in a long gap has
+    less to go by than one whose neighbours are known.
+    """
+    rows = np.flatnonzero(known)
+    lengths = np.diff(rows, prepend=-1, append=len(known)) - 1
+    long = lengths[is_long_gap(lengths, len(rows), np.mean(lengths > 0))]
+    if not len(long) or len(rows) < 2 * FEWEST_RUNS:
+        rows = rng.permutation(rows)
+        return rows if first is None else rows[np.argsort(~np.isin(rows, first), kind="stable")]
+    runs = np.arange(len(rows)) // int(min(long @ long / long.sum(), len(rows) / FEWEST_RUNS))
+    whole = rng.random(runs[-1] + 1) < min(long.sum() / lengths.sum(), MOST_IN_RUNS)
+    turns = np.where(whole[runs], rng.random(len(whole))[runs], rng.random(len(rows)))
+    return rows[turns.argsort(kind="stable")]
+
+
+def is_long_gap(lengths: Any, known: int, missing: Any) -> Any:
+    """Whether values that go missing one by one, at this rate, would hardly ever leave it."""
+    return (lengths >= 3) & (known * missing**lengths < 0.01)
+
+
 def splits_of(rows: Ints, work: float) -> list[Split]:
     """With about `work` training rows in all."""
     size = _fold_size(len(rows))
@@ -107,25 +132,28 @@ def splits_of(rows: Ints, work: float) -> list[Split]:
     return [(np.delete(rows, part)[:most], rows[part][: most // 2]) for part in parts]
 
 
-def _usual_gaps(predictor: Predictor, target: Target, known: Inputs) -> Mask | None:
-    """For some rows where the column is really blank, what they lack far more often than others.
+def _real_gaps(predictor: Predictor, target: Target, known: Inputs) -> tuple[Mask | None, Mask]:
+    """For some rows where the column is really blank, what they lack far more often than others;
+    and for those that lack anything that most others have, all of that.
 
     A lap's speed is no help in filling its time if the two are always blank together.
     """
     blank = np.flatnonzero(~target.known)
     if not len(blank):
-        return None
+        return None, known.absent[:0]
     absent = predictor.inputs(target, blank[:: 1 + len(blank) // 1000]).absent
     usual = known.absent.mean(axis=0)
     noise = np.sqrt((usual * (1 - usual) + 0.01) / len(absent))
     gaps = absent & (absent.mean(axis=0) - usual > np.maximum(0.1, 4 * noise))
-    return gaps if gaps.any() else None
+    rare = absent & (usual < 0.5)
+    return gaps if gaps.any() else None, rare[rare[:, : len(predictor.features)].any(axis=1)]
 
 
 def _likely_gaps(
-    predictor: Predictor, target: Target, count: int, rng: np.random.Generator
+    predictor: Predictor, target: Target, count: int, real: Mask, rng: np.random.Generator
 ) -> Mask:
-    """What rows yet to come may lack: some of their columns, or any siblings and children."""
+    """What rows yet to come may lack: some of their columns, or any siblings and children. Some
+    lack what a `real` one does, since columns that stand in for each other often go together."""
     parts = [*predictor.features, *predictor.votes]
     reads = [part.reads(target.view) for part in parts]
     columns = sorted({place for own in reads for place in own if place[0] == target.table})
@@ -133,7 +161,10 @@ def _likely_gaps(
     blank = rng.random((count, len(columns))) < max(0.1, 1 / (1 + len(columns)))
     gaps = blank @ needs.reshape(len(columns), len(parts)) > 0
     counted = [source(one) is None for one in predictor.features] + [True] * len(predictor.votes)
-    return gaps | (np.array(counted, bool) & (rng.random((count, 1)) < 0.4))
+    gaps |= np.array(counted, bool) & (rng.random((count, 1)) < 0.4)
+    if len(real):
+        gaps[::3] = rng.choice(real, len(gaps[::3]))
+    return gaps
 
 
 def folds_for(
@@ -144,7 +175,7 @@ def folds_for(
     seed: int,
 ) -> Iterator[Fold]:
     """Half of the rows get the gaps of the blank ones, and a few come again with further gaps."""
-    outcomes, rng, usual = predictor.outcomes(target), np.random.default_rng(seed), None
+    outcomes, rng = predictor.outcomes(target), np.random.default_rng(seed)
     for at, split in enumerate(splits):
         shown = voters.copy()
         shown[split[1]] = False
@@ -156,13 +187,14 @@ def folds_for(
         parts = again[0], *split, again[1]
         first, training, held_out, _ = np.cumsum([len(rows) for rows in parts])
         inputs = predictor.inputs(target, np.concatenate(parts), shown)
-        usual = _usual_gaps(predictor, target, inputs) if not at else usual
+        if not at:
+            usual, real = _real_gaps(predictor, target, inputs)
         gaps = np.zeros((len(inputs), len(predictor.features) + len(predictor.votes)), bool)
         typical = np.ones(len(inputs), bool) if usual is None else rng.random(len(inputs)) < 0.5
         if usual is not None:
             gaps[typical] = rng.choice(usual, typical.sum())
         spare = np.r_[:first, held_out : len(inputs)]
-        gaps[spare] |= _likely_gaps(predictor, target, len(spare), rng)
+        gaps[spare] |= _likely_gaps(predictor, target, len(spare), real, rng)
         inputs, held = inputs.without(gaps), slice(training, held_out)
         yield Fold(
             predictor,

@@ -41,10 +41,11 @@ Costed = tuple[float, Feature]
 
 
 def _columns(records: Records) -> list[str]:
-    """The modelled columns, the parts of a key that has several, and what a link joins."""
-    keys = [name for name in records.codes if (name,) != records.keys]
-    named = dict.fromkeys([*filter(None, records.tables), *keys])
+    """The modelled columns, the keys but for a lone id, and what a link joins."""
     kept = set(records.rows.column_names)
+    dated = {name for name in kept if is_date(records.rows[name].type)}
+    keys = [name for name in records.codes if (name,) != records.keys or name in dated]
+    named = dict.fromkeys([*filter(None, records.tables), *keys])
     return [name for name in named if name in kept]
 
 

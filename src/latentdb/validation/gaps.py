@@ -6,14 +6,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from latentdb.columns.folds import is_long_gap
 from latentdb.fitted.gaps import Stretches
 from latentdb.tables import Table, distinct
 from latentdb.validation.axes import smooth_keys
 
 LEAST_SHARE = 0.02
 """Of all runs along a key, this share must be wholly unknown, and ten times that by chance."""
-SHORTEST, BY_CHANCE = 3, 0.01
-"""A stretch of unknown cells is long if scattered ones would so seldom make one anywhere."""
 FEWEST_RUNS = 200
 """Into which a table is cut. Its cells err alike within one, so fewer would show little."""
 MOST_PROBED = 200_000
@@ -72,7 +71,7 @@ def _long_stretches(table: Table) -> Runs | None:
             cells, missing = table.size, table.blanks.shape[1] / table.size
         else:
             cells, missing = len(table), np.mean(after[np.isfinite(after)] > 1)
-        if longest >= SHORTEST and cells * missing**longest < BY_CHANCE:
+        if is_long_gap(longest, cells, missing):
             length = min(longest, table.shape[key] / 3, cells / FEWEST_RUNS)
-            return Runs(key, max(math.ceil(length), SHORTEST))
+            return Runs(key, max(math.ceil(length), 3))
     return None
