@@ -110,9 +110,12 @@ def compare(
     for side, (lower, upper) in {"latentdb": ours, "LightGBM": theirs}.items():
         inside = (lower <= x) & (x <= upper)
         width = np.average(np.maximum(upper - lower, 0), weights=weights)
+        # Gneiting and Raftery's (2007) interval score, which a narrow interval that misses loses.
+        misses = np.maximum(lower - x, 0) + np.maximum(x - upper, 0)
+        score = width + 20 * np.average(misses, weights=weights)
         parts = ("" if own is None else fifths(own, inside, weights) for own in by)
         fields = title, side, f"{np.average(inside, weights=weights):.1%}", *parts
-        print(f"| {' | '.join(fields)} | {width:.4g} |", flush=True)
+        print(f"| {' | '.join(fields)} | {width:.4g} | {score:.4g} |", flush=True)
 
 
 def measure_column(name: str, folder: Path, scratch: Path, options: dict) -> None:
@@ -160,7 +163,8 @@ def measure(name: str, folder: Path, options: dict) -> list[str]:
     if table.kind == "counts":
         theirs = np.ceil(theirs[0] - 1e-6), np.floor(theirs[1] + 1e-6)
         likely = answerer.distribution(z, test.cells).sf(0) > 0.1
-        groups[f"The same, {likely.sum():,} cells over 0.1 likely not to be zero"] = likely
+        found = f"{np.count_nonzero(test.values[likely]):,} are not"
+        groups[f"The same, {likely.sum():,} cells over 0.1 likely not to be zero; {found}"] = likely
     counts = zip(table.domains, test.cells, strict=True)
     support = np.min([model.label_counts[domain][labels] for domain, labels in counts], axis=0)
     for title, rows in groups.items():
@@ -187,8 +191,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     given = parser.parse_args()
     options = {"max_seconds": given.seconds, "threads": given.threads}
-    print("| Data | Method | Covered | In each fifth by size | By support | Mean width |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Data | Method | Covered | In each fifth by size | By support | Mean width | Score |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     rows = [measure(name, given.folder, options) for name in given.only if name in DATA]
     with tempfile.TemporaryDirectory() as scratch:
         for name in filter(COLUMNS.__contains__, given.only):
