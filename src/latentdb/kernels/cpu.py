@@ -52,7 +52,10 @@ def _products(factors: Any, indices: Any, out: Array, fetching: int) -> None:
     for at in range(len(out)):
         if at < fetching:
             prefetch(factors, indices, at + AHEAD)
-        set_product(factors, indices, at, 1, out, at)
+        if out.shape[1] == 1:  # As in `_add_products`.
+            out[at, 0] = sum_product(factors, indices, at)
+        else:
+            set_product(factors, indices, at, 1, out, at)
 
 
 def products(factors: Sequence[Array], indices: Sequence[Array]) -> Array:

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from latentdb.autodiff import Node, Parameters, ops
+from latentdb.autodiff import Node, Parameters, leaf, ops
 from latentdb.errors import Error
 from latentdb.kernels import Array, Formula, contiguous, kernels
 from latentdb.models.base import Factorization, Labels, Scorer
@@ -119,9 +119,12 @@ class FMScorer(Factored):
         if not recur or self.features or not isinstance(batch.cells, np.ndarray):
             return super().block_loss(p, batch, key, labels, f, x, w)
         own = super().candidates(p, key, labels)
-        pairs = [ops.pairs(self._factor(p, other), own) for other in others]
-        pairs[0] += self.bias.term(p, key, labels).T
-        nodes, rows = [self._constant(p, batch, key), *pairs], [batch.cells[n] for n in others]
+        pairs = [ops.pairs(self._factor(p, n), own) + self.bias.term(p, n, None) for n in others]
+        pairs[0] += self.bias.term(p, key, labels).T + self.bias.term(p, None, None)
+        rest = self._interactions(p, batch, skip=key)
+        zeros = leaf(np.zeros(len(batch), own.value.dtype))
+        nodes = [(ops.add(rest) if rest else zeros).reshape(-1, 1), *pairs]
+        rows = [batch.cells[n] for n in others]
         added = kernels(batch.cells).added_rows
         return ops.fused(lambda: added(f, [contiguous(n.value) for n in nodes], rows, x, w), nodes)
 

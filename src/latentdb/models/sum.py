@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 from latentdb.autodiff import Node, Parameters, ops
 from latentdb.kernels import Array
@@ -44,6 +45,12 @@ class SumScorer(Scorer):
     def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
         if key in self.sided:
             return super().block(p, batch, key, labels)
+        sided = [key in part.sided for part in self.parts]
+        if self.weights is None and sum(sided) > 1:
+            # One product of the joined sides is quicker than several and their sum.
+            rest = [part for part in self.parts if key not in part.sided]
+            parts = [SumScorer(list(compress(self.parts, sided))), *rest]
+            return ops.add([part.block(p, batch, key, labels) for part in parts])
         return ops.add(self._weigh([part.block(p, batch, key, labels) for part in self.parts]))
 
     def sums(self, p: Parameters, box: Sequence[Labels]) -> Node:
