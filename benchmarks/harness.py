@@ -20,6 +20,7 @@ from exact import Problem, cp_loss, rescal_loss
 from timing import THREADS, fewest_iterations, timed
 
 SEEDS = (1, 2, 3)
+MOST_ITERATIONS = 1000
 
 
 class Row(NamedTuple):
@@ -99,6 +100,9 @@ class Case:
     def seconds_to(self, target: float, seed: int) -> float:
         """The time of a whole call, with the fewest iterations whose exact loss is on target."""
         model, final = self.finished(seed)
+        if self.likelihood in ("poisson", "bernoulli-odds"):
+            # With a limit there is no search for a start, so the fit takes another way.
+            final = self.loss(model := self.fit(seed, MOST_ITERATIONS))
         last = model.history[-1][0]
         guess = next((n for n, _, loss in model.history if loss <= target), last)
         if self.penalty:  # The history's loss includes it, and the loss alone need not fall.

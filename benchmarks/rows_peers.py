@@ -1,6 +1,8 @@
 """Factorizations, timed to the loss at which a peer ends."""
 
+import statistics
 from collections.abc import Iterator
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 
 import latentdb
 from harness import SEEDS, Bench, Case, Row, median, own_row, speed_row
-from timing import timed
+from timing import once, timed
 
 
 def cp_case(bench: Bench, file: str, rank: int, likelihood: str) -> Case:
@@ -29,6 +31,18 @@ def kinship_odds(bench: Bench) -> Iterator[Row]:
     notes = f"losses {min(losses):,.0f} to {max(losses):,.0f}"
     work = "kinship, ten starts: the worst loss over the best"
     yield own_row(work, f"+{spread:.1%}", notes)
+
+
+def kinship_minimum(bench: Bench) -> Iterator[Row]:
+    """Whole fits from ten seeds: the median time of each side, and our worst loss by their best."""
+    case, seeds = cp_case(bench, "kinship/triples", 7, "bernoulli-odds"), range(1, 11)
+    settings = {"solver": "lbfgs", "rank": case.rank, "likelihood": case.likelihood}
+    runs = [bench.peer("pyttb", case.name, case.problem, seed=s, **settings) for s in seeds]
+    theirs, ours = min(run["loss"] for run in runs), max(case.finished(s)[1] for s in seeds)
+    seconds = statistics.median(once(partial(case.fit, seed))[0] for seed in seeds)
+    work = "kinship, `cp` rank 7, `bernoulli-odds`, a whole fit"
+    notes = f"our worst loss of ten is {ours:,.0f}, {ours / theirs - 1:+.1%} from its best"
+    yield speed_row(work, "pyttb, L-BFGS-B", median(runs, "seconds"), seconds, notes)
 
 
 def kinship_logit(bench: Bench) -> Iterator[Row]:

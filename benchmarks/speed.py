@@ -31,7 +31,8 @@ def benchmarks() -> dict[str, Callable]:
     import rows_scale as scale
 
     functions = [
-        *(peers.kinship_odds, peers.kinship_logit, peers.taxi_poisson, peers.amino),
+        *(peers.kinship_odds, peers.kinship_minimum),
+        *(peers.kinship_logit, peers.taxi_poisson, peers.amino),
         *(peers.kinship_rescal, models.kinship_logistic, commands.startup, commands.umls_evaluate),
         commands.short_answers,
         *(peers.college_odds, peers.college_logit, peers.icews_poisson, peers.icews_gaussian),

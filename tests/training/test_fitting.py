@@ -289,19 +289,17 @@ def test_a_huge_sparse_table_is_fitted_from_its_listed_cells(likelihood):
     assert (model.scores(table.cells) > model.scores(mixed)).mean() > 0.6
 
 
-def test_a_quick_fit_of_counts_keeps_the_best_of_its_openings(monkeypatch):
+def test_a_quick_fit_of_counts_searches_for_a_better_minimum():
     rng = np.random.default_rng(0)
     cells = pd.DataFrame({key: rng.zipf(1.5, 3000).clip(max=200) for key in "abc"})
     data = ldb.read(cells, keys="a,b,c", kind="counts", same="none")
 
-    def losses():
-        return np.array([fit(data, rank=5, seed=seed).summary["loss"] for seed in range(3)])
+    def losses(**options):
+        return [fit(data, rank=5, seed=seed, **options).summary["loss"] for seed in range(3)]
 
-    raced = losses()
-    monkeypatch.setattr("latentdb.training.minimizing.RESTARTS", 0)
-    single = losses()
-    assert (raced <= single).all()
-    assert (raced < single).any()
+    searched, single = losses(), losses(iterations=1000)
+    assert max(searched) < max(single)
+    assert sum(searched) < sum(single)
 
 
 def test_sgd_gives_a_mean_that_is_better_than_its_last_step(monkeypatch):

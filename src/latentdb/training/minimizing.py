@@ -3,28 +3,20 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from latentdb.kernels import Array, threads, to_host
 from latentdb.objectives import Normalized
 from latentdb.solvers import Budget, Run, advance, begin
 from latentdb.solvers.driver import restore, snapshot
 from latentdb.tables import Floats
 from latentdb.training.checkpoint import Record
+from latentdb.training.init.annealing import annealed, is_worth_annealing
 from latentdb.training.init.start import start
-from latentdb.training.init.strategies import (
-    collapsed,
-    gentle_start,
-    initialization,
-    is_worth_restarting,
-)
+from latentdb.training.init.strategies import collapsed, gentle_start, initialization
 from latentdb.training.job import Job, Settings
 from latentdb.training.plan import Plan
 
 SHORT_PASS = 4e7
 """Below this many operations, moving parameters between cores costs what the second saves."""
-RESTARTS, HEAT = 3, 30
-"""How many further starts a quick fit tries, and the steps after which each is judged."""
 
 
 @dataclass(frozen=True)
@@ -71,27 +63,21 @@ def minimize(planned: Plan, begun: Start, budget: Budget) -> Outcome:
     objective = planned.objective
     cores = any(len(block.shape) > 2 for block in planned.layout.blocks.values())
     short = objective.cost < SHORT_PASS and all(one.closed for one in objective.passes)
-    with threads.limit(1 if objective.device.torch or (short and not cores) else threads.count()):
-        return _run(planned, begun, budget)
+    allowed = threads.count()
+    with threads.limit(1 if objective.device.torch or (short and not cores) else allowed):
+        return _run(planned, begun, budget, allowed)
 
 
-def _restarted(planned: Plan, leader: Run, settings: Settings, budget: Budget) -> Run:
-    """Further starts, each followed to its end only if it soon leads where the best had got."""
-    objective, solver = planned.objective, planned.solver
-    for seed in np.random.default_rng(settings.seed).integers(1 << 20, size=RESTARTS).tolist():
-        if budget.spent():
-            break
-        vector = objective.device.vector(
-            start(planned, seed, initialization(planned, seed, budget))
-        )
-        restart = advance(objective, solver, begin(objective, solver, vector, seed), budget, HEAT)
-        if restart.records[-1] < leader.records[: HEAT + 1][-1]:
-            advance(objective, solver, restart, budget, settings.iterations)
-            leader = min(leader, restart, key=lambda one: one.records[-1])
-    return leader
+def _init(planned: Plan, settings: Settings, budget: Budget, allowed: int) -> Any:
+    if settings.init is not None:
+        return settings.init
+    if settings.iterations is None and is_worth_annealing(planned):
+        with threads.limit(allowed):
+            return annealed(planned, settings.seed, budget)
+    return initialization(planned, settings.seed, budget)
 
 
-def _run(planned: Plan, begun: Start, budget: Budget) -> Outcome:
+def _run(planned: Plan, begun: Start, budget: Budget, allowed: int) -> Outcome:
     """One start. After a kill it goes on from its record, and the clock with it."""
     objective, solver, job, saved = planned.objective, planned.solver, begun.job, begun.saved
     settings, began = job.settings, budget.clock() - saved.get("seconds", 0.0)
@@ -99,8 +85,7 @@ def _run(planned: Plan, begun: Start, budget: Budget) -> Outcome:
         run = begin(objective, solver, objective.device.vector(saved["state.vector"]), 0)
         restore(run, {name: saved for name, saved in saved.items() if name != "seconds"})
     else:
-        init, seed = settings.init, settings.seed
-        init = initialization(planned, seed, budget.share(0.5)) if init is None else init
+        init, seed = _init(planned, settings, budget.share(0.5), allowed), settings.seed
         run = begin(objective, solver, objective.device.vector(start(planned, seed, init)), seed)
 
     def monitored(vector: Array) -> float:
@@ -118,12 +103,6 @@ def _run(planned: Plan, begun: Start, budget: Budget) -> Outcome:
         )
         advance(objective, solver, again, budget, settings.iterations, monitor)
         run = min(run, again, key=lambda one: one.records[-1])
-    if (
-        run.stopped_because == "converged"
-        and settings.init is None
-        and is_worth_restarting(planned)
-    ):
-        run = _restarted(planned, run, settings, budget)
     objective.redraw(run.best, 0)
     values = planned.layout.views(run.best)
     return Outcome(

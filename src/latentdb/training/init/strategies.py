@@ -16,7 +16,7 @@ from latentdb.likelihoods import parse_likelihood
 from latentdb.models import CP, RESCAL
 from latentdb.models.factored import Factored
 from latentdb.objectives import DenseTiles
-from latentdb.solvers import Budget, Multiplicative, Solver, advance, begin
+from latentdb.solvers import Budget, Multiplicative, advance, begin
 from latentdb.tables import Database, Floats
 from latentdb.training.init.spectral import leading_vectors
 from latentdb.training.init.start import start
@@ -27,7 +27,6 @@ WIDE_SOLVES, WIDE_SWEEPS, NARROW_SWEEPS = 3, 16, 8
 MOST_ROUNDS, WORK = 5, 6e9
 """The round is repeated, from the best so far, while all rounds cost fewer operations than this."""
 MOST_SPARE, MOST_DIRECT = 16, 32
-RACING_COST = 1e8
 VANISHED, GENTLE_STEPS, FEW_COMPONENTS = 0.05, 30, 16
 
 
@@ -53,15 +52,6 @@ def initialization(planned: Plan, seed: int, budget: Budget, most_rounds: int = 
         wide = _plan_at(planned, planned.recipe, model.rank + min(model.rank, MOST_SPARE))
         return pruned(_sweep(wide, start(wide, seed), WIDE_SOLVES, budget)[1], model.rank)
     return _merging(planned, seed, budget, most_rounds) if data_term.likelihood.zero_slope else None
-
-
-def is_worth_restarting(planned: Plan) -> bool:
-    """Whether this is a quick fit of sparse parts to their minimum, of which there are many."""
-    model, (first, *others) = planned.recipe.model, planned.objective.passes
-    parts = isinstance(model, CP) and model.rank > 1 and first.data_term.likelihood.zero_slope
-    thorough = planned.solver.tolerance <= Solver.tolerance
-    quick = planned.objective.cost < RACING_COST and planned.objective.exact
-    return bool(parts and first.closed and not others and thorough and quick)
 
 
 def collapsed(planned: Plan, vector: Array) -> bool:
