@@ -1,6 +1,6 @@
 """Time every call, with its peak memory, on generated graphs of three sizes.
 
-python benchmarks/breadth.py [--facts 3000 100000 1000000] [--commands]
+python benchmarks/breadth.py [--facts 3000 100000 1000000] [--commands] [--only "fit cp" ...]
 
 With --commands, the same work goes through the command line, start-up included.
 """
@@ -112,12 +112,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--facts", type=int, nargs="+", default=[3000, 100_000, 1_000_000])
     parser.add_argument("--commands", action="store_true")
+    parser.add_argument("--only", nargs="+", metavar="CALL")
     arguments, table = parser.parse_args(), {}
     # The first size is run twice; its first run fills the compile cache.
     for count in [arguments.facts[0], *arguments.facts]:
         with TemporaryDirectory() as folder:
             write_data(Path(folder), count)
             for name, call in (commands if arguments.commands else calls)(Path(folder)).items():
+                if arguments.only and name not in arguments.only:
+                    continue
                 table.setdefault(name, {})[count] = measure(call, not arguments.commands)
                 print(count, name, table[name][count], file=sys.stderr)
     print("| Call |", *(f"{count:,} facts |" for count in arguments.facts))

@@ -1,6 +1,7 @@
 """The commands that ask a model, each answering with a table."""
 
 import gc
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +26,9 @@ app = Typer()
 
 def loaded(model: Path) -> "latentdb.FittedModel":
     # A short answer is mostly imports, whose many objects are no garbage.
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
+    # Answers use threads of our own, and those of OpenBLAS would only spin as it loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     return latentdb.load(model)
 
 
