@@ -117,11 +117,15 @@ class OnCluster(Executor):
         database: Database,
         shares: Sequence[float] | None = None,
         finished: Callable[[int, Result], None] = lambda at, result: None,
+        small: int = 0,
     ) -> list[Result]:
         """As tasks, if each worker can hold a copy of the database."""
         if len(items) > 1 and self.cluster.can_copy(database):
             return as_tasks(self.cluster, function, items, budget, finished, shares)
         return super().map(function, items, budget, database, shares, finished)
+
+    def can_run_beside(self, database: Database, device: str) -> bool:
+        return False  # The workers serve one sharded fit at a time.
 
     def spread(self, planned: Plan, budget: Budget) -> Plan:
         # Under a time limit, waiting on the network for little work would make the fit worse.

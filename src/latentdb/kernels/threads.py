@@ -4,7 +4,7 @@ import os
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -77,7 +77,7 @@ def _flush_denormals(on: bool) -> bool:
 
 
 @cache
-def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+def _pool(workers: int, process: int, owner: int = 0) -> ThreadPoolExecutor:
     """Keyed on the process too, since a forked child inherits a pool without its threads."""
 
     def prepare() -> None:
@@ -116,7 +116,8 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
         _state.count, _state.limited = 1, True
         results[thread::threads] = [function(item) for item in items[thread::threads]]
 
-    others = [_pool(allowed - 1, os.getpid()).submit(work, t) for t in range(1, threads)]
+    pool = _pool(allowed - 1, os.getpid(), getattr(_state, "owner", 0))
+    others = [pool.submit(work, t) for t in range(1, threads)]
     limited = _state.limited
     try:
         work(0)
@@ -126,6 +127,21 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
     for other in others:
         other.result()
     return results
+
+
+def start(task: Callable[[], Result], threads: int = 1) -> Future[Result]:
+    """Run a long task on threads of its own, as soon as fewer than `count` others are running."""
+    if count() == 1:
+        done = Future[Result]()
+        done.set_result(task())
+        return done
+
+    def alone() -> Result:
+        _state.owner = threading.get_ident()
+        with limit(threads):
+            return task()
+
+    return _pool(count(), os.getpid(), -1).submit(alone)
 
 
 def slices(length: int, parts: int) -> list[slice]:

@@ -39,6 +39,7 @@ from latentdb.selection.constants import (
     SMALL,
     SPEED,
     TOLERANCE,
+    WELL_STACKED,
 )
 from latentdb.selection.defaults import is_long_tailed, recipe_for, standardizing
 from latentdb.selection.ordered import neighbours_for
@@ -67,6 +68,7 @@ class Guess:
     """Those that may be tried; by default a ladder that suits the table."""
     apart: bool = False
     pilot: bool = False
+    early_stopping: bool = False
 
 
 def candidates(database: Database, request: Request, seconds: float) -> list[Candidate]:
@@ -116,7 +118,7 @@ def _settled(guess: Guess, database: Database, request: Request) -> list[Candida
     ranks = offered if model.needs_rank else offered[:1]
     nearest = 0 if learnt else np.abs(np.log(np.array(ranks) / first)).argmin()
     penalties = 0 if request.penalty or learnt or not any(recipe.penalty) else 1 + guess.apart
-    search = guess.moves, guess.tolerance, guess.share, guess.pilot
+    search = guess.moves, guess.tolerance, guess.share, guess.pilot, guess.early_stopping
     return [Candidate(recipe, ranks, int(nearest), penalties, *search)]
 
 
@@ -169,7 +171,8 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
         neighbours = int(np.clip(FILTER_FLOATS // 4 // sum(table.shape), 8, Filter.neighbours))
         kept = [one for one in found if one not in starved]
         return [*kept, _filter(table, Filter(neighbours=neighbours))]
-    return (_for_counts(table) if table.kind == "counts" else _for_measurements(table)) + along
+    found = _for_counts(table) if table.kind == "counts" else _for_measurements(table)
+    return [replace(one, early_stopping=True) for one in found] + along
 
 
 def _along(table: Table) -> list[Guess]:
@@ -223,8 +226,13 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
     ranks = tuple(ladder([int(1.5 * table.shape[table.pair[0]])] * 2)) if table.pair else ()
     squares = Guess(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
     if table.size <= SMALL:
-        logistic = Guess(summed, 32, None, (5, 5), moves=2)
-        found = [logistic, squares, _softmax(table, work / 3)]
+        logistic, softmax = Guess(summed, 32, None, (5, 5), moves=2), _softmax(table, work / 3)
+        if len(table) >= WELL_STACKED and len(table) > SPARSE * max(table.shape):
+            # The second stage makes up for penalties that are off, unless they leave nothing.
+            logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
+            softmax = replace(softmax, penalty=(0.005, 0.005), moves=0)
+            squares = replace(squares, moves=2)
+        found = [logistic, softmax, squares]
         if table.pair and _patterns(table).steps == 3:
             # Under a heavy penalty each rule counts on its own. Fitted together, one that holds
             # where facts are missing for a common cause would become evidence against them.
@@ -261,10 +269,12 @@ def _softmax(table: Table, work: float) -> Guess:
     affordable = work / (EPOCHS * 12 * len(table) * scored) - 15
     labels = sorted([max(table.shape)] + [table.shape[key] for key in keys])[-3:][0]
     most = min(affordable, max(0.6 * labels, 32), 5e7 / sum(table.shape), 512)
+    most = min(most, max(math.sqrt(len(table)), 64))
     rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
     model = Complex() if len(keys) <= 2 else Roles()
     loss = Softmax(len(keys) <= 2, relation_weight, NEGATIVES)
-    solver = SGD(0.02, "adagrad", 0.15, int(np.clip(len(table) // 16, 64, 1000)))
+    batch = int(np.clip(len(table) // 16, 64, 1000))
+    solver = SGD(0.02, "adagrad", 0.4 if small else 0.15, batch, early_stopping=True)
     return Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
 
 
@@ -297,7 +307,7 @@ def _for_measurements(table: Table) -> list[Guess]:
         # The search begins with a core of no more numbers than there are cells to fit.
         rank = min(16 if len(table.keys) == 3 else 4, round(len(table) ** (1 / len(table.keys))))
         further = Guess(Tucker() + Bias(), rank, loss, (5, 5), tolerance=1e-3)
-    found.append(Guess(CP() + Bias(), 12, loss, (3, 3), Variational(1e-3)))
+    found.append(Guess(CP() + Bias(), 12, loss, (3, 3), Variational(1e-3, early_stopping=True)))
     if table.unlisted == "unknown" and table.values.min() > 0 and is_long_tailed(table):
         relative = GammaLog(float(f"{np.median(table.values):.3g}"))
         found.append(Guess(CP() + Bias(), 6, relative, (1, 1), tolerance=1e-3))

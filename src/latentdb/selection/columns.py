@@ -21,6 +21,7 @@ from latentdb.selection.constants import (
     ASSISTING_SHARE,
     BASE_SECONDS,
     COLUMNS_MARGIN,
+    FACTS_A_SECOND,
     LEAST_FOR_FACTORS,
     MOST_ATTRIBUTES,
     MOST_SECONDS,
@@ -37,7 +38,10 @@ Checked = Mapping[str, tuple[HeldOut, Answerer]]
 """By table: its held-out cells, and the factor model that had not seen them."""
 
 
-def default_seconds(rows: int) -> float:
+def default_seconds(rows: int, graph: bool = False) -> float:
+    """A large `graph` uses all the time that it gets, and so gets less."""
+    if graph:
+        return float(f"{min(max(BASE_SECONDS, rows / FACTS_A_SECOND), MOST_SECONDS):.2g}")
     return float(f"{min(BASE_SECONDS + rows / ROWS_A_SECOND, MOST_SECONDS):.1g}")
 
 

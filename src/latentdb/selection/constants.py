@@ -6,7 +6,7 @@ ENOUGH_HELD_OUT, MOST_HELD_OUT = 200, 30_000
 """Small data pools folds until it has the first number of cases. More than the second would
 change no choice, so large data holds out a thinner fold."""
 
-BASE_SECONDS, ROWS_A_SECOND, MOST_SECONDS = 20, 500, 1200
+BASE_SECONDS, ROWS_A_SECOND, FACTS_A_SECOND, MOST_SECONDS = 20, 500, 1500, 1200
 """The time limit where the user sets none. It leaves a softmax its passes at a useful rank."""
 TUNING_SHARES = {True: 0.62, False: 0.5}
 """Of the time, by whether there is a search. A refit repeats only the winners, so it needs less."""
@@ -58,6 +58,8 @@ AS_GOOD = 1.003
 """The smallest model whose loss is within this factor of the best is preferred to it."""
 FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
+WELL_STACKED = 2000
+"""From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
 STACKING_SECONDS, MOST_FOR_STACKING = 6e-6, 0.2
 """What a second stage takes for each label of each row, and the most of the time that it may."""
 

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentdb.fitted import Recipe, answerers
+from latentdb.fitted import Answerer, Recipe, answerers
 from latentdb.fitted.listing import Mask
 from latentdb.models import CP, Bias
 from latentdb.selection.defaults import is_long_tailed, standardizing
 from latentdb.solvers import Budget, Variational
 from latentdb.tables import Database, Floats, Table
+from latentdb.training.executor import Executor
 from latentdb.training.job import Job, Settings
 from latentdb.training.trainer import train
 from latentdb.validation.intervals import learn_errors
@@ -26,7 +27,7 @@ GROSS = 4
 noise that is ten deviations, and one lesser error in 1,000 adds under 10% to the variance."""
 FOLDS, SEED = 3, -1
 """No user has this seed, so these folds cut across those that have already been held out."""
-FACTORED, MAIN_EFFECTS = (CP(8) + Bias(), Variational(0.01), 20), (Bias(), None, 2)
+FACTORED, MAIN_EFFECTS = (CP(8) + Bias(), Variational(0.01), 12), (Bias(), None, 2)
 MOST_FACTORED = 300_000
 """The quick fit's model, solver and iterations. Of more values only main effects are quick."""
 
@@ -81,18 +82,26 @@ def _expected(table: Table, values: Floats, trusted: Mask, budget: Budget) -> Fl
     )
     model, solver, iterations = FACTORED if len(table) <= MOST_FACTORED else MAIN_EFFECTS
     recipe = Recipe(model, (standardizing(whole.take(trusted)),), (1, 1), solver=solver)
-    folds, tested = fold_of(table.cells, FOLDS, SEED), []
+    folds = fold_of(table.cells, FOLDS, SEED)
     if np.bincount(folds[trusted], minlength=FOLDS).min() == 0:
         return found
-    for fold in range(FOLDS):
+
+    def test(fold: int, stage: Budget) -> tuple[Answerer, ValidationSample, Floats]:
         rest = Database((whole.take(trusted & (folds != fold)),))
         job = Job(rest, recipe, Settings(iterations=iterations))
-        fit = train(job, budget.share(1 / (FOLDS - fold), "Looking for outliers"))
+        fit = train(job, stage)
         (answerer,) = answerers(rest, [fit.member], fit.calibrators)
         own = folds == fold
         found[0, own] = answerer.unseen(table.cells.compress(own, axis=1))
         cases = ValidationSample.of(whole.take(own & trusted))
-        tested.append((answerer, cases, found[0, own & trusted]))
+        return answerer, cases, found[0, own & trusted]
+
+    here, database = Executor(), Database((whole,))
+    small, budget = (
+        FOLDS * here.can_run_beside(database, "cpu"),
+        budget.share(1, "Looking for outliers"),
+    )
+    tested = here.map(test, range(FOLDS), budget, database, small=small)
     if errors := learn_errors(whole, tested):
         scales = np.empty(len(table))
         for fold, (answerer, _, _) in enumerate(tested):

@@ -12,6 +12,7 @@ from latentdb.errors import Error
 from latentdb.fitted import Ensemble, answerers
 from latentdb.fitted.missing import shares_used
 from latentdb.forecasting import time_columns
+from latentdb.kernels import threads
 from latentdb.models.stack import Stack
 from latentdb.selection.candidates import candidates, is_constrained
 from latentdb.selection.columns import Checked, Division, default_seconds
@@ -36,7 +37,7 @@ from latentdb.selection.outliers import without_outliers
 from latentdb.selection.readable import Reading
 from latentdb.selection.refitting import refit
 from latentdb.selection.request import Request
-from latentdb.selection.search import Search
+from latentdb.selection.search import Search, is_large_graph
 from latentdb.selection.shipping import shipped_calibrators
 from latentdb.selection.summary import summarize
 from latentdb.selection.tuner import Candidate, tune_all
@@ -64,7 +65,7 @@ def learn(
     `to_read`, the default fit of one tensor gets components beside its predictor."""
     began, seconds = budget.clock(), request.max_seconds
     if seconds is None or seconds == math.inf:
-        seconds = default_seconds(sum(table.count for table in database.tables))
+        seconds = default_seconds(sum(t.count for t in database.tables), is_large_graph(database))
     if time_columns(database):
         if valid or outer:
             raise Error(
@@ -117,7 +118,7 @@ def factorize(
         if outer is None:
             log.info("Choosing a model for up to %g s; --max-seconds sets that.", seconds)
     reading = Reading(database, request)
-    components = reading.beside(seconds, budget) if to_read else None
+    studying = threads.start(lambda: reading.beside(seconds, budget) if to_read else None)
     found, request = [reading.settle(one, budget) for one in found], reading.request
     holdouts: Sequence[Holdout] = []
     if valid:
@@ -143,6 +144,7 @@ def factorize(
     if choice:
         tried = holdouts, choice.members, choice.validation
         members, calibrators = with_stand_ins(database, members, calibrators, *tried)
+    components = studying.result()
     summary = summarize(database, fits, choice, search, budget.clock() - began)
     summary["cut_short"] = budget.cut_short
     if outliers:

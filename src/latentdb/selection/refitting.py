@@ -6,30 +6,34 @@ from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
 from latentdb.tables import Database
+from latentdb.training.executor import Executor
 from latentdb.training.job import Job, Trained
 from latentdb.training.trainer import train
 
 
 def refit(database: Database, choice: Choice, search: Search, budget: Budget) -> list[Trained]:
     """Each member gets time in proportion to its trial's. A second stage needs some after them."""
-    budget, fits = budget.share(0.5 if choice.stacked else 1), []
-    settings = search.request.settings
+    budget, settings = budget.share(0.5 if choice.stacked else 1), search.request.settings
     costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
     if search.may_skip_refit and budget.spent(1.3 * sum(costs)):
         return [replace(t.trained, member=t.trained.member.over(database)) for t in choice.trials]
-    for n, trial in enumerate(choice.trials):
-        stage = budget.share(costs[n] / sum(costs[n:]), "Fitting on everything")
-        job = Job(database, trial.recipe, settings)
-        stopped_early = choice.stacked or settings.iterations or trial.trained.solver.stochastic
-        stopped_early = stopped_early and not trial.recipe.model.direct
-        if stopped_early and not stage.spent(1.3 * costs[n]):
-            fits.append(_replay(job, trial, stage))
-            continue
-        if stopped_early:
-            steps = sum(step.trained.best_iteration for step in trial.lineage)
-            job = job.but(iterations=max(steps // 4, 3))
-        fits.append(train(job, stage, trial.trained))
-    return fits
+
+    def again(at: int, stage: Budget) -> Trained:
+        trial, stage = choice.trials[at], replace(stage, stage="Fitting on everything")
+        job, tried = Job(database, trial.recipe, settings), trial.trained
+        replays = choice.stacked or settings.iterations or tried.solver.stochastic
+        if trial.recipe.model.direct or not (replays or tried.monitored is not None):
+            return train(job, stage, tried)
+        if replays and not stage.spent(1.3 * costs[at]):
+            return _replay(job, trial, stage)
+        steps = sum(step.trained.best_iteration for step in trial.lineage)
+        return train(job.but(iterations=max(steps // 4, 3)), stage, tried)
+
+    count = len(choice.trials)
+    small = count if search.side_by_side and not search.is_large_graph else 0
+    return Executor().map(
+        again, range(count), budget, database, [1] * count if small else costs, small=small
+    )
 
 
 def _replay(job: Job, trial: Trial, budget: Budget) -> Trained:

@@ -13,6 +13,7 @@ from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, LAST_SCAN_WORK, 
 from latentdb.selection.relevance import without_irrelevant
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
+from latentdb.tables import Database
 from latentdb.training.job import Job, Trained
 from latentdb.training.trainer import train
 from latentdb.validation.samples import SCANNING_WORK
@@ -56,6 +57,12 @@ class Trial:
         return self.trained.member.recipe
 
 
+def is_large_graph(database: Database) -> bool:
+    """Whether it lists facts, among too many cells for a fit to score them all in each step."""
+    facts = all(table.kind == "facts" and table.unlisted == "zero" for table in database.tables)
+    return facts and sum(table.size for table in database.tables) > SMALL
+
+
 @dataclass
 class Search:
     holdouts: Sequence[Holdout]
@@ -83,12 +90,20 @@ class Search:
         return max(min(LAST_SCAN_SHARE * self.operations, LAST_SCAN_WORK), self.work)
 
     @property
+    def is_large_graph(self) -> bool:
+        return is_large_graph(self.holdouts[0].training)
+
+    @property
     def may_skip_refit(self) -> bool:
         """In a large graph, a refit without time to repeat its trial has a top of its own, which no
         calibration has seen. It ranks no better: rules and counts read all facts anyway."""
         tables = self.holdouts[0].training.tables
-        graphs = all(t.kind == "facts" and t.unlisted == "zero" and t.pair for t in tables)
-        return graphs and not self.request.model and sum(t.size for t in tables) > SMALL
+        return self.is_large_graph and not self.request.model and all(t.pair for t in tables)
+
+    @property
+    def side_by_side(self) -> bool:
+        settings = self.request.settings
+        return settings.executor.can_run_beside(self.holdouts[0].training, settings.device)
 
     @property
     def seed(self) -> int:

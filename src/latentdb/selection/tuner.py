@@ -49,6 +49,8 @@ class Candidate:
     """Of the time, against the other candidates'."""
     pilot: bool = False
     """Whether fits are so dear that short ones of a low rank must choose the penalty."""
+    early_stopping: bool = False
+    """For the fastest solver, as `tolerance` is."""
 
     def unaided(self) -> Recipe:
         """The recipe for data too thin to choose by, which cannot support a high rank."""
@@ -65,7 +67,8 @@ class Candidate:
 
 def tune_all(search: Search, found: Sequence[Candidate], budget: Budget) -> list[Trial]:
     """Each candidate's best trial. The dearest goes last, and gets the time that others leave."""
-    found, request = sorted(found, key=lambda one: one.pilot), search.request
+    request, database = search.request, search.holdouts[0].training
+    found = sorted(found, key=lambda one: (one.pilot, one.recipe.model.direct))
     compared = len(request.rank) > 1 or len(request.penalty) > 1
 
     def task(candidate: Candidate, budget: Budget) -> tuple[Trial | Error | None, Search]:
@@ -90,8 +93,11 @@ def tune_all(search: Search, found: Sequence[Candidate], budget: Budget) -> list
                 search.adopt(trial)
         outcomes[at] = search.adopt(best) if isinstance(best, Trial) else best
 
-    shares, database = [one.share for one in found], search.holdouts[0].training
-    for _, own in request.settings.executor.map(task, found, budget, database, shares, finished):
+    shares, small = [one.share for one in found], 0
+    if search.side_by_side:
+        small = sum(not (one.pilot or one.recipe.model.direct) for one in found)
+    done = request.settings.executor.map(task, found, budget, database, shares, finished, small)
+    for _, own in done:
         search.log += own.log
     results = [outcomes[at] for at in range(len(found))]
     errors = [one for one in results if isinstance(one, Error)]
@@ -107,6 +113,7 @@ def tune(search: Search, candidate: Candidate, budget: Budget) -> Trial:
     if candidate.tolerance and not recipe.solver:
         solver = search.job(candidate.at((candidate.first, 0, 0)), holdout).plan.solver
         if not solver.stochastic:
+            solver = replace(solver, early_stopping=candidate.early_stopping)
             recipe = replace(recipe, solver=replace(solver, tolerance=candidate.tolerance))
     if not candidate.pilot:
         return _climb(search, replace(candidate, recipe=recipe), budget)
@@ -148,6 +155,8 @@ def _halve(search: Search, recipes: Sequence[Recipe], budget: Budget) -> Recipe:
 def _climb(search: Search, candidate: Candidate, budget: Budget) -> Trial:
     solver, count = candidate.recipe.solver, len(search.holdouts)
     prune = bool(solver and solver.learns_penalty) and len(candidate.ranks) > 1
+    # Least squares soon fits new components to what the old ones leave.
+    grows = bool(solver and solver.squared and solver.early_stopping) and not prune
     most_moves = candidate.moves * min(count, FEW_HOLDOUTS) // count
     place: Place = candidate.first, 0, 0
     best = search.trial(candidate.at(place), budget, prune=prune)
@@ -168,7 +177,8 @@ def _climb(search: Search, candidate: Candidate, budget: Budget) -> Trial:
             return False
         seen[target] = math.inf
         try:
-            trial = search.trial(candidate.at(target), budget, None if move[0] else best, prune)
+            warm = best if grows or not move[0] else None
+            trial = search.trial(candidate.at(target), budget, warm, prune)
         except Error:  # Too large for memory, or too weak a penalty to stay finite.
             return False
         seen[target] = trial.merit

@@ -1,6 +1,6 @@
 """What a solver is: settings, a start and a step. The driver owns the loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -25,6 +25,8 @@ class State(SimpleNamespace):
 class Solver(Named):
     tolerance: float = 1e-5
     """Stop when the last `patience` steps together gained less than this share of the loss."""
+    early_stopping: bool = field(default=False, kw_only=True)
+    """Also stop when the later half of the steps gained nothing on held-out cells."""
     patience: ClassVar[int] = 10
     iterations: ClassVar[int] = 1000
     """The limit when the user sets none."""

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,10 @@ from latentdb.solvers.budget import Budget
 
 Monitor = Callable[[Array], float]
 """Judges parameters on held-out cells; lower is better."""
+CHECKS = 4
+"""Steps that see all cells are many, and are judged about so often while their number doubles."""
+WORTHWHILE, FEWEST_PASSES = 0.003, 3
+"""For `early_stopping`: the gain that is more than noise, and the least wait for it under `sgd`."""
 
 
 @dataclass
@@ -57,7 +61,11 @@ def advance(
     )
 
     def figure() -> float:
-        return monitor(state.vector) if monitor else state.loss
+        if not monitor:
+            return state.loss
+        spacing = max(2 ** int(math.log2(state.iteration)) // CHECKS, 1)
+        due = solver.stochastic or state.iteration % spacing == 0 or state.iteration >= limit
+        return monitor(state.vector) if due or budget.spent() else math.inf
 
     run.records = run.records or [math.inf if monitor else state.loss]
     first = run.history[0][2]
@@ -107,13 +115,23 @@ def restore(run: Run, saved: Mapping[str, Any]) -> None:
     run.history = [(iteration, seconds, loss) for iteration, seconds, loss in run.history]
 
 
+def _has_stalled(records: Sequence[float], steps: int, tolerance: float, offset: bool) -> bool:
+    """With `offset`, the figures have an arbitrary one, so the gain so far bounds their scale."""
+    scale = min(abs(records[-1]), records[0] - records[-1]) if offset else abs(records[-1])
+    return len(records) > steps and records[-1 - steps] - records[-1] <= tolerance * scale
+
+
 def _reason(solver: Solver, run: Run, limit: int, budget: Budget, monitored: bool) -> str:
-    records = run.records
-    if len(records) > solver.patience:
-        # A loss has an arbitrary offset, so the gain so far bounds its scale.
-        scale = abs(records[-1]) if monitored else min(abs(records[-1]), records[0] - records[-1])
-        if records[-1 - solver.patience] - records[-1] <= solver.tolerance * scale:
-            return "no gain on held-out cells" if monitored else "converged"
+    wait, tolerance, half = solver.patience, solver.tolerance, run.state.iteration // 2
+    losses = [loss for _, _, loss in run.history] if monitored else run.records
+    if not (monitored and solver.stochastic) and _has_stalled(losses, wait, tolerance, True):
+        return "converged"
+    if solver.early_stopping and solver.stochastic:
+        wait = min(max(half, FEWEST_PASSES), wait)
+    elif solver.early_stopping:
+        wait, tolerance = max(half, wait), WORTHWHILE
+    if monitored and _has_stalled(run.records, wait, tolerance, offset=False):
+        return "no gain on held-out cells"
     if run.state.finished:
         return "converged"
     if run.state.iteration >= limit:

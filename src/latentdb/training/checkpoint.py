@@ -12,6 +12,7 @@ import math
 import os
 import re
 import shutil
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -78,7 +79,7 @@ class Checkpoint:
         """`options` are those that decide the result."""
         self.folder, self._database, self._options = folder, database, options
         self._pending: dict[str, Record] = {}
-        self._asked = Counter[str]()
+        self._asked, self._writing = Counter[str](), threading.Lock()
         self._next_write = time.monotonic() + EVERY_SECONDS
         self.claimed = False
         """Whether the records in the folder are this fit's."""
@@ -141,11 +142,13 @@ class Checkpoint:
 
     def keep(self, name: str, record: Record) -> None:
         """Write the record now if a write is due, and otherwise with the next."""
-        if self._next_write == math.inf:
-            return
-        self._pending[name] = record
-        if not self.due:
-            return
+        with self._writing:
+            if self._next_write < math.inf:
+                self._pending[name] = record
+            if self.due:
+                self._flush()
+
+    def _flush(self) -> None:
         began = time.monotonic()
         try:
             self._write()

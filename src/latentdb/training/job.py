@@ -84,7 +84,14 @@ class Job:
     recipe: Recipe
     settings: Settings = Settings()
     monitor: Callable[[Member], float] | None = None
-    """Scores a member on held-out cells, lower being better. `sgd` stops early by it."""
+    """Scores a member on held-out cells, lower being better. `sgd` stops early by it, and
+    other solvers if they are set to."""
+
+    @property
+    def is_monitored(self) -> bool:
+        return bool(self.monitor) and (
+            self.plan.solver.stochastic or self.plan.solver.early_stopping
+        )
 
     @cached_property
     def plan(self) -> Plan:

@@ -95,9 +95,10 @@ def _run(planned: Plan, begun: Start, budget: Budget, allowed: int) -> Outcome:
     def stepped(run: Run) -> None:
         begun.progress(run, budget.clock() - began, budget)
 
-    monitor = monitored if job.monitor and solver.stochastic else None
+    monitor = monitored if job.is_monitored else None
     advance(objective, solver, run, budget, settings.iterations, monitor, stepped)
-    if run.stopped_because == "converged" and collapsed(planned, run.best):
+    settled = run.stopped_because == "converged" or (monitor and not solver.stochastic)
+    if settled and collapsed(planned, run.best) and not budget.spent():
         again = begin(
             objective, solver, gentle_start(planned, settings.seed, budget), settings.seed
         )

@@ -83,5 +83,5 @@ def _best_start(job: Job, budget: Budget) -> Trained:
         best.best_iteration,
         best.stopped_because,
         [outcome.figure for outcome in outcomes],
-        best.figure if job.monitor and planned.solver.stochastic else None,
+        best.figure if job.is_monitored else None,
     )

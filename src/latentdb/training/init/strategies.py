@@ -10,10 +10,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from latentdb.fitted.member import Recipe
+from latentdb.fitted.member import Member, Recipe
 from latentdb.kernels import Array, namespace, to_host
 from latentdb.likelihoods import parse_likelihood
-from latentdb.models import CP, RESCAL
+from latentdb.models import CP, RESCAL, Bias
 from latentdb.models.factored import Factored
 from latentdb.objectives import DenseTiles
 from latentdb.solvers import Budget, Multiplicative, advance, begin
@@ -39,6 +39,8 @@ def initialization(planned: Plan, seed: int, budget: Budget, most_rounds: int = 
     if isinstance(model, RESCAL) and least_squares:
         informative = data_term.zero_weight or data_term.count > 0.1 * first.table.size
         return _spectral(planned, seed) if informative else None
+    if _has_large_counts(planned):
+        return _from_logarithms(planned, seed, budget)
     if not (isinstance(model, CP) and model == CP(model.rank) and 1 < model.rank <= 256):
         return None
     if least_squares and isinstance(first, DenseTiles):
@@ -52,6 +54,24 @@ def initialization(planned: Plan, seed: int, budget: Budget, most_rounds: int = 
         wide = _plan_at(planned, planned.recipe, model.rank + min(model.rank, MOST_SPARE))
         return pruned(_sweep(wide, start(wide, seed), WIDE_SOLVES, budget)[1], model.rank)
     return _merging(planned, seed, budget, most_rounds) if data_term.likelihood.zero_slope else None
+
+
+def _has_large_counts(planned: Plan) -> bool:
+    """Whether log(1 + count) is near enough to what a sum of products is to fit."""
+    data_term, parts = planned.objective.passes[0].data_term, planned.recipe.model.parts
+    plain = all(p == Bias() or (isinstance(p, CP) and p == CP(p.rank)) for p in parts)
+    whole = not (data_term.table.is_sample or planned.recipe.nonnegative)
+    return plain and whole and data_term.likelihood.name == "poisson-log" and data_term.mean > 1
+
+
+def _from_logarithms(planned: Plan, seed: int, budget: Budget) -> Member:
+    """From a random start, the exponential link takes hundreds of steps to get as far."""
+    loss = parse_likelihood("gaussian-log1p")
+    recipe = replace(planned.recipe, likelihoods=(loss,), solver=None, prior=None)
+    own = plan(Database((planned.scorers[0].table,)), recipe, planned.objective.device)
+    objective = planned.objective.alongside(own.objective)
+    run = begin(objective, own.solver, objective.device.vector(start(own, seed)), seed)
+    return own.member(to_host(advance(objective, own.solver, run, budget, WIDE_SWEEPS).best))
 
 
 def collapsed(planned: Plan, vector: Array) -> bool:
