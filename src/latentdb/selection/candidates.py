@@ -6,6 +6,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import cast
 
 import numpy as np
 
@@ -231,6 +232,7 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
             # The second stage makes up for penalties that are off, unless they leave nothing.
             logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
             softmax = replace(softmax, penalty=(0.005, 0.005), moves=0)
+            softmax = replace(softmax, solver=replace(cast(SGD, softmax.solver), tolerance=0.15))
             squares = replace(squares, moves=2)
         found = [logistic, softmax, squares]
         if table.pair and _patterns(table).steps == 3:

@@ -27,7 +27,7 @@ def refit(database: Database, choice: Choice, search: Search, budget: Budget) ->
         if replays and not stage.spent(1.3 * costs[at]):
             return _replay(job, trial, stage)
         steps = sum(step.trained.best_iteration for step in trial.lineage)
-        return train(job.but(iterations=max(steps // 4, 3)), stage, tried)
+        return _as_tried(train(job.but(iterations=max(steps // 4, 3)), stage, tried), tried)
 
     count = len(choice.trials)
     small = count if search.side_by_side and not search.is_large_graph else 0
@@ -41,6 +41,11 @@ def _replay(job: Job, trial: Trial, budget: Budget) -> Trained:
     before, tried = _replay(job, trial.warm, budget) if trial.warm else None, trial.trained
     job = replace(job, recipe=replace(trial.recipe, solver=replace(tried.solver, tolerance=0.0)))
     fit = train(job.but(iterations=tried.best_iteration), budget, before)
+    return _as_tried(fit, tried)
+
+
+def _as_tried(fit: Trained, tried: Trained) -> Trained:
+    """Its steps were counted out by the trial, whose reason to stop is the real one."""
     stopped = tried.stopped_because if fit.stopped_because == "iterations" else fit.stopped_because
-    member = replace(fit.member, recipe=trial.recipe)
+    member = replace(fit.member, recipe=tried.member.recipe)
     return replace(fit, member=member, solver=tried.solver, stopped_because=stopped)
