@@ -32,6 +32,7 @@ from latentdb.models.stack import Stack
 from latentdb.selection.constants import (
     EPOCHS,
     FEW_COUNTS,
+    FEW_NEGATIVES,
     FILTER_FLOATS,
     FILTER_RANK,
     FILTERED_FACTS,
@@ -168,7 +169,7 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
         if request.rank or request.penalty or not filtered:
             return found
         # A softmax that has no time for a useful rank would only take the filter's.
-        starved = [one for one in found if one.pilot and one.rank < PILOT_RANK]
+        starved = [one for one in found if one.pilot and not one.moves]
         neighbours = int(np.clip(FILTER_FLOATS // 4 // sum(table.shape), 8, Filter.neighbours))
         kept = [one for one in found if one not in starved]
         return [*kept, _filter(table, Filter(neighbours=neighbours))]
@@ -243,8 +244,10 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
             found.append(Guess(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
         return found
     found = [_softmax(table, 0.6 * work)]
-    if table.pair and work > 1e7 * len(table):
-        loss = Softmax(reciprocals=False, negatives=128)
+    # Paths of three steps are sought among all triples of relations.
+    mining = 1 + table.relations / 50 * (_patterns(table).steps == 3)
+    if table.pair and work > 1e7 * mining * len(table):
+        loss = Softmax(reciprocals=False, negatives=FEW_NEGATIVES)
         solver = SGD(0.05, "adagrad", 0.5)
         found.append(
             Guess(_patterns(table) + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
@@ -267,17 +270,24 @@ def _softmax(table: Table, work: float) -> Guess:
     """At the highest rank that the work allows, and that the labels and memory can use."""
     keys, small = table.ranked_keys, table.size <= SMALL
     relations = table.relations if _is_graph(table) and 1 < table.relations <= NEGATIVES else 0
-    scored = sum(min(table.shape[k], NEGATIVES) + relations + 70 * len(table.keys) for k in keys)
-    affordable = work / (EPOCHS * 12 * len(table) * scored) - 15
+
+    def affordable(negatives: int, relations: int) -> float:
+        each = (min(table.shape[k], negatives) + relations + 70 * len(table.keys) for k in keys)
+        return work / (EPOCHS * 12 * len(table) * sum(each)) - 15
+
+    # At a low rank the exponentials take most of the time, so fewer cells are compared.
+    hurried = not small and affordable(NEGATIVES, relations) < PILOT_RANK
+    negatives, relations = (FEW_NEGATIVES, 0) if hurried else (NEGATIVES, relations)
     labels = sorted([max(table.shape)] + [table.shape[key] for key in keys])[-3:][0]
-    most = min(affordable, max(0.6 * labels, 32), 5e7 / sum(table.shape), 512)
-    most = min(most, max(math.sqrt(len(table)), 64))
+    useful = max(min(0.6 * labels, max(math.sqrt(len(table)), 64)), 32)
+    most = min(affordable(negatives, relations), useful, 5e7 / sum(table.shape), 512)
     rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
     model = Complex() if len(keys) <= 2 else Roles()
-    loss = Softmax(len(keys) <= 2, relation_weight, NEGATIVES)
+    loss = Softmax(len(keys) <= 2, relation_weight, negatives)
     batch = int(np.clip(len(table) // 16, 64, 1000))
     solver = SGD(0.02, "adagrad", 0.4 if small else 0.15, batch, early_stopping=True)
-    return Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
+    guess = Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
+    return replace(guess, penalty=(0.04, 0.04), moves=0) if hurried else guess
 
 
 def _for_counts(table: Table) -> list[Guess]:

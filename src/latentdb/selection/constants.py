@@ -26,8 +26,9 @@ SPEED = 1e11
 """Operations a second on one core. It is not measured, so that one limit gives one plan."""
 SMALL = 5_000_000
 """Up to this many cells, a fit can score them all in every step."""
-EPOCHS, NEGATIVES = 13, 512
-"""A softmax gets the highest rank that leaves time for so many passes with so many negatives."""
+EPOCHS, NEGATIVES, FEW_NEGATIVES = 13, 512, 128
+"""A softmax gets the highest rank that leaves time for so many passes with so many negatives. If
+that rank is low, it draws the last number."""
 FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
@@ -60,8 +61,11 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 WELL_STACKED = 2000
 """From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
-STACKING_SECONDS, MOST_FOR_STACKING = 6e-6, 0.2
-"""What a second stage takes for each label of each row, and the most of the time that it may."""
+FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 2e5, 0.8
+"""The operations that take as long as a second stage: at least, and for each label of each row;
+and the most of the time that it may take, as its counts alone are a sound model."""
+LEAST_FOR_TRIALS = 0.1
+"""Of the time."""
 
 COLUMNS_MARGIN = 2
 """The time kept for columns, as a multiple of what they are guessed to need."""

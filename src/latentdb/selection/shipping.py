@@ -105,7 +105,7 @@ def _is_unchecked(table: Table, choice: Choice, search: Search) -> bool:
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
-    if _is_unchecked(table, choice, search):
+    if 0 and _is_unchecked(table, choice, search):
         return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)

@@ -117,7 +117,7 @@ def tune(search: Search, candidate: Candidate, budget: Budget) -> Trial:
             recipe = replace(recipe, solver=replace(solver, tolerance=candidate.tolerance))
     if not candidate.pilot:
         return _climb(search, replace(candidate, recipe=recipe), budget)
-    if candidate.penalties:
+    if candidate.penalties and candidate.moves:
         rank = min(cast(int, candidate.ranks[candidate.first]), PILOT_RANK)
         small, stage = (
             recipe.model.with_rank(rank),

@@ -70,7 +70,11 @@ def knots(z: Floats, truth: Floats, weights: Floats) -> Floats | None:
     ridge = 0.3 * bends.T @ bends + 1e-6 * np.eye(len(places))
     floor = np.r_[-np.inf, np.full(len(places) - 1, 1e-3)]
     choices = ConditionalLogit.of_truths(np.c_[np.ones(len(z)), ramps], targets, scale * weights)
-    theta = regress([choices], ridge, floor)
+    # From the base rate, since Newton's method would take a step for each unit of its log-odds.
+    level = np.log(yes / no) - np.log(
+        np.average(np.exp(ramps @ widths.clip(max=3)), weights=weights)
+    )
+    theta = regress([choices], ridge, floor, np.r_[level, widths.clip(max=3)])
     # Past the highest score that was seen, the line is all but level.
     places, rises = np.r_[places, places[-1] + widths.sum()], np.r_[0, theta[1:], 0.01]
     return np.stack([places, theta[0] + np.cumsum(rises)])

@@ -13,11 +13,13 @@ from latentdb.selection.constants import (
     BLEND_GAIN,
     BLEND_STEPS,
     FEWEST_STACKED,
+    FIXED_WORK,
+    LEAST_FOR_TRIALS,
     MOST_BLENDED,
     MOST_FOR_SCANS,
     MOST_FOR_STACKING,
     SCANS,
-    STACKING_SECONDS,
+    STACKING_WORK,
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
@@ -68,7 +70,7 @@ def simplest(trials: Sequence[Trial]) -> Trial:
 
 def _stacking_share(search: Search) -> float:
     labels = sum(t.cells.size for t in search.holdouts[0].training.tables if t.kind == "facts")
-    return STACKING_SECONDS * labels / max(search.seconds, 1e-9)
+    return (FIXED_WORK + STACKING_WORK * labels) * bool(labels) / max(search.operations, 1)
 
 
 def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) -> float:
@@ -79,7 +81,7 @@ def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) 
     if search.may_skip_refit:
         scans = SCANS * search.last_work / max(search.operations, 1)
         share = VALIDATED_SHARES[False] - min(scans, MOST_FOR_SCANS)
-    return share - trees - stacks * _stacking_share(search)
+    return max(share - trees - stacks * _stacking_share(search), LEAST_FOR_TRIALS)
 
 
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
