@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from latentdb.answers.leaders import places
 from latentdb.features.graph import Graph, Walker, best, is_sparse, pairs_of, shared
 from latentdb.features.links import shared_roles
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
@@ -104,6 +105,21 @@ def _along(box: Box, key: int, labels: Cells) -> Box:
     return Box((*box.labels[:key], labels, *box.labels[key + 1 :]))
 
 
+def busy_rows(table: Table, facts: Cells, key: int, count: int) -> Cells:
+    """So many of the facts' contexts along a key: those with the most facts, and of each relation
+    about as the root of its size."""
+    contexts = facts.copy()
+    contexts[key] = 0
+    rows, at = distinct(contexts, table.shape)
+    merits = np.bincount(at) + np.random.default_rng(0).random(rows.shape[1])
+    relations = 0 * rows[0] if table.relation is None else rows[table.relation]
+    order = np.lexsort((-merits, relations))
+    turns = (places(relations[order]) + 0.5) / np.sqrt(np.bincount(relations, merits))[
+        relations[order]
+    ]
+    return rows[:, np.sort(order[np.argsort(turns)[:count]])]
+
+
 def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
     """At most so many cells of the boxes, of those that the surest rules give.
 
@@ -111,8 +127,8 @@ def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
     """
     from latentdb.features.mining import mine
 
-    # Finding rules takes as long as scoring a cell for every tenth fact.
-    if len(pairs_of(table)) != 1 or most < len(table) / 10:
+    # Finding rules takes as long as scoring a cell for every hundredth fact.
+    if len(pairs_of(table)) != 1 or most < len(table) / 100:
         return table.cells[:, :0]
     graph, further = Graph.of(table), len(table.entity_keys) > 2
     longest = 1 if further or most < len(table) / 2 else 3 if is_sparse(table) else 2

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from latentdb.answers.leaders import Leaders
-from latentdb.answers.narrowing import ruled_cells, typed_boxes
+from latentdb.answers.narrowing import busy_rows, ruled_cells, typed_boxes
 from latentdb.errors import Error
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
@@ -29,12 +29,17 @@ VAST, NARROWED = 1e9, 5e11
 """A search of more possible facts than the first number is narrowed to about this much work."""
 STAGES, SETTLED = (0.15, 0.25, 0.6), 0.01
 """It is spent in these shares, until one of them changes less than this share of the top."""
+MOST_BOXES = 200
 BOX_WORK, CELL_WORK = 1.5e8, 64
 """What it costs to set out on a box, and to sift each of its cells."""
 RULED_WORK = 3e6
 """Of the work, so much for each cell that rules may propose."""
 USUAL_RISE = 1.5
 """There, a cell is passed over if trees would have to add more than this to bring it in."""
+BUSY_SHARE, MOST_BUSY = 0.5, 5e10
+"""Of the work, and at most, for the rows that hold the most listed facts."""
+
+Scan = Callable[[], Leaders]
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +79,9 @@ def _norms(rows: Floats) -> Floats:
 
 
 class BoxSearch:
-    """One box, as contexts by candidates for the key that makes that cheapest."""
+    """One box, as contexts by candidates for the key that makes that cheapest, or a given one."""
 
-    def __init__(self, search: "TopK", box: Box) -> None:
+    def __init__(self, search: "TopK", box: Box, key: int | None = None) -> None:
         self.search, self.box, self.answerer = search, box, search.answerer
         table, terms = self.answerer.table, self.answerer.terms
         self.classes = table.kind == "classes"
@@ -86,7 +91,7 @@ class BoxSearch:
             share = min(1 + 16 * unsided, 32) * (2 if key == search.per else 1)
             return box.shape[key] / share, key != table.relation, key
 
-        keys = range(len(box.shape))
+        keys = range(len(box.shape)) if key is None else [key]
         self.key = keys[-1] if self.classes else max(keys, key=merit)
         self.sides = self.answerer.scoring.sides(self.key)
         self.tile_cells = TILE_CELLS * (8 if self.sides.sparse else 1)
@@ -144,10 +149,11 @@ class BoxSearch:
             yield slice(start, min(start + width, len(self.labels)))
             start += width
 
-    def scans(self, leaders: Leaders) -> Iterator[Callable[[], Leaders]]:
+    def scans(self, leaders: Leaders, only: Cells | None = None) -> Iterator[Scan]:
+        """Of all its contexts, or of `only` some."""
         step = min(self.answerer.scoring.chunk, 1 + CONTEXT_FLOATS // (1 + self.sides.v.shape[1]))
-        count, workers = self.contexts.size, threads.count()
-        if self.sides.cost(count, self.box.size) > 100 * threads.WORTH_A_THREAD:
+        count, workers = self.contexts.size if only is None else only.shape[1], threads.count()
+        if self.sides.cost(count, count * len(self.labels)) > 100 * threads.WORTH_A_THREAD:
             step = min(step, -(-count // workers))
         if leaders.per not in (None, self.key) and not self.prunes:
             # A scan's floors rise only when it sorts its leaders, which it seldom does with many.
@@ -157,7 +163,9 @@ class BoxSearch:
             _ = self.candidates, self.sides.sparse_bounds  # Once, before the threads need them.
 
         def scan(start: int) -> Leaders:
-            return self._scan(self.contexts.cells(start, start + step, first), leaders)
+            if only is None:
+                return self._scan(self.contexts.cells(start, start + step, first), leaders)
+            return self._scan(np.ascontiguousarray(only[:, start : start + step]), leaders)
 
         return (partial(scan, start) for start in range(0, count, step))
 
@@ -236,25 +244,39 @@ class TopK:
         return leaders.best()[0]
 
     def likeliest(self, boxes: Sequence[Box], work: float, floor: float = -np.inf) -> Cells:
-        """The best of the cells that a rule proposes, or whose labels best suit their relation.
-        Knowing a `floor` that they must pass saves time."""
-        table, leaders = (
-            self.answerer.table,
-            Leaders.empty(self.answerer.table.shape, self.top, None, floor),
-        )
+        """The best of the cells that a rule proposes, that share a row with many facts, or whose
+        labels best suit their relation. Knowing a `floor` that they must pass saves time."""
+        table, hasty = self.answerer.table, replace(self, rise=USUAL_RISE)
+        leaders = Leaders.empty(table.shape, self.top, None, floor)
         with threads.limit():
             cost = self._cost(boxes, lambda search: len(search.labels))
             stages: Iterable[Sequence[Box]] = [boxes]
             if cost > work:
                 self._offer(ruled_cells(table, boxes, int(work / RULED_WORK)), leaders)
+                busy = min(BUSY_SHARE * work, MOST_BUSY)
+                hasty._gather(hasty._busy_scans(boxes, busy, leaders), leaders)
+                work -= busy
                 works = [work * share for share in STAGES] if work > 5 * QUICK else [work]
-                stages = typed_boxes(table, boxes, works, self._rough_cost)
+                # With less, setting out on each relation's boxes would take all of it.
+                typed = work > BOX_WORK * min(table.relations, MOST_BOXES)
+                stages = typed_boxes(table, boxes, works, self._rough_cost) if typed else []
             for stage, some in enumerate(stages):
                 before = CellIndex(leaders.best()[0], table.shape)
-                replace(self, rise=USUAL_RISE)._run(some, leaders)
+                hasty._run(some, leaders)
                 if stage and np.sum(before.find(leaders.best()[0]) < 0) < SETTLED * self.top:
                     break
         return leaders.best()[0]
+
+    def _busy_scans(self, boxes: Sequence[Box], work: float, leaders: Leaders) -> Iterator[Scan]:
+        table, size = self.answerer.table, sum(box.size for box in boxes)
+        for box in boxes:
+            keys = [key for key, labels in enumerate(box.shape) if labels > 1]
+            facts = table.cells[:, box.contains(table.cells)]
+            for key in keys:
+                search, labels = BoxSearch(self, box, key), box.shape[key]
+                each = search.sides.cost(1, labels) + CELL_WORK * labels
+                count = int(work * box.size / size / len(keys) / each)
+                yield from search.scans(leaders, busy_rows(table, facts, key, count))
 
     def _rough_cost(self, box: Box) -> float:
         key = max(self.answerer.table.entity_keys, key=box.shape.__getitem__)
@@ -269,9 +291,11 @@ class TopK:
 
     def _run(self, boxes: Sequence[Box], leaders: Leaders) -> None:
         scans = (scan for box in boxes for scan in BoxSearch(self, box).scans(leaders))
+        self._gather(scans, leaders, min(1 + len(boxes) // 16, 4))
+
+    def _gather(self, scans: Iterator[Scan], leaders: Leaders, each: int = 1) -> None:
         # Threads share their findings only between rounds, so ties always fall the same way.
-        count = threads.count() * min(1 + len(boxes) // 16, 4)
-        while some := list(itertools.islice(scans, count)):
+        while some := list(itertools.islice(scans, each * threads.count())):
             for found in threads.each(lambda scan: scan(), some):
                 leaders.offer(*found.best())
 

@@ -244,9 +244,8 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
             found.append(Guess(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
         return found
     found = [_softmax(table, 0.6 * work)]
-    # Paths of three steps are sought among all triples of relations.
-    mining = 1 + table.relations / 50 * (_patterns(table).steps == 3)
-    if table.pair and work > 1e7 * mining * len(table):
+    # Rules are sought among all pairs of relations, and then slow each later stage.
+    if table.pair and work > 1e12 + 1e7 * (1 + table.relations / 50) * len(table):
         loss = Softmax(reciprocals=False, negatives=FEW_NEGATIVES)
         solver = SGD(0.05, "adagrad", 0.5)
         found.append(
@@ -254,7 +253,7 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
         )
     # Least squares needs dense rows to say anything of.
     dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2
-    if dense and work > 1e7 * (len(table) + 10 * sum(table.shape)):
+    if dense and work > 5e11 + 1e7 * (len(table) + 10 * sum(table.shape)):
         found.append(Guess(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
     return found
 

@@ -61,8 +61,8 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 WELL_STACKED = 2000
 """From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
-FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 2e5, 0.8
-"""The operations that take as long as a second stage: at least, and for each label of each row;
+FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 7e4, 0.8
+"""The operations that take as long as a second stage: at least, and for each cell it counts;
 and the most of the time that it may take, as its counts alone are a sound model."""
 LEAST_FOR_TRIALS = 0.1
 """Of the time."""

@@ -104,7 +104,7 @@ def with_top(
     """A sample that the guide has scored, with all the best cells that a search finds.
 
     Other zeros that score as high stand for `heaviest` at most, and the other facts there
-    count only as far as those zeros can be relied on, so that the odds are not too high.
+    count only as far as those of their relation can be relied on, so that the odds are not too high.
     """
     assert cases.sums is not None
     table, listed = guide.table, held_out.listed
@@ -125,7 +125,11 @@ def with_top(
     high = others.scores(guide) >= (found.scores(guide).min() if best.shape[1] == top else floor)
     weights, zeros = others.weights.copy(), high & (others.values == 0)
     reliable = weights[zeros].clip(max=HEAVIEST_AT_TOP * held_out.share)
-    weights[high & ~zeros] *= reliable.sum() / max(weights[zeros].sum(), 1e-9)
+    relations = guide.scoring.relations(others.cells)
+    sure, every = (
+        np.bincount(relations[zeros], w, table.relations) for w in (reliable, weights[zeros])
+    )
+    weights[high & ~zeros] *= (sure / np.maximum(every, 1e-9))[relations[high & ~zeros]]
     weights[zeros] = weights[zeros].clip(max=heaviest * held_out.share)
     parts = [
         (s.cells, s.values, s.weights, s.sums) for s in (found, replace(others, weights=weights))

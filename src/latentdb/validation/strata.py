@@ -40,9 +40,11 @@ def _contexts(table: Table, key: int, count: int, rng: np.random.Generator) -> t
         chances.append(0.7 * np.bincount(listed[n], minlength=size) / listed.shape[1] + 0.3 / size)
         apart[n] = rng.choice(size, few, p=chances[n])
     every, places = distinct(np.hstack([apart, listed]), shape)
-    # By the root of their facts, since small relations need their zeros counted too.
-    roots = np.sqrt(np.bincount(places[few:], minlength=every.shape[1]))
-    draws = (count - few) * roots / roots.sum()
+    # Each relation counts by the root of its facts, since small ones need their zeros counted too.
+    facts = np.bincount(places[few:], minlength=every.shape[1])
+    relations = 0 * every[0] if table.relation is None else every[table.relation]
+    shares = facts**0.75 / np.sqrt(np.bincount(relations, facts**0.75).clip(1e-9))[relations]
+    draws = (count - few) * shares / shares.sum()
     chosen = np.union1d(places[:few], np.flatnonzero(rng.random(len(draws)) < draws))
     contexts = every.take(chosen, axis=1)
     by_labels = np.prod([own[at] for own, at in zip(chances, contexts, strict=True)], axis=0)

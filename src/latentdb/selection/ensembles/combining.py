@@ -23,6 +23,7 @@ from latentdb.selection.constants import (
     TUNING_SHARES,
     VALIDATED_SHARES,
 )
+from latentdb.selection.ensembles.count_features import counting_work
 from latentdb.selection.ensembles.reranking import reranking_share, with_rerankers
 from latentdb.selection.ensembles.stacking import stack
 from latentdb.selection.recipes import rank_of
@@ -69,8 +70,9 @@ def simplest(trials: Sequence[Trial]) -> Trial:
 
 
 def _stacking_share(search: Search) -> float:
-    labels = sum(t.cells.size for t in search.holdouts[0].training.tables if t.kind == "facts")
-    return (FIXED_WORK + STACKING_WORK * labels) * bool(labels) / max(search.operations, 1)
+    facts = [table for table in search.holdouts[0].training.tables if table.kind == "facts"]
+    counted = sum(counting_work(table, search.work) for table in facts)
+    return (FIXED_WORK + STACKING_WORK * counted) * bool(facts) / max(search.operations, 1)
 
 
 def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) -> float:

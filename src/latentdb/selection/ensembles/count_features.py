@@ -19,6 +19,8 @@ TRUE, FALSE, REVERSED, NEARBY, SCORED = range(5)
 REACH = 7
 """How many steps of time a fact is felt for."""
 MOST_MARGINS, MOST_ARGUMENTS = 50, 6
+NEARBY_COST = 1e5
+"""For each fact. With less work, only facts that link the same two entities are felt in time."""
 NORMALIZER_COST = 400
 """For each cell. A table with more cells than the work allows does without the normalizers."""
 
@@ -61,13 +63,14 @@ def sources(table: Table, members: int, work: float) -> Iterator[tuple[Keys, int
     pairs = list(itertools.combinations(_arguments(table), 2))
     if len(pairs) > 1 and table.relation is not None:
         margins += [tuple(sorted((table.relation, *pair))) for pair in pairs]
+    spreads = len(table) * NEARBY_COST <= work
     for keys in list(dict.fromkeys(margins))[:MOST_MARGINS]:
         yield keys, TRUE
         if not table.values.all():
             yield keys, FALSE
         if keys in pairs or (len(pairs) == 1 and set(pairs[0]) <= set(keys)):
             yield keys, REVERSED
-        if time in keys and len(keys) > 1:
+        if time in keys and len(keys) > 1 and (spreads or set(table.pair or ()) <= set(keys)):
             yield keys, NEARBY
         for member in range(members if len(keys) == count - 1 else 0):
             yield keys, SCORED + 2 * member
@@ -76,6 +79,11 @@ def sources(table: Table, members: int, work: float) -> Iterator[tuple[Keys, int
                 yield keys, SCORED + 2 * member + 1
     if time is not None:
         yield tuple(range(count)), NEARBY
+
+
+def counting_work(table: Table, work: float) -> int:
+    """How many cells are counted for the margins of one member."""
+    return len(table) * sum(2 * REACH if own == NEARBY else 1 for _, own in sources(table, 1, work))
 
 
 def margin_features(

@@ -25,6 +25,8 @@ from latentdb.validation.splits import HeldOut, fold_of
 
 FEWEST_FACTS = 500
 """With fewer held out, trees learn less than their noise costs."""
+LEAST_AFFORDED = 1400
+"""With time for fewer, that time is better spent on factors, as trees slow each later stage."""
 FACT_WORK = 4e8
 """The operations that take as long as trees spend on one fact and its rivals."""
 MOST_RELATIONS = 2000
@@ -108,12 +110,16 @@ def _is_served(held_out: HeldOut) -> bool:
     return fitting and table.size > SMALL and len(held_out.listed) >= FEWEST_FACTS
 
 
+def _affordable_facts(search: Search) -> float:
+    """How many of the held-out facts trees have time to learn from."""
+    held_out = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
+    most = RERANKING_SHARE * search.operations / FACT_WORK
+    return min(held_out, most) * (most >= LEAST_AFFORDED and len(search.holdouts) == 1)
+
+
 def reranking_share(search: Search) -> float:
     """Of the time, what trees will take."""
-    facts: float = sum(len(one.listed) for one in search.holdouts[0].held_out if _is_served(one))
-    facts = min(facts, RERANKING_SHARE * search.operations / FACT_WORK)
-    grown = facts >= FEWEST_FACTS and len(search.holdouts) == 1
-    return facts * FACT_WORK / search.operations if grown else 0.0
+    return _affordable_facts(search) * FACT_WORK / max(search.operations, 1)
 
 
 def with_rerankers(
@@ -124,7 +130,7 @@ def with_rerankers(
     calibrators, samples = list(calibrators), list(samples)
     served = [at for at, one in enumerate(holdout.held_out) if _is_served(one)]
     facts = np.array([len(holdout.held_out[at].listed) for at in served])
-    share = min(RERANKING_SHARE * search.operations / FACT_WORK / max(facts.sum(), 1), 1)
+    share = _affordable_facts(search) / max(facts.sum(), 1)
     for at, most in zip(served, (share * facts).astype(int), strict=True):
         if most < FEWEST_FACTS or budget.spent():
             continue
