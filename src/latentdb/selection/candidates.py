@@ -169,7 +169,7 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
         if request.rank or request.penalty or not filtered:
             return found
         # A softmax that has no time for a useful rank would only take the filter's.
-        starved = [one for one in found if one.pilot and not one.moves]
+        starved = [one for one in found if getattr(one.likelihood, "negatives", 0) == FEW_NEGATIVES]
         neighbours = int(np.clip(FILTER_FLOATS // 4 // sum(table.shape), 8, Filter.neighbours))
         kept = [one for one in found if one not in starved]
         return [*kept, _filter(table, Filter(neighbours=neighbours))]
@@ -229,7 +229,7 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
     squares = Guess(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
     if table.size <= SMALL:
         logistic, softmax = Guess(summed, 32, None, (5, 5), moves=2), _softmax(table, work / 3)
-        if len(table) >= WELL_STACKED and len(table) > SPARSE * max(table.shape):
+        if len(table) >= WELL_STACKED and not is_sparse(table):
             # The second stage makes up for penalties that are off, unless they leave nothing.
             logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
             softmax = replace(softmax, penalty=(0.005, 0.005), moves=0)
@@ -283,10 +283,13 @@ def _softmax(table: Table, work: float) -> Guess:
     rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
     model = Complex() if len(keys) <= 2 else Roles()
     loss = Softmax(len(keys) <= 2, relation_weight, negatives)
+    tolerance, rate = (0.02, 0.4) if small else (0.005, 0.15)
     batch = int(np.clip(len(table) // 16, 64, 1000))
-    solver = SGD(0.02, "adagrad", 0.4 if small else 0.15, batch, early_stopping=True)
+    solver = SGD(tolerance, "adagrad", rate, batch, early_stopping=True)
     guess = Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
-    return replace(guess, penalty=(0.04, 0.04), moves=0) if hurried else guess
+    # Comparing penalties would take as long as a fit of so low a rank.
+    brief = not small and rank < 3 * PILOT_RANK
+    return replace(guess, penalty=(0.04, 0.04), moves=0) if brief else guess
 
 
 def _for_counts(table: Table) -> list[Guess]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentdb.answers.search import BOX_WORK, VAST
+from latentdb.answers.search import VAST
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
@@ -20,8 +20,6 @@ from latentdb.validation.samples import ValidationSample, with_top
 MOST_COMPARED, TOP_COMPARED = 20_000, 5000
 """To compare a refit's scores with its trial's: the unknown cells that are drawn, and the unlisted
 ones that are taken from the top of its ranking."""
-ENOUGH_SEARCH = 6e10
-"""The work that reaches the relations that matter, however many there are."""
 
 
 def shipped_calibrators(
@@ -96,16 +94,15 @@ def _is_kept(shipped: Answerer, choice: Choice) -> bool:
 
 def _is_unchecked(table: Table, choice: Choice, search: Search) -> bool:
     """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
-    Count features and a search of each relation must see to that, and a short limit has neither."""
+    Count features must see to that, and the shortest limits leave no time for them."""
     vast = search.may_skip_refit and table.relations > 1 and table.size > VAST
-    searched = search.last_work >= min(2 * BOX_WORK * table.relations, ENOUGH_SEARCH)
-    return vast and search.request.max_seconds is not None and not (choice.stacked and searched)
+    return vast and search.request.max_seconds is not None and not choice.stacked
 
 
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
-    if 0 and _is_unchecked(table, choice, search):
+    if _is_unchecked(table, choice, search):
         return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)

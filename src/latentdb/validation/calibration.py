@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from latentdb.fitted.answerer import Answerer
-from latentdb.fitted.curves import through
+from latentdb.fitted.curves import Curves, through
 from latentdb.fitted.member import Calibrator
 from latentdb.likelihoods import sigmoid
 from latentdb.tables import Floats, Ints, Table
@@ -234,6 +234,8 @@ def calibrated(
             curves = relation_curves(
                 z, relations, table.relations, values, weights, found, _seen(table, values, weights)
             )
-            calibrator, found = replace(calibrator, curves=curves), np.array([[0, 1.0], [0, 1]])
+            # Few cases bear on the top of any one relation. Pooled, they show how high it goes.
+            calibrator = replace(calibrator, curves=curves)
+            found = knots(Curves(curves)(z, relations), values, weights)
         return replace(calibrator, knots=found, sharpness=SHARPNESS)
     return replace(calibrator, spread=answerer.likelihood.spread(values, z, weights))
