@@ -35,6 +35,7 @@ from latentdb.selection.constants import (
     FEW_NEGATIVES,
     FILTER_FLOATS,
     FILTER_RANK,
+    FILTER_WORK,
     FILTERED_FACTS,
     NEGATIVES,
     PILOT_RANK,
@@ -164,8 +165,10 @@ def _automatic(database: Database, request: Request, seconds: float) -> list[Gue
         return _named(database, replace(request, model=RESCAL() if _is_graph(table) else CP()))
     along = _along(table) if len(database.tables) == 1 else []
     if table.kind == "facts":
-        found += _for_facts(table, seconds * SPEED * threads.count() ** 0.8) + along
+        work = seconds * SPEED * threads.count() ** 0.8
+        found += _for_facts(table, work) + along
         filtered = _is_matrix(table) and all(map(can_filter, database.tables))
+        filtered = filtered and work >= FILTER_WORK * len(table)
         if request.rank or request.penalty or not filtered:
             return found
         # A softmax that has no time for a useful rank would only take the filter's.

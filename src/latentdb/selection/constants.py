@@ -17,6 +17,8 @@ VALIDATED_SHARES = {True: 0.85, False: 0.95}
 LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 12
 """Of the operations that the time allows, for calibrating the top of a large table's ranking; and
 the most that help. Calibration takes the last number of times as long as `SPEED` implies."""
+LEAST_LAST_SCAN = 1e10
+"""With fewer operations, the top of a vast graph is not found."""
 MOST_FOR_SCANS = 0.2
 """The most of the time that is kept for it."""
 RERANKING_SHARE = 0.15
@@ -33,6 +35,8 @@ FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
 """With fewer facts, a graph filter would lengthen a quick fit. A higher rank gains little."""
+FILTER_WORK = 1.2e6
+"""The operations that it needs for each fact, however soon it is told to stop."""
 FILTER_FLOATS = 60_000_000
 """The most numbers in its vectors, and about the most in its links. A fit holds a few copies."""
 TOLERANCE = 0.003
@@ -61,7 +65,7 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 WELL_STACKED = 2000
 """From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
-FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 7e4, 0.8
+FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 7e4, 0.9
 """The operations that take as long as a second stage: at least, and for each cell it counts;
 and the most of the time that it may take, as its counts alone are a sound model."""
 LEAST_FOR_TRIALS = 0.1

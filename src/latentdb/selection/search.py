@@ -6,14 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from latentdb.answers.search import VAST
 from latentdb.fitted import Recipe
 from latentdb.kernels import threads
 from latentdb.likelihoods import Ranking
-from latentdb.selection.constants import KEPT, LAST_SCAN_SHARE, LAST_SCAN_WORK, SMALL, SPEED
+from latentdb.selection.constants import (
+    KEPT,
+    LAST_SCAN_SHARE,
+    LAST_SCAN_WORK,
+    LEAST_LAST_SCAN,
+    SMALL,
+    SPEED,
+)
 from latentdb.selection.relevance import without_irrelevant
 from latentdb.selection.request import Request
 from latentdb.solvers import Budget
-from latentdb.tables import Database
+from latentdb.tables import Database, Table
 from latentdb.training.job import Job, Trained
 from latentdb.training.trainer import train
 from latentdb.validation.samples import SCANNING_WORK
@@ -99,6 +107,13 @@ class Search:
         calibration has seen. It ranks no better: rules and counts read all facts anyway."""
         tables = self.holdouts[0].training.tables
         return self.is_large_graph and not self.request.model and all(t.pair for t in tables)
+
+    def is_unchecked(self, table: Table, stacked: bool) -> bool:
+        """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
+        Count features and a search must see to that, for which the shortest limits lack time."""
+        vast = self.may_skip_refit and table.relations > 1 and table.size > VAST
+        checked = stacked and self.last_work >= LEAST_LAST_SCAN
+        return vast and self.request.max_seconds is not None and not checked
 
     @property
     def side_by_side(self) -> bool:

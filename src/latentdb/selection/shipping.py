@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from latentdb.answers.search import VAST
 from latentdb.fitted import Answerer, Calibrator, Member, answerers
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search
@@ -92,17 +91,10 @@ def _is_kept(shipped: Answerer, choice: Choice) -> bool:
     return any(shipped.terms[0].values is member.values for member in choice.members[0])
 
 
-def _is_unchecked(table: Table, choice: Choice, search: Search) -> bool:
-    """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
-    Count features must see to that, and the shortest limits leave no time for them."""
-    vast = search.may_skip_refit and table.relations > 1 and table.size > VAST
-    return vast and search.request.max_seconds is not None and not choice.stacked
-
-
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
-    if _is_unchecked(table, choice, search):
+    if search.is_unchecked(table, choice.stacked):
         return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)

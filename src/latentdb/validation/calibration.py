@@ -135,9 +135,9 @@ def _drift(before: Floats, after: Floats, weights: Floats, gain: float) -> tuple
     above = [weights[order].cumsum() for order in orders]
     ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
     old = np.interp(ranks, above[0], before[orders[0]])[::-1]
-    return old, old.clip(
-        *(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1))
-    )
+    new = old.clip(*(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1)))
+    # A top that falls more than the rest is no drift: the held-out facts have ruled it out.
+    return old, np.maximum(new, old + min(new[0] - old[0], 0))
 
 
 def carried_over(

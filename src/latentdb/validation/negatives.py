@@ -11,13 +11,16 @@ from latentdb.validation.splits import HeldOut
 
 MOST_RANKED, NEGATIVES = 8000, 24
 TEMPER = 0.8
+DRAWING_WORK = 150
+"""For each cell of a row, beside scoring it."""
 
 
 def affordable_facts(guide: Answerer, key: int, work: float) -> int:
     """How many held-out facts `negatives` can serve within the work."""
     table = guide.table
     most = max(MOST_RANKED * work / SCANNING_WORK, 1000) * 2 / max(len(table.ranked_keys), 2)
-    return int(np.clip(work / guide.scoring.sides(key).cost(1, table.shape[key]), 200, most))
+    each = guide.scoring.sides(key).cost(1, table.shape[key]) + DRAWING_WORK * table.shape[key]
+    return int(np.clip(work / each, 200, most))
 
 
 def negatives(

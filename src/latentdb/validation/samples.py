@@ -104,7 +104,7 @@ def with_top(
     """A sample that the guide has scored, with all the best cells that a search finds.
 
     Other zeros that score as high stand for `heaviest` at most, and the other facts there
-    count only as far as those of their relation can be relied on, so that the odds are not too high.
+    count only as far as their relation's can be relied on, so that the odds are not too high.
     """
     assert cases.sums is not None
     table, listed = guide.table, held_out.listed
