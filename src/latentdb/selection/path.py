@@ -46,6 +46,7 @@ from latentdb.tables import Database
 from latentdb.training.job import Job
 from latentdb.training.trainer import train
 from latentdb.validation.calibration import FEWEST_CASES
+from latentdb.validation.gaps import runs_of
 from latentdb.validation.splits import Holdout, given_holdout, hide
 from latentdb.validation.stand_ins import with_stand_ins
 
@@ -171,8 +172,9 @@ def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[H
         return [Holdout(replace(database, tables=(held_out.training,)), (held_out,))]
     least = 3 * FEWEST_CASES if len(database.tables) > 1 else 0
     holdouts: list[Holdout] = []
-    cases = 0
-    while cases < ENOUGH_HELD_OUT and len(holdouts) < folds:
+    cases, runs = 0, runs_of(database.tables[0])
+    # The cells of one run err alike, and so say little more than one of them does.
+    while cases < ENOUGH_HELD_OUT * (runs.length if runs else 1) and len(holdouts) < folds:
         holdouts.append(hide(database, len(holdouts), folds, seed + 1, outer, least=least))
         cases += sum(int(np.count_nonzero(one.listed.values)) for one in holdouts[-1].held_out)
     usable = [one for one in holdouts if all(map(len, one.training.tables))]
