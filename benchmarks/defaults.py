@@ -21,7 +21,7 @@ from planted import labelled, planted_facts, write_parquet
 GRAPHS = ("kinship", "umls", "codex-s", "wn18rr", "fb15k-237", "icews14")
 NUMBERS = {"nyc-taxi": "counts", "collegemsg": "counts", "covid-serology": "cells"}
 PLANTED = {"planted-2m": (200_000, 2_000_000), "planted-40m": (3_000_000, 40_000_000)}
-RELATIONS, RANKED, TOPS = 38, 1000, (200, 2000)
+RELATIONS, RANKED, TOPS = 100, 1000, (200, 2000)
 
 
 def timed_fit(data: Any, **options: Any) -> tuple[Any, float]:

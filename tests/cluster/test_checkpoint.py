@@ -27,7 +27,7 @@ def steps(monkeypatch):
 
     def report(*_):
         Steps.taken += 1
-        if Steps.taken == Steps.fatal:
+        if Steps.fatal and Steps.taken >= Steps.fatal:
             raise Killed
 
     monkeypatch.setattr(checkpoint, "EVERY_SECONDS", 0)
@@ -57,7 +57,11 @@ FITS = {
 @pytest.mark.parametrize("name", FITS)
 def test_resuming_gives_the_same_model_and_repeats_no_work(name, share, steps, tmp_path):
     make, options = FITS[name]
-    data, options = make(), {"iterations": 12, **options}
+    # On one thread, so that trials take their steps in one order.
+    data, options = (
+        make(),
+        {"iterations": 12, "threads": 1 if name == "search" else None, **options},
+    )
     whole = ldb.fit(data, **options)
     total, options["checkpoint"] = steps.taken, tmp_path / "run"
     kill(steps, at := int(share * total), data, **options)
@@ -65,6 +69,15 @@ def test_resuming_gives_the_same_model_and_repeats_no_work(name, share, steps, t
     assert steps.taken == total - at + 1
     resumed.save(tmp_path / "model.ldb")
     assert [path.name for path in tmp_path.iterdir()] == ["model.ldb"]
+
+
+def test_trials_that_ran_side_by_side_are_resumed(steps, tmp_path):
+    data, options = facts(), FITS["search"][1] | {"threads": 2}
+    whole = ldb.fit(data, **options)
+    total, options["checkpoint"] = steps.taken, tmp_path / "run"
+    kill(steps, total // 2, data, **options)
+    assert_same(ldb.fit(data, resume=True, **options), whole)
+    assert steps.taken < 0.6 * total
 
 
 def test_the_checkpoint_outlives_a_save_that_fails(steps, tmp_path):

@@ -98,7 +98,7 @@ def test_a_new_relation_of_one_fact_claims_next_to_nothing(model):
 
 
 def test_a_vast_graph_gets_scores_where_there_is_no_time_to_check_its_top(graph, monkeypatch):
-    monkeypatch.setattr("latentdb.selection.shipping.VAST", 1e6)
+    monkeypatch.setattr("latentdb.selection.search.VAST", 1e6)
     assert "score" in ldb.fit(graph[0], max_seconds=0.2).suggest({"subject": "p300"})
 
 

@@ -235,8 +235,10 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
         if len(table) >= WELL_STACKED and not is_sparse(table):
             # The second stage makes up for penalties that are off, unless they leave nothing.
             logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
-            softmax = replace(softmax, penalty=(0.005, 0.005), moves=0)
-            softmax = replace(softmax, solver=replace(cast(SGD, softmax.solver), tolerance=0.15))
+            hasty = replace(
+                cast(SGD, softmax.solver), tolerance=0.15, rate=0.4, early_stopping=True
+            )
+            softmax = replace(softmax, penalty=(0.005, 0.005), solver=hasty, moves=0)
             squares = replace(squares, moves=2)
         found = [logistic, softmax, squares]
         if table.pair and _patterns(table).steps == 3:
@@ -286,9 +288,8 @@ def _softmax(table: Table, work: float) -> Guess:
     rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
     model = Complex() if len(keys) <= 2 else Roles()
     loss = Softmax(len(keys) <= 2, relation_weight, negatives)
-    tolerance, rate = (0.02, 0.4) if small else (0.005, 0.15)
     batch = int(np.clip(len(table) // 16, 64, 1000))
-    solver = SGD(tolerance, "adagrad", rate, batch, early_stopping=True)
+    solver = SGD(0.02 if small else 0.005, "adagrad", 0.15, batch, early_stopping=not small)
     guess = Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
     # Comparing penalties would take as long as a fit of so low a rank.
     brief = not small and rank < 3 * PILOT_RANK

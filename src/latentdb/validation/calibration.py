@@ -135,8 +135,12 @@ def _drift(before: Floats, after: Floats, weights: Floats, gain: float) -> tuple
     above = [weights[order].cumsum() for order in orders]
     ranks = np.geomspace(max(one[FEWEST_ABOVE] for one in above), above[0][-1] / 2, RANKS)
     old = np.interp(ranks, above[0], before[orders[0]])[::-1]
-    new = old.clip(*(np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1)))
-    # A top that falls more than the rest is no drift: the held-out facts have ruled it out.
+    new = (np.interp(n * ranks, above[1], after[orders[1]])[::-1] for n in (gain, 1))
+    return old, old.clip(*new)
+
+
+def _never_surer(old: Floats, new: Floats) -> tuple[Floats, Floats]:
+    """A top that falls more than the rest has not drifted: the held-out facts have ruled it out."""
     return old, np.maximum(new, old + min(new[0] - old[0], 0))
 
 
@@ -165,7 +169,7 @@ def carried_over(
             one.linear(one.scores(cells)) if own.curves is None else one.sums(cells)
             for one in (tried, shipped)
         )
-    old, new = _drift(before, after, unseen.weights, gain)
+    old, new = _never_surer(*_drift(before, after, unseen.weights, gain))
     if own.curves is None:
         curve = cast(Floats, own.knots)
         x = np.union1d(curve[0], old)
@@ -175,7 +179,7 @@ def carried_over(
     for relation in np.flatnonzero(np.bincount(relations) >= CELLS_FOR_A_DRIFT):
         rows = np.flatnonzero(relations == relation)
         drift = _drift(before[rows], after[rows], unseen.weights[rows], gain)
-        places[relation] = _moved(own.curves[0, relation], *drift)
+        places[relation] = _moved(own.curves[0, relation], *_never_surer(*drift))
     return replace(own, curves=np.stack([places, own.curves[1]]))
 
 
