@@ -30,15 +30,14 @@ def timed_fit(data: Any, **options: Any) -> tuple[Any, float]:
     return latentdb.fit(database, **options), time.perf_counter() - began
 
 
-def ranking(model: Any, test: Any, **more: Any) -> str:
-    found = latentdb.evaluate(model, test=test, **more)
+def ranking(found: dict[str, Any]) -> str:
     return f"MRR {found['mrr']:.4f} | {found.get('baseline_mrr', np.nan):.4f}"
 
 
 def graph(folder: Path, validated: bool, **options: Any) -> tuple[float, str]:
     train, valid, test = (folder / f"{part}.tsv.gz" for part in ("train", "valid", "test"))
-    model, seconds = timed_fit(train, valid=valid if validated else None, **options)
-    return seconds, ranking(model, test, valid=valid)
+    found = latentdb.evaluate(train, valid=valid if validated else None, test=test, **options)
+    return found["seconds"], ranking(found)
 
 
 def numbers(path: Path, **options: Any) -> tuple[float, str]:
@@ -66,7 +65,7 @@ def planted(entities: int, count: int, **options: Any) -> tuple[float, str]:
         figures += (
             f", the top {top} claim {best.probability[:top].sum():.0f} of {found[:top].sum()}"
         )
-    return seconds, f"{figures}, {ranking(model, gone[:RANKED])}"
+    return seconds, f"{figures}, {ranking(latentdb.evaluate(model, test=gone[:RANKED]))}"
 
 
 def measure(folder: Path, name: str, validated: bool, **options: Any) -> tuple[float, str]:

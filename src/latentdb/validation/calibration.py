@@ -24,6 +24,8 @@ NEWTON_STEPS, PRECISIONS = 20, (4, 25)
 """A smaller relation is expected to move the log-odds by about 1/2, and their slope by 1/5."""
 RANKS, FEWEST_ABOVE = 24, 10
 """A refit's scores are matched at so many ranks, of which the first has so many cells above it."""
+WITNESSES = 1000
+"""So many facts that both fits saw show how far the scores of true cells have moved."""
 CELLS_FOR_A_DRIFT = 1000
 """A relation with so many in the sample is matched on its own."""
 BINS = 2048
@@ -139,11 +141,6 @@ def _drift(before: Floats, after: Floats, weights: Floats, gain: float) -> tuple
     return old, old.clip(*new)
 
 
-def _never_surer(old: Floats, new: Floats) -> tuple[Floats, Floats]:
-    """A top that falls more than the rest has not drifted: the held-out facts have ruled it out."""
-    return old, np.maximum(new, old + min(new[0] - old[0], 0))
-
-
 def carried_over(
     tried: Answerer, shipped: Answerer, unseen: ValidationSample, gain: float = 1.0
 ) -> Calibrator:
@@ -153,10 +150,11 @@ def carried_over(
     parts trade a constant or it takes more steps than the trial had time for. It also knows more,
     so up to `gain` times as many cells may pass a score before that counts as drift.
     """
-    own, cells = shipped.calibrator, unseen.cells
+    facts = tried.table.cells[:, tried.table.values > 0][:, :: 1 + len(tried.table) // WITNESSES]
+    own, cells, count = shipped.calibrator, np.hstack([unseen.cells, facts]), len(unseen.weights)
     if own.reranker:
         before, after = (one.sums(cells, corrected=False) for one in (tried, shipped))
-        old, new = _drift(before, after, unseen.weights, gain)
+        old, new = _drift(before[:count], after[:count], unseen.weights, gain)
         # The trees read heights above the gate, so it moves as the sums above it do.
         shifts = (new - old)[old >= min(own.reranker.gate, old[-1])]
         own = replace(own, reranker=replace(own.reranker, gate=own.reranker.gate + shifts.mean()))
@@ -169,17 +167,23 @@ def carried_over(
             one.linear(one.scores(cells)) if own.curves is None else one.sums(cells)
             for one in (tried, shipped)
         )
-    old, new = _never_surer(*_drift(before, after, unseen.weights, gain))
+    fall = np.median((after - before)[count:])
+
+    def drift(rows: Ints) -> tuple[Floats, Floats]:
+        """A top that falls more than the facts and the rest do was ruled out by the new facts."""
+        old, new = _drift(before[rows], after[rows], unseen.weights[rows], gain)
+        return old, np.maximum(new, old + min(new[0] - old[0], fall, 0))
+
+    old, new = drift(np.arange(count))
     if own.curves is None:
         curve = cast(Floats, own.knots)
         x = np.union1d(curve[0], old)
         heights = np.maximum.accumulate(through(curve, x))
         return replace(own, knots=np.stack([_moved(x, old, new), heights]))
-    places, relations = _moved(own.curves[0], old, new), shipped.scoring.relations(cells)
+    places, relations = _moved(own.curves[0], old, new), shipped.scoring.relations(unseen.cells)
     for relation in np.flatnonzero(np.bincount(relations) >= CELLS_FOR_A_DRIFT):
         rows = np.flatnonzero(relations == relation)
-        drift = _drift(before[rows], after[rows], unseen.weights[rows], gain)
-        places[relation] = _moved(own.curves[0, relation], *_never_surer(*drift))
+        places[relation] = _moved(own.curves[0, relation], *drift(rows))
     return replace(own, curves=np.stack([places, own.curves[1]]))
 
 
