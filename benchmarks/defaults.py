@@ -47,8 +47,11 @@ def numbers(path: Path, **options: Any) -> tuple[float, str]:
     blank = np.random.default_rng(0).random(len(rows)) < 0.1
     model, seconds = timed_fit(rows.assign(**{value: rows[value].mask(blank)}), **options)
     truth, found = rows[value][blank].to_numpy(), model.predict(rows[keys][blank])["expected"]
-    errors = [np.sqrt(np.mean((truth - own) ** 2)) for own in (found, rows[value][~blank].mean())]
-    return seconds, "RMSE {:.4f} | {:.4f}".format(*errors)
+    mean = rows[value][~blank].mean()
+    figures = [f"RMSE {np.sqrt(np.mean((truth - own) ** 2)):.4f}" for own in (found, mean)]
+    for at, own in enumerate((found, mean) if value == "count" else ()):
+        figures[at] += f", deviance {2 * np.mean(truth * np.log(truth / own) - truth + own):.4f}"
+    return seconds, " | ".join(figures)
 
 
 def planted(entities: int, count: int, **options: Any) -> tuple[float, str]:

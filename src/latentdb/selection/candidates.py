@@ -239,7 +239,7 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
                 cast(SGD, softmax.solver), tolerance=0.15, rate=0.4, early_stopping=True
             )
             softmax = replace(softmax, penalty=(0.005, 0.005), solver=hasty, moves=0)
-            squares = replace(squares, moves=2)
+            squares = replace(squares, rank=64, moves=2)
         found = [logistic, softmax, squares]
         if table.pair and _patterns(table).steps == 3:
             # Under a heavy penalty each rule counts on its own. Fitted together, one that holds

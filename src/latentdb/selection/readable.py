@@ -33,7 +33,7 @@ log = logging.getLogger("latentdb")
 
 STUDY_SHARE, ASIDE_SHARE = 0.7, 0.03
 """Of a fit's limit: for the study that chooses its rank, and for one beside a predictor."""
-MOST_ASIDE = 15
+MOST_ASIDE = 7
 """Seconds. A long limit is seldom used up, so a share of it would be much of the real time."""
 ASIDE_CLOCK = 0.25
 """That study is counted in operations. On a slow machine it ends at this share of the time."""

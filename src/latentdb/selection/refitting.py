@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from latentdb.selection.constants import WELL_STACKED
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
@@ -18,13 +19,17 @@ def refit(database: Database, choice: Choice, search: Search, budget: Budget) ->
     if search.may_skip_refit and budget.spent(1.3 * sum(costs)):
         return [replace(t.trained, member=t.trained.member.over(database)) for t in choice.trials]
 
+    # With many facts, a few more steps move the scores too little to outdate their calibration.
+    goes_on = choice.stacked and min(map(len, database.tables)) >= WELL_STACKED
+    goes_on = goes_on and not (search.is_large_graph or settings.iterations)
+
     def again(at: int, stage: Budget) -> Trained:
         trial, stage = choice.trials[at], replace(stage, stage="Fitting on everything")
         job, tried = Job(database, trial.recipe, settings), trial.trained
         replays = choice.stacked or settings.iterations or tried.solver.stochastic
         if trial.recipe.model.direct or not (replays or tried.monitored is not None):
             return train(job, stage, tried)
-        if replays and not stage.spent(1.3 * costs[at]):
+        if replays and not goes_on and not stage.spent(1.3 * costs[at]):
             return _replay(job, trial, stage)
         steps = sum(step.trained.best_iteration for step in trial.lineage)
         return _as_tried(train(job.but(iterations=max(steps // 4, 3)), stage, tried), tried)

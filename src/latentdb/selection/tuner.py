@@ -168,6 +168,14 @@ def _climb(search: Search, candidate: Candidate, budget: Budget) -> Trial:
         target = _moved(place, move)
         if target in seen or not 0 <= target[0] < len(candidate.ranks) or len(seen) > most_moves:
             return False
+        # Under early stopping the penalty matters too little to fit a rank afresh for each.
+        if (
+            move[0]
+            and candidate.early_stopping
+            and not grows
+            and any(p[0] == target[0] for p in seen)
+        ):
+            return False
         # More components are of no use to a fit that has let half of them vanish.
         if prune and 2 * cast(int, rank_of(best.recipe)) <= cast(
             int, candidate.ranks[int(place[0])]
