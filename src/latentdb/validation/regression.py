@@ -1,10 +1,13 @@
 """Logistic regression, in the form that lets a case have several negatives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from latentdb.kernels import threads
 from latentdb.tables import Floats
 
 
@@ -53,13 +56,16 @@ def regress(
 ) -> Floats:
     """Minimize the parts' losses plus θᵀ·ridge·θ/2, subject to θ ≥ floor, by Newton's method."""
 
+    def each(work: Callable[[ConditionalLogit], Any]) -> list[Any]:
+        return threads.each(work, parts)
+
     def loss(theta: Floats) -> float:
-        return sum(part.loss(theta) for part in parts) + float(theta @ ridge @ theta) / 2
+        return float(sum(each(lambda part: part.loss(theta)))) + float(theta @ ridge @ theta) / 2
 
     theta = np.maximum(floor, 0 if start is None else start)
     current = loss(theta)
     for _ in range(60):
-        slopes = np.sum([part.slopes(theta) for part in parts], axis=0, dtype=float)
+        slopes = np.sum(each(partial(ConditionalLogit.slopes, theta=theta)), axis=0, dtype=float)
         gradient, hessian = slopes[0] + ridge @ theta, slopes[1:] + ridge
         free = (theta > floor) | (gradient < 0)
         step = np.zeros_like(theta)

@@ -13,9 +13,9 @@ from latentdb.validation.splits import HeldOut, all_cells
 from latentdb.validation.strata import sample_of_cells
 
 MOST_LISTED = 200_000
-STRATUM, POOLED = 24_000, 300
-"""About how many zeros are kept of the highest scoring, and of each stratum below. A fold of
-fewer listed cells than the second number is pooled with others, and gets its share of them."""
+STRATUM, ZEROS_A_FACT, POOLED = 24_000, 12, 300
+"""The most zeros that are kept of the highest scoring, and of each stratum below; and how many a
+held-out fact needs. A fold of fewer facts than the last number is pooled, and gets its share."""
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
 MOST_ENUMERATED = 30_000_000
@@ -85,7 +85,8 @@ def validation_sample(
         stands_for: Floats = np.ones(zeros.shape[1])
     else:
         share = np.clip(len(listed) / POOLED, 0.1, 1) if held_out.among else 1
-        zeros, stands_for = sample_of_cells(guide, rng, work, int(share * STRATUM))
+        enough = ZEROS_A_FACT * len(listed) if held_out.among and share == 1 else STRATUM
+        zeros, stands_for = sample_of_cells(guide, rng, work, int(min(share * STRATUM, enough)))
         stands_for *= held_out.share * ~held_out.training.mentions(zeros)
     kept = (stands_for > 0) & (listed.index.find(zeros) < 0)
     if held_out.apart:
