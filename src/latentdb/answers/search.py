@@ -27,11 +27,12 @@ PILOT_CELLS, PILOT_GROUPS, PILOT_CONTEXTS = 1 << 23, 8, 4096
 ROUNDING = 1e-4
 VAST, NARROWED = 1e9, 5e11
 """A search of more possible facts than the first number is narrowed to about this much work."""
+MOST_COUNTED = 300_000
+"""So many facts show which rows are busy."""
 STAGES, SETTLED = (0.15, 0.25, 0.6), 0.01
 """It is spent in these shares, until one of them changes less than this share of the top."""
-MOST_BOXES = 200
-BOX_WORK, CELL_WORK = 1.5e8, 64
-"""What it costs to set out on a box, and to sift each of its cells."""
+BOX_WORK, CELL_WORK, MOST_BOXES = 1.5e8, 64, 200
+"""What it costs to set out on a box, and to sift each of its cells; and the boxes that matter."""
 RULED_WORK = 3e6
 """Of the work, so much for each cell that rules may propose."""
 USUAL_RISE = 1.5
@@ -271,7 +272,8 @@ class TopK:
         table, size = self.answerer.table, sum(box.size for box in boxes)
         for box in boxes:
             keys = [key for key, labels in enumerate(box.shape) if labels > 1]
-            facts = table.cells[:, box.contains(table.cells)]
+            facts = table.cells[:, :: 1 + len(table) // MOST_COUNTED]
+            facts = facts[:, box.contains(facts)]
             for key in keys:
                 search, labels = BoxSearch(self, box, key), box.shape[key]
                 each = search.sides.cost(1, labels) + CELL_WORK * labels

@@ -37,6 +37,8 @@ from latentdb.selection.constants import (
     FILTER_RANK,
     FILTER_WORK,
     FILTERED_FACTS,
+    LEAST_FOR_RULES,
+    LOWEST_RANK,
     NEGATIVES,
     PILOT_RANK,
     SMALL,
@@ -221,44 +223,50 @@ def _for_facts(table: Table, work: float) -> list[Guess]:
     if len(table.keys) == 1:
         return [Guess(Bias(), 1)]
     family = RESCAL() if _is_graph(table) else CP()
-    summed = family + Bias() + _patterns(table) if table.pair else family + Bias()
+    summed = family + Bias()
+    if table.pair and work > LEAST_FOR_RULES:
+        summed += _patterns(table)
     if table.unlisted == "unknown":
         return [
             Guess(summed, 16, None, (2, 2), share=2, moves=6),
             Guess(Complex() + Bias(), 16, None, (2, 2), moves=5),
         ]
+    if table.size > SMALL:
+        return _for_large_graph(table, family, work)
     # A core as wide as the graph is the graph itself.
     ranks = tuple(ladder([int(1.5 * table.shape[table.pair[0]])] * 2)) if table.pair else ()
     squares = Guess(family, 128, "gaussian", (5, 5), share=0.3, moves=4, ranks=ranks)
-    if table.size <= SMALL:
-        logistic, softmax = Guess(summed, 32, None, (5, 5), moves=2), _softmax(table, work / 3)
-        if len(table) >= WELL_STACKED and not is_sparse(table):
-            # The second stage makes up for penalties that are off, unless they leave nothing.
-            logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
-            hasty = replace(
-                cast(SGD, softmax.solver), tolerance=0.15, rate=0.4, early_stopping=True
-            )
-            softmax = replace(softmax, penalty=(0.005, 0.005), solver=hasty, moves=0)
-            squares = replace(squares, rank=64, moves=2)
-        found = [logistic, softmax, squares]
-        if table.pair and _patterns(table).steps == 3:
-            # Under a heavy penalty each rule counts on its own. Fitted together, one that holds
-            # where facts are missing for a common cause would become evidence against them.
-            heavy = float(f"{len(table):.1g}")
-            alone = _patterns(table) + Bias()
-            found.append(Guess(alone, 1, None, (heavy, heavy), share=0.2, moves=0))
-        return found
+    logistic, softmax = Guess(summed, 32, None, (5, 5), moves=2), _softmax(table, work / 3)
+    if len(table) >= WELL_STACKED and not is_sparse(table):
+        # The second stage makes up for penalties that are off, unless they leave nothing.
+        hasty = replace(cast(SGD, softmax.solver), tolerance=0.15, rate=0.4, early_stopping=True)
+        softmax = replace(softmax, penalty=(0.005, 0.005), solver=hasty, moves=0)
+        logistic = replace(logistic, penalty=(3, 3), tolerance=0.01, moves=0)
+        squares = replace(squares, rank=64, moves=2)
+    found = [logistic, softmax, squares]
+    if table.pair and is_sparse(table):
+        # Under a heavy penalty each rule counts on its own. Fitted together, one that holds
+        # where facts are missing for a common cause would become evidence against them.
+        heavy = float(f"{len(table):.1g}")
+        found.append(Guess(_patterns(table) + Bias(), 1, None, (heavy, heavy), share=0.2, moves=0))
+    return found
+
+
+def _for_large_graph(table: Table, family: Model, work: float) -> list[Guess]:
+    # Least squares needs dense rows to say anything of.
+    dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2
+    if dense and _affordable_rank(table, 0.6 * work, FEW_NEGATIVES, 0) < LOWEST_RANK / 2:
+        # It takes a few sweeps, in which a softmax would hardly leave its random start.
+        return [Guess(family, PILOT_RANK, "gaussian", moves=0)]
     found = [_softmax(table, 0.6 * work)]
     # Rules are sought among all pairs of relations, and then slow each later stage.
-    if table.pair and work > 1e12 + 1e7 * (1 + table.relations / 50) * len(table):
+    if table.pair and work > 2 * LEAST_FOR_RULES + 1e7 * (1 + table.relations / 50) * len(table):
         loss = Softmax(reciprocals=False, negatives=FEW_NEGATIVES)
         solver = SGD(0.05, "adagrad", 0.5)
         found.append(
             Guess(_patterns(table) + Bias(), 1, loss, (0.05, 0.05), solver, share=0.08, moves=0)
         )
-    # Least squares needs dense rows to say anything of.
-    dense = len(table) > 5 * max(table.shape) and len(table.entity_keys) == 2
-    if dense and work > 5e11 + 1e7 * (len(table) + 10 * sum(table.shape)):
+    if dense and work > LEAST_FOR_RULES + 1e7 * (len(table) + 10 * sum(table.shape)):
         found.append(Guess(family, 64, "gaussian", (15, 15), share=0.08, moves=3))
     return found
 
@@ -270,22 +278,26 @@ def _filter(table: Table, model: Model) -> Guess:
     return Guess(model, rank, tolerance=None, moves=0, ranks=(rank,))
 
 
+def _affordable_rank(table: Table, work: float, negatives: int, relations: int) -> float:
+    """For a softmax that compares each fact with so many cells along each key, and relations."""
+    sizes = (min(table.shape[key], negatives) for key in table.ranked_keys)
+    scored = sum(size + relations + 70 * len(table.keys) for size in sizes)
+    return work / (EPOCHS * 12 * len(table) * scored) - 15
+
+
 def _softmax(table: Table, work: float) -> Guess:
     """At the highest rank that the work allows, and that the labels and memory can use."""
     keys, small = table.ranked_keys, table.size <= SMALL
     relations = table.relations if _is_graph(table) and 1 < table.relations <= NEGATIVES else 0
-
-    def affordable(negatives: int, relations: int) -> float:
-        each = (min(table.shape[k], negatives) + relations + 70 * len(table.keys) for k in keys)
-        return work / (EPOCHS * 12 * len(table) * sum(each)) - 15
-
     # At a low rank the exponentials take most of the time, so fewer cells are compared.
-    hurried = not small and affordable(NEGATIVES, relations) < PILOT_RANK
+    hurried = not small and _affordable_rank(table, work, NEGATIVES, relations) < PILOT_RANK
     negatives, relations = (FEW_NEGATIVES, 0) if hurried else (NEGATIVES, relations)
     labels = sorted([max(table.shape)] + [table.shape[key] for key in keys])[-3:][0]
     useful = max(min(0.6 * labels, max(math.sqrt(len(table)), 64)), 32)
-    most = min(affordable(negatives, relations), useful, 5e7 / sum(table.shape), 512)
-    rank, relation_weight = 16 * max(1, int(most // 16)), (1.0 if small else 0.25) * bool(relations)
+    affordable = _affordable_rank(table, work, negatives, relations)
+    most = min(affordable, useful, 5e7 / sum(table.shape), 512)
+    rank = LOWEST_RANK * max(1, int(most // LOWEST_RANK))
+    relation_weight = (1.0 if small else 0.25) * bool(relations)
     model = Complex() if len(keys) <= 2 else Roles()
     loss = Softmax(len(keys) <= 2, relation_weight, negatives)
     batch = int(np.clip(len(table) // 16, 64, 1000))

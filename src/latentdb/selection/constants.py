@@ -17,8 +17,8 @@ VALIDATED_SHARES = {True: 0.85, False: 0.95}
 LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 12
 """Of the operations that the time allows, for calibrating the top of a large table's ranking; and
 the most that help. Calibration takes the last number of times as long as `SPEED` implies."""
-LEAST_LAST_SCAN = 1e10
-"""With fewer operations, the top of a vast graph is not found."""
+LEAST_LAST_SCAN = {True: 1e10, False: 2.4e10}
+"""With fewer operations, the top of a vast graph is not found: by whether it is stacked."""
 MOST_FOR_SCANS = 0.2
 """The most of the time that is kept for it."""
 RERANKING_SHARE = 0.15
@@ -31,6 +31,10 @@ SMALL = 5_000_000
 EPOCHS, NEGATIVES, FEW_NEGATIVES = 13, 512, 128
 """A softmax gets the highest rank that leaves time for so many passes with so many negatives. If
 that rank is low, it draws the last number."""
+LOWEST_RANK = 16
+"""A softmax's rank is a multiple of it, which fills the processor's vectors."""
+LEAST_FOR_RULES = 5e11
+"""With fewer operations, the stages that score `patterns` would leave no time for anything else."""
 FEW_COUNTS = 200_000
 """Up to this many known cells, a likelihood that must visit each of them is worth its time."""
 FILTERED_FACTS, FILTER_RANK = 20_000, 256
@@ -65,9 +69,11 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 WELL_STACKED = 2000
 """From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
-FIXED_WORK, STACKING_WORK, MOST_FOR_STACKING = 1.5e11, 7e4, 0.9
-"""The operations that take as long as a second stage: at least, and for each cell it counts;
-and the most of the time that it may take, as its counts alone are a sound model."""
+FIXED_WORK, STACKING_WORK = 1.5e11, 1e5
+"""The operations that take as long as a second stage: at least, and for each cell it counts."""
+MOST_FOR_STACKING, COUNTED = 0.3, (3e6, 1e8)
+"""The most of the time that this counting may take. So many cells are counted under any limit,
+since counts alone are a sound model; and no more than so many, which fill memory."""
 LEAST_FOR_TRIALS = 0.1
 """Of the time."""
 

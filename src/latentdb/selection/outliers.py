@@ -5,6 +5,7 @@ they are found first, by quick fits that judge each value without having seen it
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from latentdb.tables import Database, Floats, Table
 from latentdb.training.executor import Executor
 from latentdb.training.job import Job, Settings
 from latentdb.training.trainer import train
-from latentdb.validation.intervals import learn_errors
+from latentdb.validation.intervals import features_in, learn_errors
 from latentdb.validation.samples import ValidationSample
 from latentdb.validation.splits import fold_of
 
@@ -102,7 +103,7 @@ def _expected(table: Table, values: Floats, trusted: Mask, budget: Budget) -> Fl
         budget.share(1, "Looking for outliers"),
     )
     tested = here.map(test, range(FOLDS), budget, database, small=small)
-    if errors := learn_errors(whole, tested):
+    if errors := learn_errors(whole, tested, partial(features_in, set())):
         scales = np.empty(len(table))
         for fold, (answerer, _, _) in enumerate(tested):
             own = folds == fold

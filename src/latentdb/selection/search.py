@@ -110,9 +110,9 @@ class Search:
 
     def is_unchecked(self, table: Table, stacked: bool) -> bool:
         """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
-        Count features and a search must see to that, for which the shortest limits lack time."""
+        A search must find them, and a longer one if no count features hold them down."""
         vast = self.may_skip_refit and table.relations > 1 and table.size > VAST
-        checked = stacked and self.last_work >= LEAST_LAST_SCAN
+        checked = self.last_work >= LEAST_LAST_SCAN[stacked]
         return vast and self.request.max_seconds is not None and not checked
 
     @property

@@ -137,7 +137,7 @@ def learn_errors(
     unit = float(np.quantile(np.abs(means), 0.05) + np.abs(means).mean() / 1000 + floor)
     sizes = np.arcsinh(means / unit)
     knots = np.unique(np.quantile(sizes, KNOTS).round(6))
-    features_of = features_of or partial(_features, _gap_keys(table))
+    features_of = features_of or partial(features_in, _gap_keys(table))
     each = [features_of(answerer, cases.cells) for answerer, cases, _ in tested]
     features = np.dstack(each).reshape(-1, len(x))
     curve, slopes, logs = _regress(losses(means), sizes, knots, features)
@@ -203,7 +203,7 @@ def _gap_keys(table: Table) -> set[int]:
     return keys | {runs.key} if (runs := runs_of(table)) else keys
 
 
-def _features(gap_keys: set[int], answerer: Answerer, cells: Cells) -> Floats:
+def features_in(gap_keys: set[int], answerer: Answerer, cells: Cells) -> Floats:
     """With one key, a held-out label has no other value to be judged by."""
     support = answerer.support
     keys, count = len(cells) * (len(cells) > 1), cells.shape[1]

@@ -12,6 +12,7 @@ from latentdb.selection.constants import (
     AS_GOOD,
     BLEND_GAIN,
     BLEND_STEPS,
+    COUNTED,
     FEWEST_STACKED,
     FIXED_WORK,
     LEAST_FOR_TRIALS,
@@ -70,21 +71,27 @@ def simplest(trials: Sequence[Trial]) -> Trial:
     return min(close, key=lambda one: (one.trained.member.layout.size, one.loss))
 
 
-def _stacking_share(search: Search) -> float:
+def _stacking_share(search: Search) -> float | None:
+    """Of the time. None if a second stage would take too much."""
     facts = [table for table in search.holdouts[0].training.tables if table.kind == "facts"]
-    counted = sum(counting_work(table, search.work) for table in facts)
-    return (FIXED_WORK + STACKING_WORK * counted) * bool(facts) / max(search.operations, 1)
+    counted, operations = (
+        sum(counting_work(t, search.work) for t in facts),
+        max(search.operations, 1),
+    )
+    if counted > np.clip(MOST_FOR_STACKING * operations / STACKING_WORK, *COUNTED):
+        return None
+    return (FIXED_WORK * bool(facts) + STACKING_WORK * counted) / operations
 
 
 def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) -> float:
     """Of the time, what is left for trials by a second stage and by a refit."""
-    stacks = combines and search.request.calibrate and _stacking_share(search) <= MOST_FOR_STACKING
-    trees = reranking_share(search) if stacks else 0.0
+    stacking = _stacking_share(search) if combines and search.request.calibrate else None
+    later = 0.0 if stacking is None else stacking + reranking_share(search)
     share = (TUNING_SHARES if refits else VALIDATED_SHARES)[searching]
     if search.may_skip_refit:
         scans = SCANS * search.last_work / max(search.operations, 1)
         share = VALIDATED_SHARES[False] - min(scans, MOST_FOR_SCANS)
-    return max(share - trees - stacks * _stacking_share(search), LEAST_FOR_TRIALS)
+    return max(share - later, LEAST_FOR_TRIALS)
 
 
 def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = None) -> Choice:
@@ -103,7 +110,7 @@ def combine(search: Search, trials: Sequence[Trial], budget: Budget | None = Non
     )
     if plain or not facts or not search.request.calibrate:
         return Choice.alone(best)
-    if _stacking_share(search) > MOST_FOR_STACKING or facts < FEWEST_STACKED:
+    if _stacking_share(search) is None or facts < FEWEST_STACKED:
         alone = Choice.alone(best)
         return replace(alone, validation=_validate(search, alone.members, best.trained.calibrators))
     fits = [(one, [t.fits[n].member for t in trials]) for n, one in enumerate(search.holdouts)]

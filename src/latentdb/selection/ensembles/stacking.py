@@ -12,10 +12,17 @@ import numpy as np
 from latentdb.fitted.answerer import Answerer, answerers
 from latentdb.fitted.member import Calibrator, Member, Recipe
 from latentdb.fitted.scoring import ScoreTerm, over_ranges, terms_of
+from latentdb.kernels import threads
 from latentdb.likelihoods import parse_likelihood
 from latentdb.models import Layout
 from latentdb.models.offsets import Keys, Offsets, block_name
-from latentdb.selection.ensembles.count_features import Directed, Margin, margin_features, sources
+from latentdb.selection.ensembles.count_features import (
+    SCORED,
+    Directed,
+    Margin,
+    margin_features,
+    sources,
+)
 from latentdb.tables import Cells, Database, Floats, Table, distinct
 from latentdb.validation.negatives import affordable_facts, negatives
 from latentdb.validation.regression import ConditionalLogit, regress
@@ -49,9 +56,14 @@ class Features:
             self._margins[keys, source] = margin_features(self.table, self._directed, keys, source)
         return self._margins[keys, source]
 
+    def margins(self, chosen: Sequence[tuple[Keys, int]]) -> list[Margin]:
+        """Counts are mostly sorting, and so are made side by side. Scores use all threads each."""
+        threads.each(lambda one: self.margin_features(*one), [c for c in chosen if c[1] < SCORED])
+        return [self.margin_features(*one) for one in chosen]
+
     def of(self, cells: Cells, chosen: Sequence[tuple[Keys, int]]) -> Floats:
         """A row for each cell: 1, each term's score, and the chosen count features."""
-        margins = [self.margin_features(*one) for one in chosen]
+        margins = self.margins(chosen)
         step = max(1, min(1 << 14, (1 << 22) // max(t.scorer.cell_floats for t in self.terms)))
 
         def rows(part: slice) -> Floats:
@@ -121,8 +133,8 @@ def _offsets(database: Database, found: Mapping[int, tuple[Features, Effects]]) 
     rows, values = {}, {}
     for at, (features, effects) in found.items():
         table, margins, columns = database.tables[at], defaultdict(list), []
-        for (keys, source), coefficients in effects.items():
-            own = features.margin_features(keys, source)
+        found_margins = features.margins(list(effects))
+        for ((keys, source), coefficients), own in zip(effects.items(), found_margins, strict=True):
             margins[keys].append((own.rows, own.statistics @ coefficients))
             inside = [key in keys for key in range(len(table.keys))]
             columns += [(source, n, *inside) for n in range(len(coefficients))]
