@@ -35,8 +35,9 @@ BOX_WORK, CELL_WORK, MOST_BOXES = 1.5e8, 64, 200
 """What it costs to set out on a box, and to sift each of its cells; and the boxes that matter."""
 RULED_WORK = 3e6
 """Of the work, so much for each cell that rules may propose."""
-USUAL_RISE = 1.5
-"""There, a cell is passed over if trees would have to add more than this to bring it in."""
+USUAL_RISES = (2000, 20_000), (1.5, 0.4)
+"""There, for a top of so many, a cell is passed over if trees would have to add more than this to
+bring it in. A long top has a low floor, which spares the cells that could reach its head."""
 BUSY_SHARE, MOST_BUSY = 0.5, 5e10
 """Of the work, and at most, for the rows that hold the most listed facts."""
 
@@ -247,7 +248,8 @@ class TopK:
     def likeliest(self, boxes: Sequence[Box], work: float, floor: float = -np.inf) -> Cells:
         """The best of the cells that a rule proposes, that share a row with many facts, or whose
         labels best suit their relation. Knowing a `floor` that they must pass saves time."""
-        table, hasty = self.answerer.table, replace(self, rise=USUAL_RISE)
+        hasty = replace(self, rise=float(np.interp(self.top, *USUAL_RISES)))
+        table = self.answerer.table
         leaders = Leaders.empty(table.shape, self.top, None, floor)
         with threads.limit():
             cost = self._cost(boxes, lambda search: len(search.labels))

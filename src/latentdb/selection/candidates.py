@@ -303,9 +303,11 @@ def _softmax(table: Table, work: float) -> Guess:
     batch = int(np.clip(len(table) // 16, 64, 1000))
     solver = SGD(0.02 if small else 0.005, "adagrad", 0.15, batch, early_stopping=not small)
     guess = Guess(model, rank, loss, (0.01, 0.01), solver, moves=2, ranks=(rank,), pilot=not small)
-    # Comparing penalties would take as long as a fit of so low a rank.
-    brief = not small and rank < 3 * PILOT_RANK
-    return replace(guess, penalty=(0.04, 0.04), moves=0) if brief else guess
+    # Comparing penalties would take as long as a fit of a low rank. A further key shrinks scores
+    # as a heavier penalty does, by how much only a comparison tells.
+    enough, penalty = (8, 0.04) if len(table.entity_keys) == 2 else (3, 0.015)
+    brief = not small and rank < enough * PILOT_RANK
+    return replace(guess, penalty=(penalty, penalty), moves=0) if brief else guess
 
 
 def _for_counts(table: Table) -> list[Guess]:

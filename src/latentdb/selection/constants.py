@@ -14,12 +14,13 @@ OUTLIER_SHARE = 0.2
 """The most of it that may go into finding gross outliers first, which mostly takes far less."""
 VALIDATED_SHARES = {True: 0.85, False: 0.95}
 """The same with the user's own validation cells, where no refit follows."""
-LAST_SCAN_SHARE, LAST_SCAN_WORK, SCANS = 0.015, 5e11, 12
-"""Of the operations that the time allows, for calibrating the top of a large table's ranking; and
-the most that help. Calibration takes the last number of times as long as `SPEED` implies."""
+LAST_SCAN_SHARES = (2e12, 6e12), (0.015, 0.009)
+"""Of so many operations that the time allows, the shares for calibrating the top of a ranking."""
+LAST_SCAN_WORK, SCANS = 5e11, 18
+"""The most that help. Calibration takes the last number of times as long as `SPEED` implies."""
 LEAST_LAST_SCAN = {True: 1e10, False: 2.4e10}
 """With fewer operations, the top of a vast graph is not found: by whether it is stacked."""
-MOST_FOR_SCANS = 0.2
+MOST_FOR_SCANS = 0.25
 """The most of the time that is kept for it."""
 RERANKING_SHARE = 0.15
 """The most of the time that the trees of a large graph take."""
@@ -69,8 +70,9 @@ FEWEST_STACKED = 20
 """The held-out facts without which a second stage would learn mostly noise."""
 WELL_STACKED = 2000
 """From so many facts on, the second stage of a small, dense graph leaves little to tuning."""
-FIXED_WORK, STACKING_WORK = 1.5e11, 1e5
-"""The operations that take as long as a second stage: at least, and for each cell it counts."""
+STACKING_SCANS, STACKING_WORK = 45, 1e5
+"""A second stage takes as long as so many operations for each of a scan's, and for each cell that
+it counts."""
 MOST_FOR_STACKING, COUNTED = 0.3, (3e6, 1e8)
 """The most of the time that this counting may take. So many cells are counted under any limit,
 since counts alone are a sound model; and no more than so many, which fill memory."""

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from latentdb.answers.search import VAST
 from latentdb.fitted import Recipe
 from latentdb.kernels import threads
 from latentdb.likelihoods import Ranking
 from latentdb.selection.constants import (
     KEPT,
-    LAST_SCAN_SHARE,
+    LAST_SCAN_SHARES,
     LAST_SCAN_WORK,
     LEAST_LAST_SCAN,
     SMALL,
@@ -95,7 +97,8 @@ class Search:
     def last_work(self) -> float:
         """Those for the scan that calibrates the choice. Few zeros score as high as the top of
         the ranking, which is what users read, so finding them takes a far wider one."""
-        return max(min(LAST_SCAN_SHARE * self.operations, LAST_SCAN_WORK), self.work)
+        share = np.interp(self.operations, *LAST_SCAN_SHARES)
+        return max(min(float(share) * self.operations, LAST_SCAN_WORK), self.work)
 
     @property
     def is_large_graph(self) -> bool:

@@ -14,12 +14,12 @@ from latentdb.selection.constants import (
     BLEND_STEPS,
     COUNTED,
     FEWEST_STACKED,
-    FIXED_WORK,
     LEAST_FOR_TRIALS,
     MOST_BLENDED,
     MOST_FOR_SCANS,
     MOST_FOR_STACKING,
     SCANS,
+    STACKING_SCANS,
     STACKING_WORK,
     TUNING_SHARES,
     VALIDATED_SHARES,
@@ -80,7 +80,7 @@ def _stacking_share(search: Search) -> float | None:
     )
     if counted > np.clip(MOST_FOR_STACKING * operations / STACKING_WORK, *COUNTED):
         return None
-    return (FIXED_WORK * bool(facts) + STACKING_WORK * counted) / operations
+    return (STACKING_SCANS * search.work * bool(facts) + STACKING_WORK * counted) / operations
 
 
 def tuning_share(search: Search, searching: bool, combines: bool, refits: bool) -> float:
