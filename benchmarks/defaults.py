@@ -78,7 +78,7 @@ def measure(folder: Path, name: str, validated: bool, **options: Any) -> tuple[f
         return numbers(folder / name / f"{NUMBERS[name]}.tsv.gz", **options)
     if name in PLANTED:
         return planted(*PLANTED[name], **options)
-    return timed_fit(folder / name, **options)[1], " | "
+    return timed_fit(folder / name / f"{name}.sqlite", **options)[1], " | "
 
 
 def main() -> None:

@@ -139,3 +139,11 @@ def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatc
     monkeypatch.setattr(search, "RULED_WORK", 1e9)
     assert len(model.suggest(top=200).merge(exact)) < 100
     pd.testing.assert_frame_equal(model.suggest(top=200, exact=True), exact)
+
+
+def test_the_busiest_rows_of_each_relation_are_searched_first():
+    rows = [("hub", "many", f"o{n}") for n in range(30)] + [("chief", "few", n) for n in "xyz"]
+    rows += [(f"o{n}", relation, "x") for n in range(20) for relation in ("many", "few")]
+    table = ldb.read(pd.DataFrame(rows, columns=["subject", "relation", "object"])).table()
+    subjects = narrowing.busy_rows(table, table.cells, 2, 2)[0]
+    assert set(table.domains[0].labels[subjects]) == {"hub", "chief"}

@@ -315,3 +315,25 @@ def test_a_pass_of_sgd_that_is_cut_short_keeps_its_steps():
     truth, _ = planted((12, 12, 12), 2)
     history = fit(truth, rank=2, solver="sgd(batch=8)", max_seconds=0).history
     assert history[1][2] != history[0][2]
+
+
+def test_early_stopping_keeps_a_fit_from_learning_the_noise():
+    truth, _ = planted((20, 15, 10), 2)
+    rng = np.random.default_rng(0)
+    noisy, held_out = truth + rng.normal(size=truth.shape), rng.random(truth.shape) < 0.3
+    options = {"rank": 10, "valid": np.where(held_out, noisy, np.nan)}
+    early, late = (
+        fit(np.where(held_out, np.nan, noisy), solver=f"lbfgs(early_stopping={stop})", **options)
+        for stop in (True, False)
+    )
+    assert early.summary["stopped_because"] == "no gain on held-out cells"
+    assert error(early, truth) < 0.8 * error(late, truth)
+
+
+def test_large_counts_start_from_their_logarithms(monkeypatch):
+    logs = 4 + planted((20, 15, 10), 2)[0] / 4
+    counts = np.random.default_rng(0).poisson(np.exp(logs))
+    options = {"model": "cp(2)+bias", "likelihood": "poisson-log", "penalty": 0.1, "iterations": 1}
+    started = error(fit(counts, **options), logs)
+    monkeypatch.setattr("latentdb.training.init.strategies._has_large_counts", lambda _: False)
+    assert started < error(fit(counts, **options), logs) / 2
