@@ -161,3 +161,17 @@ def test_a_path_of_three_steps_fills_a_sparse_graph():
     frame = pd.DataFrame(steps + ends[5:], columns=["subject", "relation", "object"])
     found = fit(frame, iterations=10).suggest({"relation": "reaches"}, top=5)
     assert set(found[list(frame)].itertuples(False, None)) == set(ends[:5])
+
+
+def test_the_refit_of_thin_noisy_ratings_holds_rare_labels_back():
+    rng = np.random.default_rng(0)
+    users, items = rng.normal(0, 0.4, (2, 3000))
+    cells = np.unique(rng.integers(3000, size=(2, 12_000)), axis=1)
+    truth = users[cells[0]] + items[cells[1]]
+    frame = pd.DataFrame({"user": cells[0], "item": cells[1]}).astype(str).radd(["u", "i"])
+    rated = frame.assign(rating=truth + rng.normal(size=len(truth)))
+    chosen, ideal = (
+        np.std(fit(rated, **options).predict(frame)["expected"] - truth)
+        for options in ({}, {"model": "bias", "penalty": 1 / 0.4**2})
+    )
+    assert chosen < 1.1 * ideal

@@ -39,6 +39,7 @@ from latentdb.selection.constants import (
     FILTERED_FACTS,
     LEAST_FOR_RULES,
     LOWEST_RANK,
+    MOST_CONVERGED,
     NEGATIVES,
     PILOT_RANK,
     SMALL,
@@ -203,7 +204,8 @@ def _coupled(database: Database, request: Request) -> Guess:
     if recipe_for(database, Linked(), request).nonnegative:  # The scores of `linked` subtract.
         return Guess(CP(), 16, ranks=ranks, moves=4)
     penalty = None if request.likelihood else (1.5, 1.5)
-    return Guess(Linked(), 16, None, penalty, share=1.5, moves=4, ranks=ranks)
+    large = sum(table.count for table in database.tables) > MOST_CONVERGED
+    return Guess(Linked(), 16, None, penalty, share=1.5, moves=4, ranks=ranks, early_stopping=large)
 
 
 def _is_graph(table: Table) -> bool:

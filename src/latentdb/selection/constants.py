@@ -44,6 +44,9 @@ FILTER_WORK = 1.2e6
 """The operations that it needs for each fact, however soon it is told to stop."""
 FILTER_FLOATS = 60_000_000
 """The most numbers in its vectors, and about the most in its links. A fit holds a few copies."""
+MOST_CONVERGED = 100_000
+"""Coupled tables peak at different steps, so a fit of them is best left to converge. With more
+rows that would leave no time for a search, and it stops early."""
 TOLERANCE = 0.003
 """A trial stops at this gain, since held-out cells stop gaining long before the loss does."""
 

@@ -32,7 +32,9 @@ def refit(database: Database, choice: Choice, search: Search, budget: Budget) ->
         if replays and not goes_on and not stage.spent(1.3 * costs[at]):
             return _replay(job, trial, stage)
         steps = sum(step.trained.best_iteration for step in trial.lineage)
-        return _as_tried(train(job.but(iterations=max(steps // 4, 3)), stage, tried), tried)
+        # A solver that learns its penalty does so afresh, at the pace of the trial.
+        steps = steps if tried.solver.learns_penalty else max(steps // 4, 3)
+        return _as_tried(train(job.but(iterations=steps), stage, tried), tried)
 
     count = len(choice.trials)
     small = count if search.side_by_side and not search.is_large_graph else 0

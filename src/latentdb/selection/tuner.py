@@ -181,11 +181,12 @@ def _climb(search: Search, candidate: Candidate, budget: Budget) -> Trial:
             int, candidate.ranks[int(place[0])]
         ):
             return False
-        if budget.spent(best.seconds * (2.0 if move[0] > 0 else 0.5)):
+        warm = best if grows or not move[0] else None
+        like = best if warm else best.lineage[0]
+        if budget.spent(like.seconds * (2.0 if move[0] > 0 else 0.5)):
             return False
         seen[target] = math.inf
         try:
-            warm = best if grows or not move[0] else None
             trial = search.trial(candidate.at(target), budget, warm, prune)
         except Error:  # Too large for memory, or too weak a penalty to stay finite.
             return False

@@ -17,7 +17,6 @@ from latentdb.likelihoods import parse_likelihood
 from latentdb.models import Layout
 from latentdb.models.offsets import Keys, Offsets, block_name
 from latentdb.selection.ensembles.count_features import (
-    SCORED,
     Directed,
     Margin,
     margin_features,
@@ -57,9 +56,8 @@ class Features:
         return self._margins[keys, source]
 
     def margins(self, chosen: Sequence[tuple[Keys, int]]) -> list[Margin]:
-        """Counts are mostly sorting, and so are made side by side. Scores use all threads each."""
-        threads.each(lambda one: self.margin_features(*one), [c for c in chosen if c[1] < SCORED])
-        return [self.margin_features(*one) for one in chosen]
+        """They are mostly sorting, and so are made side by side."""
+        return threads.each(lambda one: self.margin_features(*one), chosen)
 
     def of(self, cells: Cells, chosen: Sequence[tuple[Keys, int]]) -> Floats:
         """A row for each cell: 1, each term's score, and the chosen count features."""
