@@ -18,8 +18,8 @@ LAST_SCAN_SHARES = (2e12, 6e12), (0.015, 0.009)
 """Of so many operations that the time allows, the shares for calibrating the top of a ranking."""
 LAST_SCAN_WORK, SCANS = 5e11, 18
 """The most that help. Calibration takes the last number of times as long as `SPEED` implies."""
-LEAST_LAST_SCAN = {True: 1e10, False: 2.4e10}
-"""With fewer operations, the top of a vast graph is not found: by whether it is stacked."""
+LEAST_LAST_SCAN = 2.4e10
+"""With fewer operations, the top of a vast graph is not found."""
 MOST_FOR_SCANS = 0.25
 """The most of the time that is kept for it."""
 RERANKING_SHARE = 0.15

@@ -111,11 +111,11 @@ class Search:
         tables = self.holdouts[0].training.tables
         return self.is_large_graph and not self.request.model and all(t.pair for t in tables)
 
-    def is_unchecked(self, table: Table, stacked: bool) -> bool:
+    def is_unchecked(self, table: Table) -> bool:
         """A vast graph's top may be full of cells of the wrong types, too few for a sample to show.
-        A search must find them, and a longer one if no count features hold them down."""
+        A search must find them, and a short limit has no time for it."""
         vast = self.may_skip_refit and table.relations > 1 and table.size > VAST
-        checked = self.last_work >= LEAST_LAST_SCAN[stacked]
+        checked = self.last_work >= LEAST_LAST_SCAN
         return vast and self.request.max_seconds is not None and not checked
 
     @property

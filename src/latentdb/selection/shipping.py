@@ -94,7 +94,7 @@ def _is_kept(shipped: Answerer, choice: Choice) -> bool:
 def _for_facts(shipped: Answerer, at: int, choice: Choice, search: Search) -> Calibrator:
     validation, table, own = choice.validation, shipped.table, shipped.calibrator
     cases, training = validation.cases[at], search.holdouts[0].training
-    if search.is_unchecked(table, choice.stacked):
+    if search.is_unchecked(table):
         return replace(own, knots=None)
     if training.tables[at] is not table and not table.columns:
         unseen = _unseen(shipped, at, choice, search)

@@ -12,8 +12,9 @@ from latentdb.validation.samples import ValidationSample
 ASSUMED = 0.1
 FEWEST_FACTS, ERRORS = 30, 2
 """A top of so many facts bounds the share, by its precision less so many standard errors."""
-RECALLS = 0.25, 0.5, 0.7, 0.9
-"""Where the ranking is read. The estimate is read at the second: the best top is merely lucky."""
+RECALLS = 0.25, 0.6, 0.7, 0.9
+"""Where the ranking is read. The estimate is read at the second, late on the plateau: a shorter top
+is too precise, as the second stage was fitted to these very cells."""
 FALL, LOWEST_PLATEAU, REST = (0.03, 0.5), 0.4, 0.1
 """A model is sure of its facts if from the first recall to the third the precision p falls by no
 more than 0.03 + 0.5·p·(1 − p), the last being for its noise; if it is no lower than 0.4, since a

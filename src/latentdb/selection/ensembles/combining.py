@@ -127,14 +127,13 @@ def _validate(
     fits: list[Fit] = [
         (holdout, own, calibrators) for holdout, own in zip(search.holdouts, members, strict=True)
     ]
-    stacked = isinstance(members[0][-1].recipe.model, Offsets)
-    if all(search.is_unchecked(table, stacked) for table in search.holdouts[0].training.tables):
+    if all(map(search.is_unchecked, search.holdouts[0].training.tables)):
         return validate(fits, search.seed, search.work)
     samples = [samples_for(fit, search.seed, search.last_work) for fit in fits]
     if budget and len(fits) == 1:
         fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
     # Without count features, a few wild rows may hold most of the top, and each must count in full.
-    heaviest = HEAVIEST_AT_TOP if stacked else np.inf
+    heaviest = HEAVIEST_AT_TOP if isinstance(members[0][-1].recipe.model, Offsets) else np.inf
     samples = [
         with_tops(*pair, search.last_work, heaviest) for pair in zip(fits, samples, strict=True)
     ]
