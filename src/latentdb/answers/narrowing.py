@@ -16,6 +16,8 @@ TIERS, TIER_RATIO = 4, 8.0
 """A key's labels are put into so many tiers, each this many times less fitting than the last."""
 MOST_COMBINATIONS = 64
 """Of tiers, for one relation."""
+MOST_FACTS, MOST_LABELS = 2_000_000, 200_000
+"""Types are learnt from so many facts, for a key's busiest labels. No search gets past those."""
 RULES, CONFIDENCE = 8, 0.05
 """A relation proposes cells by so many rules of each kind, each at least this often right."""
 
@@ -30,7 +32,7 @@ class Types:
     def __init__(self, table: Table) -> None:
         from scipy.sparse import csr_array, diags_array, hstack
 
-        true = table.cells[:, table.values > 0]
+        true = table.cells[:, table.values > 0][:, :: 1 + len(table) // MOST_FACTS]
         relations = 0 * true[0] if table.relation is None else true[table.relation]
         self.table, self.counts, self.likeness = table, {}, {}
         for key in table.entity_keys:
@@ -49,6 +51,13 @@ class Types:
         expected: Floats = (own + usual * own.sum() / max(usual.sum(), 1e-9)) / 2
         return expected
 
+    def busiest(self, box: Box) -> Box:
+        for key, counts in self.counts.items():
+            labels = box.labels[key]
+            order = np.argsort(-counts.sum(axis=0)[labels], kind="stable")
+            box = _along(box, key, np.sort(labels[order[:MOST_LABELS]]))
+        return box
+
     def tiers(self, relation: int, key: int, labels: Cells) -> list[tuple[float, Cells]]:
         """The labels in groups, from the most fitting, each with its labels' mean share."""
         shares = self.shares(relation, key)
@@ -61,7 +70,7 @@ class Types:
 
 def _parts(types: Types, box: Box) -> Iterator[tuple[float, Box]]:
     """The box as smaller ones of one relation each, with the facts that a cell of each expects."""
-    table = types.table
+    table, box = types.table, types.busiest(box)
     sizes = types.counts[table.entity_keys[0]].sum(axis=1)
     for relation in [0] if table.relation is None else box.labels[table.relation]:
         parts: list[tuple[float, tuple[Cells, ...]]] = [(float(sizes[relation]), ())]

@@ -32,6 +32,8 @@ CLOSED, TRANSITIVE = 0.5, 0.75
 transitive without being a hierarchy."""
 MOST_WALKS, DEEPEST = 30_000_000, 30
 """These bound the memory and time of one implication."""
+MOST_FACTS = 5_000_000
+"""Indexing a larger graph would take many times the time and memory of the answer itself."""
 
 
 def implied(table: Table, cells: Cells) -> Floats:
@@ -44,7 +46,7 @@ def implied(table: Table, cells: Cells) -> Floats:
 
 def implications(table: Table) -> "Implications | None":
     """None unless the table is a graph of facts that has some."""
-    if table.kind != "facts" or len(pairs_of(table)) != 1:
+    if table.kind != "facts" or len(pairs_of(table)) != 1 or len(table) > MOST_FACTS:
         return None
     own: Implications = shared(table, Implications, lambda: Implications(Graph.of(table)))
     return own if own.rules else None

@@ -5,6 +5,10 @@ FOLDS = 10
 ENOUGH_HELD_OUT, MOST_HELD_OUT = 200, 30_000
 """Small data pools folds until it has the first number of cases. More than the second would
 change no choice, so large data holds out a thinner fold."""
+MOST_FOLDS = 100
+"""A thinner fold would have next to no facts at the top of a ranking, to calibrate it by."""
+WORTH_A_REFIT = 0.02
+"""A large graph that holds out less would gain nothing from a refit but an unchecked top."""
 
 BASE_SECONDS, ROWS_A_SECOND, FACTS_A_SECOND, MOST_SECONDS = 20, 500, 1500, 1200
 """The time limit where the user sets none. It leaves a softmax its passes at a useful rank."""

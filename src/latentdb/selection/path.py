@@ -21,6 +21,7 @@ from latentdb.selection.constants import (
     ENOUGH_HELD_OUT,
     FOLDS,
     LEAST_FOR_COLUMNS,
+    MOST_FOLDS,
     MOST_HELD_OUT,
     OUTLIER_SHARE,
 )
@@ -166,7 +167,8 @@ def factorize(
 
 def holdouts_for(database: Database, seed: int, outer: Holdout | None) -> list[Holdout]:
     """None where the data are too thin."""
-    folds = max(FOLDS, sum(table.count for table in database.tables) // MOST_HELD_OUT)
+    rows = sum(table.count for table in database.tables)
+    folds = min(max(FOLDS, rows // MOST_HELD_OUT), MOST_FOLDS)
     if database.tables[0].is_sample:
         held_out = cast(Any, database.tables[0]).hide(folds, seed + 1)
         return [Holdout(replace(database, tables=(held_out.training,)), (held_out,))]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from latentdb.selection.constants import WELL_STACKED
+from latentdb.selection.constants import WELL_STACKED, WORTH_A_REFIT
 from latentdb.selection.ensembles.combining import Choice
 from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
@@ -16,7 +16,8 @@ def refit(database: Database, choice: Choice, search: Search, budget: Budget) ->
     """Each member gets time in proportion to its trial's. A second stage needs some after them."""
     budget, settings = budget.share(0.5 if choice.stacked else 1), search.request.settings
     costs = [sum(s.trained.history[-1][1] for s in t.lineage) + 1e-9 for t in choice.trials]
-    if search.may_skip_refit and budget.spent(1.3 * sum(costs)):
+    thin = all(one.share < WORTH_A_REFIT for one in search.holdouts[0].held_out)
+    if search.may_skip_refit and (thin or budget.spent(1.3 * sum(costs))):
         return [replace(t.trained, member=t.trained.member.over(database)) for t in choice.trials]
 
     # With many facts, a few more steps move the scores too little to outdate their calibration.

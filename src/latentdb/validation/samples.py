@@ -94,6 +94,14 @@ def validation_sample(
     return found.with_zeros(zeros[:, kept], stands_for[kept])
 
 
+def among_zeros(cases: ValidationSample, answerer: Answerer) -> ValidationSample:
+    """Without the facts that score above all the zeros of their relation."""
+    z, relations = cases.scores(answerer), answerer.scoring.relations(cases.cells)
+    highest, zeros = np.full(answerer.table.relations, -np.inf), cases.values == 0
+    np.maximum.at(highest, relations[zeros], z[zeros])
+    return cases.take(np.flatnonzero(z <= highest[relations]))
+
+
 def with_top(
     cases: ValidationSample,
     held_out: HeldOut,

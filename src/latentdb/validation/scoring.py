@@ -11,8 +11,10 @@ from latentdb.fitted.member import Calibrator, Member
 from latentdb.tables import Floats, Ints, Kind, Table
 from latentdb.validation.calibration import calibrated
 from latentdb.validation.samples import (
+    HEAVIEST_AT_TOP,
     SCANNING_WORK,
     ValidationSample,
+    among_zeros,
     validation_sample,
     with_top,
 )
@@ -129,18 +131,22 @@ def samples_for(fit: Fit, seed: int, work: float) -> list[ValidationSample]:
 
 
 def with_tops(
-    fit: Fit, samples: Sequence[ValidationSample], work: float, heaviest: float
+    fit: Fit, samples: Sequence[ValidationSample], work: float, stacked: bool
 ) -> list[ValidationSample]:
     """The samples, with the top of each ranking that they would give a table too large to scan.
-    A relation whose zeros they happen to lack would claim too much, and so comes to light."""
+
+    In a `stacked` fit, a relation whose zeros they happen to lack claims too much, and so comes to
+    light. Without count features any number of relations may be so, and a few wild rows may hold
+    most of the top. There the highest scores are counted in full, and no other fact is trusted
+    that no zero was drawn beside.
+    """
     holdout, members, calibrators = fit
-    samples = list(samples)
+    samples, heaviest = list(samples), HEAVIEST_AT_TOP if stacked else np.inf
     for at, own in enumerate(answerers(holdout.training, members, calibrators)):
         if is_sampled(own, work):
-            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
-            samples[at] = with_top(
-                samples[at], holdout.held_out[at], guide, work, heaviest=heaviest
-            )
+            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=stacked))
+            cases = samples[at] if stacked else among_zeros(samples[at], own)
+            samples[at] = with_top(cases, holdout.held_out[at], guide, work, heaviest=heaviest)
     return samples
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from latentdb.features.graph import Graph, pairs_of
+from latentdb.features.graph import pairs_of
 from latentdb.fitted.answerer import Answerer
 from latentdb.fitted.listing import Mask
 from latentdb.kernels import threads
@@ -13,6 +13,8 @@ from latentdb.tables import Cells, Floats, Ints, Table, distinct
 
 STRATUM_RATIO = 8.0
 MOST_CONTEXTS = 500_000
+MOST_COUNTED = 2_000_000
+"""So many facts show in which key a relation has more labels."""
 
 
 def sample_of_cells(
@@ -65,8 +67,14 @@ def _scanned_keys(table: Table) -> dict[int, Mask | None]:
     more labels. A relation of few objects then has all its likely cells in a few rows."""
     if table.relation is None or len(pairs_of(table)) != 1 or table.is_sample:
         return {}
-    users = np.reshape(Graph.of(table).takes.sum(axis=0), (-1, 2))
-    along = np.take(table.ranked_keys, users[:, 1] >= users[:, 0])
+    cells, relation = table.cells[:, :: 1 + len(table) // MOST_COUNTED], table.relation
+
+    def labels(key: int) -> Ints:
+        pairs, _ = distinct(cells[[relation, key]], (table.relations, table.shape[key]))
+        return np.bincount(pairs[0], minlength=table.relations)
+
+    first, second = map(labels, table.ranked_keys)
+    along = np.take(table.ranked_keys, second >= first)
     return {int(key): along == key for key in np.unique(along)}
 
 

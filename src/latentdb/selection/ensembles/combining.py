@@ -31,7 +31,7 @@ from latentdb.selection.recipes import rank_of
 from latentdb.selection.search import Search, Trial
 from latentdb.solvers import Budget
 from latentdb.tables import Database, Floats
-from latentdb.validation.samples import HEAVIEST_AT_TOP, validation_sample
+from latentdb.validation.samples import validation_sample
 from latentdb.validation.scoring import (
     LOSSES,
     Fit,
@@ -132,10 +132,9 @@ def _validate(
     samples = [samples_for(fit, search.seed, search.last_work) for fit in fits]
     if budget and len(fits) == 1:
         fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
-    # Without count features, a few wild rows may hold most of the top, and each must count in full.
-    heaviest = HEAVIEST_AT_TOP if isinstance(members[0][-1].recipe.model, Offsets) else np.inf
+    stacked = isinstance(members[0][-1].recipe.model, Offsets)
     samples = [
-        with_tops(*pair, search.last_work, heaviest) for pair in zip(fits, samples, strict=True)
+        with_tops(*pair, search.last_work, stacked) for pair in zip(fits, samples, strict=True)
     ]
     return validate_on(fits, samples, by_relation=True)
 
