@@ -71,6 +71,23 @@ def test_tiles_match_numpy(shape):
     assert_allclose(dv, slopes.T @ u, atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(3, 5), (700, 130), (150, 1100)])
+def test_tiles_of_a_hidden_layer_match_numpy(shape):
+    rng, units = np.random.default_rng(0), 3
+    u, v = (rng.standard_normal((n, 5), np.float32) for n in (units * shape[0], shape[1]))
+    mix, (x, w) = rng.standard_normal((shape[0], units), np.float32), rng.random((2, *shape), "f")
+    tanh = trace(lambda _, a: np.tanh(a))
+    total, du, dv, dmix = cpu.layer_tiles(trace(logit), tanh, u, v, mix, x, w)
+    hidden = np.tanh((u @ v.T).astype(float)).reshape(shape[0], units, -1)
+    m = np.einsum("ih,ihj->ij", mix, hidden)
+    slopes = w * (1 / (1 + np.exp(-m)) - x)
+    inner = (slopes[:, None] * mix[..., None] * (1 - hidden**2)).reshape(len(u), -1)
+    assert total == pytest.approx((w * logit(x, m)).sum(), rel=1e-6)
+    assert_allclose(du, inner @ v, atol=1e-3)
+    assert_allclose(dv, inner.T @ u, atol=1e-3)
+    assert_allclose(dmix, np.einsum("ij,ihj->ih", slopes, hidden), atol=1e-3)
+
+
 def test_disk_cache_keeps_each_loss_apart(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     script = (

@@ -166,24 +166,36 @@ def elementwise(formula: Formula, m: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def _tile_shape(rows: int, columns: int, rank: int, units: int) -> tuple[int, int]:
+    """Nearly equal tiles, for so many numbers in each cell."""
+    width = -(-columns // -(-columns // TILE_WIDTH))
+    cells = min(TILE_CELLS, SMALL_PRODUCT // rank) if rank <= 48 else TILE_CELLS
+    return -(-rows // -(-rows // max(cells // (width * units), 1))), width
+
+
+@kernel
+def _tile_loss(loop: int, tile: Array, x: Array, w: Array, first: int, stride: int) -> float:
+    """Replace scores by their slopes. In x and w, the tile's rows are `stride` apart."""
+    height, width = tile.shape
+    # The loop takes a whole tile at once, unless x or w has gaps between its rows.
+    step, total = 1 if width < stride and x.size + w.size else height, 0.0
+    for row in range(0, height, step):
+        at, cell = _address(tile, row * width), first + row * stride
+        total += run(loop, at, _address(x, cell), _address(w, cell), 0, at, step * width)
+    return total
+
+
+@kernel
 def _tiles(loop: int, u: Array, v: Array, x: Array, w: Array, du: Array, dv: Array) -> float:
     rank, total = u.shape[1], 0.0
-    width = -(-len(v) // -(-len(v) // TILE_WIDTH))
-    cells = min(TILE_CELLS, SMALL_PRODUCT // rank) if rank <= 48 else TILE_CELLS
-    height = -(-len(u) // -(-len(u) // (cells // width)))
+    height, width = _tile_shape(len(u), len(v), rank, 1)
     scores, terms = np.empty(height * width, u.dtype), np.empty((max(height, width), rank), u.dtype)
     for top in range(0, len(u), height):
         for left in range(0, len(v), width):
             rows, columns = u[top : top + height], v[left : left + width]
             tile = scores[: len(rows) * len(columns)].reshape((len(rows), len(columns)))
             np.dot(rows, columns.T, tile)
-            # The loop takes a whole tile at once, unless x or w has gaps between its rows.
-            step = 1 if width < len(v) and x.size + w.size else len(rows)
-            for row in range(0, len(rows), step):
-                at, cell = _address(scores, row * len(columns)), (top + row) * len(v) + left
-                total += run(
-                    loop, at, _address(x, cell), _address(w, cell), 0, at, step * len(columns)
-                )
+            total += _tile_loss(loop, tile, x, w, top * len(v) + left, len(v))
             if du.size:
                 _add_into(du[top:], np.dot(tile, columns, terms[: len(rows)]))
             if dv.size:
@@ -198,6 +210,46 @@ def tiles(
     du, dv = (np.zeros_like(a if want else a[:0]) for a, want in zip((u, v), wanted, strict=True))
     total = _tiles(compiled(formula, u.dtype).address, u, v, *_flat(u, x, w), du, dv)
     return np.float64(total), du, dv
+
+
+@kernel
+def _layer_tiles(loops: Any, u: Array, v: Array, mix: Array, x: Array, w: Array, out: Any) -> float:
+    (activation, loss), (du, dv, dmix), rank, total = loops, out, u.shape[1], 0.0
+    count, units = mix.shape
+    height, width = _tile_shape(count, len(v), rank, units)
+    room = np.empty((3, height * units * width), u.dtype)
+    terms, each = np.empty((max(height * units, width), rank), u.dtype), np.arange(height * units)
+    for top in range(0, count, height):
+        for left in range(0, len(v), width):
+            rows, columns = u[top * units : (top + height) * units], v[left : left + width]
+            size, shape = len(rows) * len(columns), (len(rows), len(columns))
+            slopes, hidden = room[0, :size].reshape(shape), room[1, :size].reshape(shape)
+            tile = room[2, : size // units].reshape((len(rows) // units, len(columns)))
+            np.dot(rows, columns.T, slopes)
+            at = _address(slopes, 0)
+            run(activation, at, 0, 0, _address(hidden, 0), at, size)
+            weights, owners = mix[top:].reshape(-1), each // units
+            tile[:] = 0
+            for row in range(len(rows)):
+                add_product((hidden,), (each,), row, weights[row], tile, owners[row])
+            total += _tile_loss(loss, tile, x, w, top * len(v) + left, len(v))
+            for row in range(len(rows)):
+                dmix[top * units + row] += sum_product((hidden, tile), (each, owners), row)
+                set_product((slopes, tile), (each, owners), row, weights[row], slopes, row)
+            _add_into(du[top * units :], np.dot(slopes, columns, terms[: len(rows)]))
+            _add_into(dv[left:], np.dot(slopes.T, rows, terms[: len(columns)]))
+    return total
+
+
+def layer_tiles(
+    formula: Formula, activation: Formula, u: Array, v: Array, mix: Array, x: Array, w: Array
+) -> tuple[Array, ...]:
+    """Σ w·f(x, m) and its gradients in u, v and mix, for m[i, j] = Σ_h mix[i, h]·σ(u[i, h]·v[j]).
+    The first two axes of u are given as one. Only the CPU has this kernel."""
+    du, dv, dmix = map(np.zeros_like, (u, v, mix))
+    loops = tuple(compiled(one, u.dtype).address for one in (activation, formula))
+    total = _layer_tiles(loops, u, v, mix, *_flat(u, x, w), (du, dv, dmix.reshape(-1)))
+    return np.float64(total), du, dv, dmix
 
 
 @kernel

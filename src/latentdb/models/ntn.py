@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from latentdb.autodiff import Node, Parameters, ops
-from latentdb.kernels import Array, namespace, trace
+from latentdb.kernels import Array, Formula, contiguous, kernels, namespace, trace
 from latentdb.models.base import Factorization, Labels, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Block, Layout
@@ -61,7 +62,7 @@ class NTNScorer(Scorer):
             layout.blocks[name] = replace(layout.blocks[name], degree=0, weighted=False)
         block = Block((table.relations, self.hidden), "weight", model.output_spread, 1, core.domain)
         self.output = layout.add(layout.name(table.name, "output", relational=True), block)
-        self.width = self.hidden * self.rank
+        self.width, self.fused = self.hidden * self.rank, (self.key,)
         self.cell_floats = tensor.cell_floats * self.hidden
 
     def scores(self, p: Parameters, batch: Batch) -> Node:
@@ -74,13 +75,30 @@ class NTNScorer(Scorer):
         hidden = ops.elementwise(self.activation, inputs).reshape(-1, self.hidden)
         return ops.dots(hidden, ops.rows(p[self.output], batch.column(self.table.relation)))
 
+    def _layer(self, p: Parameters, batch: Batch, labels: Labels) -> list[Node]:
+        """A side for each cell and unit, one for each label, and each cell's weights of the units."""
+        return [
+            self.tensor.contexts(p, batch, self.key).reshape(-1, self.rank),
+            self.tensor.candidates(p, self.key, labels),
+            ops.rows(p[self.output], batch.column(self.table.relation)),
+        ]
+
     def block(self, p: Parameters, batch: Batch, key: int, labels: Labels = None) -> Node:
         if key != self.key:
             return super().block(p, batch, key, labels)
-        sides = self.tensor.contexts(p, batch, key).reshape(-1, self.rank)
-        hidden = ops.elementwise(self.activation, sides @ self.tensor.candidates(p, key, labels).T)
-        output = ops.rows(p[self.output], batch.column(self.table.relation))
+        sides, candidates, output = self._layer(p, batch, labels)
+        hidden = ops.elementwise(self.activation, sides @ candidates.T)
         return _mixed(hidden.reshape(len(batch), self.hidden, -1), output)
+
+    def block_loss(
+        self, p: Parameters, batch: Batch, key: int, labels: Labels, f: Formula, x: Array, w: Array
+    ) -> Node:
+        """On the CPU, the hidden units never leave the cache."""
+        if key != self.key or not isinstance(batch.cells, np.ndarray):
+            return super().block_loss(p, batch, key, labels, f, x, w)
+        nodes = self._layer(p, batch, labels)
+        tiles = partial(kernels(batch.cells).layer_tiles, f, self.activation)
+        return ops.fused(lambda: tiles(*(contiguous(node.value) for node in nodes), x, w), nodes)
 
     def level(self, values: Mapping[str, Array], score: float) -> bool:
         """Switch the first unit on for every cell. Logistic units start half on, and need not."""

@@ -89,16 +89,15 @@ class Pass:
     def tiles(self, formula: Formula, box: Box, x: Array = None, w: Array = None) -> list[Summand]:
         """Σ w·f(x, m) over a box, for x and w of shape (contexts, labels)."""
         scorer, key, device = self.scorer, self.key, self.data_term.device
-        contexts, labels, sided = box.contexts(key), self.labels(box)[key], key in scorer.sided
+        contexts, labels = box.contexts(key), self.labels(box)[key]
 
         def term(part: slice) -> Summand:
             batch = self.data_term.batch(contexts.cells(part.start, part.stop, self.table.relation))
             values, weights = (None if a is None else device.floats(a[part]) for a in (x, w))
             return lambda p: scorer.block_loss(p, batch, key, labels, formula, values, weights)
 
-        floats = (scorer.width + scorer.cell_floats) * (
-            1 if sided else max(1, box.shape[key] // 16)
-        )
+        fused = key in scorer.sided or (key in scorer.fused and not device.torch)
+        floats = (scorer.width + scorer.cell_floats) * (1 if fused else max(1, box.shape[key] // 16))
         work = self.tile_cost * box.size / self.table.size
         parts = threads.split(contexts.size, work, max(1, device.shard_floats // floats))
         return list(map(term, parts)) if box.size else []
