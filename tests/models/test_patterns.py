@@ -106,6 +106,15 @@ def test_every_route_gives_the_brute_force_scores(table):
 
 
 @each_table
+def test_the_kept_scores_of_a_small_table_follow_the_weights(table):
+    scorer, values = bound(table)
+    dense = brute_force(table, scorer.rules, values[scorer.weights])
+    assert_allclose(scorer.every_score(Parameters(values)), dense, atol=1e-12)
+    values[scorer.weights] *= 2
+    assert_allclose(scorer.every_score(Parameters(values)), 2 * dense, atol=1e-12)
+
+
+@each_table
 def test_gradients_agree_with_finite_differences(table):
     scorer, values = bound(table)
     name, rng = scorer.weights, np.random.default_rng(4)

@@ -13,7 +13,7 @@ from latentdb.fitted.curves import Curves
 from latentdb.likelihoods import sigmoid
 from latentdb.solvers import sgd
 from latentdb.validation.calibration import carried_over, knots, relation_curves
-from latentdb.validation.samples import ValidationSample
+from latentdb.validation.samples import ValidationSample, among_zeros
 
 
 def edges(linked):
@@ -67,6 +67,17 @@ def test_a_refit_whose_scores_drift_keeps_the_answers_of_its_trial():
     assert not np.allclose(shipped.unseen(cells)[inside], wanted[inside], rtol=0.02)
     mended = answerer(carried_over(trial.answerer(), shipped, unseen))
     assert_allclose(mended.unseen(cells)[inside], wanted[inside], rtol=0.02)
+
+
+def test_a_fact_is_not_trusted_above_all_the_zeros_of_its_relation():
+    model = fitted(triples(600))
+    answerer, cells = model.answerer(), every_cell(model)
+    z, relations = answerer.scores(cells), cells[answerer.table.relation]
+    # Relation 0 is true in its upper half alone. The others are true in their lower halves.
+    medians = np.array([np.median(z[relations == own]) for own in range(relations.max() + 1)])
+    true = (z > medians[relations]) == (relations == 0)
+    kept = among_zeros(ValidationSample(cells, 1.0 * true, np.ones(len(z))), answerer)
+    assert_allclose(kept.cells, cells[:, ~true | (relations != 0)])
 
 
 @pytest.mark.parametrize("share", [0.5, 0.015], ids=["its own", "corrected"])

@@ -79,6 +79,11 @@ class ScoreTerm:
     def tiled(self) -> bool:
         return self.sparse or bool(self.scorer.tiled)
 
+    @property
+    def _every_score(self) -> Floats | None:
+        every_score = getattr(self.scorer, "every_score", None)
+        return every_score(self.p) if every_score else None
+
     def batch(self, cells: Cells, columns: Columns = None) -> Batch:
         names, given = self.scorer.features, columns or {}
         if absent := [name for name in names if name not in given]:
@@ -90,12 +95,19 @@ class ScoreTerm:
         return Batch(cells, self.scorer.table.shape, features)
 
     def scores(self, cells: Cells, columns: Columns = None) -> Floats:
-        scores = self.scorer.scores(self.p, self.batch(cells, columns)).value
+        if (every := self._every_score) is not None:
+            scores = every[tuple(cells)]
+        else:
+            scores = self.scorer.scores(self.p, self.batch(cells, columns)).value
         return np.multiply(scores, self.weight, dtype=np.float64)
 
     def add_block(
         self, out: Floats, contexts: Cells, key: int, labels: Ints, columns: Columns
     ) -> None:
+        if (every := self._every_score) is not None:
+            whole = np.moveaxis(every, key, -1)[tuple(np.delete(contexts, key, axis=0))]
+            out += self.weight * whole[:, labels]
+            return
         if self.sparse:
             # Many contexts may agree in the keys that the term reads, and then share one row.
             read = [own for own in self.scorer.reads if own != key]

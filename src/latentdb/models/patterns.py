@@ -22,10 +22,12 @@ from latentdb.models.base import Labels, Model, Scorer
 from latentdb.models.batch import Batch
 from latentdb.models.layout import Block, Layout
 from latentdb.models.sum import SumScorer
-from latentdb.tables import Floats, Ints, Table
+from latentdb.tables import Box, Floats, Ints, Table
 
 DENSE = 1 / 8
 """Cells that are at least this share of their rows are scored as whole rows."""
+FEW_CELLS, FEW_FACTS = 1 << 20, 1 << 15
+"""Within both, walking once for all cells is quicker than walking for each question."""
 FEW_MATCHES = 1 << 14
 """Fewer than this are not worth the making of a SciPy matrix."""
 
@@ -95,6 +97,7 @@ class Features:
 
 class PatternsScorer(Scorer):
     lookup_cost = 20_000
+    _kept: tuple[bytes | None, Floats | None] = None, None
 
     def __init__(self, model: Patterns, table: Table, layout: Layout, pair: int) -> None:
         """For one of `pairs_of`. All of them share the rules and their weights."""
@@ -189,6 +192,19 @@ class PatternsScorer(Scorer):
             return np.flatnonzero(scores), scores[scores != 0]
         places, rules, walks = self._expand(batch, key, labels)
         return places, to_host(p[self.weights].value)[rules, 0] * phi(walks)
+
+    def every_score(self, p: Parameters) -> Floats | None:
+        """In the table's shape, if that is small. Those of the last weights are kept."""
+        table, key, (known, scores) = self.table, self.pair[1], self._kept
+        if not table.pair or table.size > FEW_CELLS or len(table) > FEW_FACTS:
+            return None
+        if known != (weights := to_host(p[self.weights].value).tobytes()):
+            contexts = Batch(Box.whole(table.shape).contexts(key).cells(), table.shape)
+            added = self.support(p, contexts, key, np.arange(table.shape[key]))
+            rows = np.bincount(*added, table.size).reshape(*np.delete(table.shape, key), -1)
+            scores = np.moveaxis(rows.astype(float), -1, key)
+            self._kept = weights, scores
+        return scores
 
     def upper_bound(self, p: Parameters) -> Floats:
         """For each relation, a number that none of its scores exceeds. It is on the host."""

@@ -97,7 +97,9 @@ class Pass:
             return lambda p: scorer.block_loss(p, batch, key, labels, formula, values, weights)
 
         fused = key in scorer.sided or (key in scorer.fused and not device.torch)
-        floats = (scorer.width + scorer.cell_floats) * (1 if fused else max(1, box.shape[key] // 16))
+        floats = (scorer.width + scorer.cell_floats) * (
+            1 if fused else max(1, box.shape[key] // 16)
+        )
         work = self.tile_cost * box.size / self.table.size
         parts = threads.split(contexts.size, work, max(1, device.shard_floats // floats))
         return list(map(term, parts)) if box.size else []
