@@ -137,7 +137,7 @@ class Scorer:
     tiled: bool = False
     """Whether `block` is quick for large tiles even without sides. `width` is then its cost."""
     fused: Sequence[int] = ()
-    """Keys without sides for which the CPU's `block_loss` never holds the scores of a whole block."""
+    """Keys without sides for which the CPU's `block_loss` never holds a whole block."""
     closed_forms: Sequence[int] = ()
     """Holds 1 if `sums` works, and 2 if `squares` and `curvature` do."""
     affine: bool = False

@@ -76,7 +76,7 @@ class NTNScorer(Scorer):
         return ops.dots(hidden, ops.rows(p[self.output], batch.column(self.table.relation)))
 
     def _layer(self, p: Parameters, batch: Batch, labels: Labels) -> list[Node]:
-        """A side for each cell and unit, one for each label, and each cell's weights of the units."""
+        """A side for each cell and unit, one for each label, and the units' weights."""
         return [
             self.tensor.contexts(p, batch, self.key).reshape(-1, self.rank),
             self.tensor.candidates(p, self.key, labels),
