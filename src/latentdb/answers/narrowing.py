@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from latentdb.answers.leaders import places
-from latentdb.features.graph import Graph, Walker, best, is_sparse, pairs_of, shared
+from latentdb.features.graph import Graph, Walker, is_sparse, pairs_of, shared
 from latentdb.features.links import shared_roles
 from latentdb.tables import Box, Cells, Floats, Ints, Table, distinct
 
@@ -148,8 +148,10 @@ def ruled_cells(table: Table, boxes: Sequence[Box], most: int) -> Cells:
     listed = table.index.find(cells) >= 0
     confidence = np.bincount(used, listed) / (np.bincount(used) + 1)
     wanted = np.flatnonzero(~listed & _inside(cells, boxes, table))
-    wanted = wanted[best(0 * wanted, confidence[used[wanted]], most)]
-    return distinct(cells.take(wanted, axis=1), table.shape)[0]
+    cells, at = distinct(cells.take(wanted, axis=1), table.shape)
+    surest = np.zeros(cells.shape[1])
+    np.maximum.at(surest, at, confidence[used[wanted]])
+    return cells.take(np.sort(np.argsort(-surest, kind="stable")[:most]), axis=1)
 
 
 def _inside(cells: Cells, boxes: Sequence[Box], table: Table) -> Any:
