@@ -7,7 +7,9 @@ import pytest
 import latentdb as ldb
 from latentdb.answers import narrowing, search
 from latentdb.features.links import LINK_FEATURES, RELATION_FEATURES, link_features
+from latentdb.selection.ensembles import reranking
 from latentdb.trees import Forest
+from latentdb.validation.splits import fold_of
 
 PLACES, OPTIONS = 1500, {"max_seconds": 1000, "iterations": 3, "missing": 0.1, "threads": 1}
 
@@ -55,6 +57,16 @@ def test_the_top_claims_what_is_found(graph, model):
     found = found_among(best, graph[1])
     assert found > 300
     assert best.probability.sum() == pytest.approx(found, rel=0.2)
+
+
+def test_no_forest_learns_a_cell_by_heart_that_it_will_judge(graph, monkeypatch):
+    taught = []
+    monkeypatch.setattr(reranking, "_grown", lambda cells, _, own, *__: taught.append((cells, own)))
+    ldb.fit(graph[0], model='stack(["complex(2) | softmax | 0.01"])', **OPTIONS)
+    ((cells, folds),) = taught
+    strays = pd.DataFrame(cells.T[fold_of(cells, reranking.FOLDS, 0) != folds])
+    assert len(strays) > 100
+    assert not strays.duplicated().any()
 
 
 @pytest.mark.parametrize("slope", [0.0, 2.0])
@@ -139,6 +151,12 @@ def test_a_narrowed_search_keeps_to_the_types_and_rules(graph, model, monkeypatc
     monkeypatch.setattr(search, "RULED_WORK", 1e9)
     assert len(model.suggest(top=200).merge(exact)) < 100
     pd.testing.assert_frame_equal(model.suggest(top=200, exact=True), exact)
+
+
+def test_a_cell_that_many_rules_propose_counts_once(graph):
+    table = ldb.read(graph[0]).table()
+    cells = narrowing.ruled_cells(table, table.boxes, 15_000)
+    assert np.unique(cells, axis=1).shape[1] == 15_000
 
 
 def test_the_busiest_rows_of_each_relation_are_searched_first():

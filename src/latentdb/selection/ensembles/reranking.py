@@ -8,13 +8,14 @@ import numpy as np
 
 from latentdb.features.links import has_link_features, relation_features
 from latentdb.fitted.answerer import Answerer, answerers
+from latentdb.fitted.listing import Mask
 from latentdb.fitted.reranker import CHUNK, Reranker
 from latentdb.fitted.scoring import over_ranges
 from latentdb.kernels import threads
 from latentdb.selection.constants import RERANKING_SHARE, SMALL
 from latentdb.selection.search import Search
 from latentdb.solvers import Budget
-from latentdb.tables import Cells, Floats, Ints
+from latentdb.tables import Cells, Floats, Ints, distinct
 from latentdb.trees import Forest
 from latentdb.trees.growing import Growth, boost
 from latentdb.validation.negatives import negatives
@@ -194,6 +195,8 @@ def _examples(
     starts = np.flatnonzero(np.r_[True, np.diff(cells).any(axis=0) | (np.diff(choice) > 0)])
     counts = np.add.reduceat(counts, starts)
     rows, counts = starts[counts > 0], counts[counts > 0]
+    fair = ~_learnt_by_heart(cells[:, rows], folds[choice[rows]], table.shape)
+    rows, counts = rows[fair], counts[fair]
     sums = stacked.sums(cells.take(rows, axis=1))
     odds, low = (
         counts * np.exp(sums + intercept),
@@ -205,6 +208,13 @@ def _examples(
     inputs = over_ranges(lambda at: gate.inputs(table, cells[:, at], sums[at]), len(rows), CHUNK)
     choices = Choices(choice[rows], odds[~low], true[rows], rest, weights)
     return cells, inputs, folds[choices.choice], choices
+
+
+def _learnt_by_heart(cells: Cells, folds: Ints, shape: Sequence[int]) -> Mask:
+    """The rivals that recur, where they would teach the forest that is to judge them. It would
+    know them for zeros, and so the top of its ranking would seem surer than it is."""
+    places = distinct(cells, shape)[1]
+    return np.asarray((np.bincount(places)[places] > 1) & (fold_of(cells, FOLDS, 0) != folds))
 
 
 def _grown(
