@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import latentdb
+from latentdb.likelihoods import sigmoid
 from latentdb.selection.ensembles import count_features
 from latentdb.selection.ensembles.stacking import refresh
 from latentdb.tables import Box
@@ -119,3 +120,13 @@ def test_the_regression_finds_the_minimum():
     ]
     expected = minimize(loss, np.zeros(3), bounds=[(0, None)] * 3).x
     assert_allclose(regress(parts, 2 * np.eye(3), np.zeros(3)), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_regression_does_not_stall_beside_a_bound(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(500, 1)) + 0.05 * rng.normal(size=(500, 6))
+    truth = 1.0 * (rng.random(500) < sigmoid(x @ rng.normal(0, 5, 6)))
+    part, start = ConditionalLogit.of_truths(x, truth, np.ones(500)), np.full(6, 1e-3)
+    lowest = minimize(part.loss, start, bounds=[(0, None)] * 6).fun
+    assert part.loss(regress([part], np.zeros((6, 6)), np.zeros(6), start)) < 1.0002 * lowest

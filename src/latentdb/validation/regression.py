@@ -51,6 +51,24 @@ class ConditionalLogit:
         )
 
 
+def _bounded_step(gradient: Floats, hessian: Floats, room: Floats) -> Floats:
+    """Newton's step, to be subtracted, within `room`. Each parameter that meets its bound is held
+    there and the rest are solved anew, since a step that is merely clipped may lead uphill."""
+    step, free = np.zeros_like(room), (room > 0) | (gradient < 0)
+    while free.any():
+        more = np.zeros_like(step)
+        more[free] = np.linalg.lstsq(
+            hessian[np.ix_(free, free)], (gradient - hessian @ step)[free]
+        )[0]
+        reach = np.divide(room - step, more, out=np.full(len(step), np.inf), where=more > 0)
+        first = reach.argmin()
+        if reach[first] >= 1:
+            return step + more
+        step += reach[first] * more
+        step[first], free[first] = room[first], False
+    return step
+
+
 def regress(
     parts: Sequence[ConditionalLogit], ridge: Floats, floor: Floats, start: Floats | None = None
 ) -> Floats:
@@ -67,9 +85,7 @@ def regress(
     for _ in range(60):
         slopes = np.sum(each(partial(ConditionalLogit.slopes, theta=theta)), axis=0, dtype=float)
         gradient, hessian = slopes[0] + ridge @ theta, slopes[1:] + ridge
-        free = (theta > floor) | (gradient < 0)
-        step = np.zeros_like(theta)
-        step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
+        step = _bounded_step(gradient, hessian, theta - floor)
         trials = (np.maximum(theta - step / 2**n, floor) for n in range(20))
         better = next(((value, one) for one in trials if (value := loss(one)) < current), None)
         if better is None:
