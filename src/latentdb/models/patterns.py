@@ -9,6 +9,7 @@ as time, are ignored.
 second path; c itself ranks held-out facts of dense graphs worse, and has no bound.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -196,12 +197,13 @@ class PatternsScorer(Scorer):
     def every_score(self, p: Parameters) -> Floats | None:
         """In the table's shape, if that is small. Those of the last weights are kept."""
         table, key, (known, scores) = self.table, self.pair[1], self._kept
-        if not table.pair or table.size > FEW_CELLS or len(table) > FEW_FACTS:
+        size = math.prod(table.shape)  # Cells outside the types have their places too.
+        if not table.pair or size > FEW_CELLS or len(table) > FEW_FACTS:
             return None
         if known != (weights := to_host(p[self.weights].value).tobytes()):
             contexts = Batch(Box.whole(table.shape).contexts(key).cells(), table.shape)
             added = self.support(p, contexts, key, np.arange(table.shape[key]))
-            rows = np.bincount(*added, table.size).reshape(*np.delete(table.shape, key), -1)
+            rows = np.bincount(*added, size).reshape(*np.delete(table.shape, key), -1)
             scores = np.moveaxis(rows.astype(float), -1, key)
             self._kept = weights, scores
         return scores
