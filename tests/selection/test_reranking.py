@@ -7,7 +7,7 @@ import pytest
 import latentdb as ldb
 from latentdb.answers import narrowing, search
 from latentdb.features.links import LINK_FEATURES, RELATION_FEATURES, link_features
-from latentdb.selection.ensembles import reranking
+from latentdb.selection.ensembles import combining, reranking
 from latentdb.trees import Forest
 from latentdb.validation.splits import fold_of
 
@@ -165,3 +165,18 @@ def test_the_busiest_rows_of_each_relation_are_searched_first():
     table = ldb.read(pd.DataFrame(rows, columns=["subject", "relation", "object"])).table()
     subjects = narrowing.busy_rows(table, table.cells, 2, 2)[0]
     assert set(table.domains[0].labels[subjects]) == {"hub", "chief"}
+
+
+def test_a_graph_too_large_for_count_features_claims_what_is_found(monkeypatch):
+    rng = np.random.default_rng(0)
+    cells = (np.array([[20_000], [20], [20_000]]) * rng.random((3, 80_000)) ** 4).astype(int)
+    cells[2] = cells[2] // 20 * 20 + (cells[0] + cells[1]) % 20
+    facts = "e" + pd.DataFrame(cells.T, columns=["subject", "relation", "object"]).astype(str)
+    facts = facts.drop_duplicates()
+    removed = rng.random(len(facts)) < 0.1
+    monkeypatch.setattr(combining, "_stacking_share", lambda _: None)
+    model = ldb.fit(facts[~removed], model='stack(["complex(8) | softmax | 0.01"])', **OPTIONS)
+    best = model.suggest(top=2000)
+    found = found_among(best, facts[removed])
+    assert found > 100
+    assert best.probability.sum() == pytest.approx(found, rel=0.25)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -137,16 +138,21 @@ def with_tops(
 
     In a `stacked` fit, a relation whose zeros they happen to lack claims too much, and so comes to
     light. Without count features any number of relations may be so, and a few wild rows may hold
-    most of the top. There the highest scores are counted in full, and no other fact is trusted
-    that no zero was drawn beside.
+    most of the top. There the highest scores are first counted in full, and no other fact is
+    trusted that no zero was drawn beside. The relations' curves then give another top.
     """
     holdout, members, calibrators = fit
     samples, heaviest = list(samples), HEAVIEST_AT_TOP if stacked else np.inf
     for at, own in enumerate(answerers(holdout.training, members, calibrators)):
-        if is_sampled(own, work):
-            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=stacked))
-            cases = samples[at] if stacked else among_zeros(samples[at], own)
-            samples[at] = with_top(cases, holdout.held_out[at], guide, work, heaviest=heaviest)
+        if not is_sampled(own, work):
+            continue
+        search = partial(with_top, held_out=holdout.held_out[at], work=work, heaviest=heaviest)
+        if not stacked:
+            guide = own.recalibrated(calibrated([(own, samples[at])]))
+            samples[at] = search(among_zeros(samples[at], own), guide=guide)
+        if stacked or own.table.relations > 1:
+            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
+            samples[at] = search(samples[at], guide=guide)
     return samples
 
 
