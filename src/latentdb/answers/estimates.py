@@ -108,7 +108,7 @@ def _by_factors(model: Ensemble, records: Records, column: str, rows: Ints) -> E
             answerer.unseen(cells, given),
         )
     z = answerer.scores(cells, given)
-    found = frames.answer_columns(answerer, answerer.meaning(z), z, cells)
+    found = frames.answer_columns(answerer, answerer.meaning_at(z, cells), z, cells)
     if table.kind != "facts":
         interval = (found["lower"], found["upper"]) if "lower" in found else None
         return Estimates(rows, pa.array(found["expected"], pa.float64()), None, interval, True)

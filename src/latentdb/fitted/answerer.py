@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from latentdb.fitted.curves import through
-from latentdb.fitted.errors import Support
+from latentdb.fitted.errors import AboveZero, Support
 from latentdb.fitted.listing import Listing
 from latentdb.fitted.member import Calibrator, Member
 from latentdb.fitted.ranks import filtered_ranks
@@ -113,7 +113,7 @@ class Answerer:
     def unseen(self, cells: Cells, columns: Columns = None) -> Floats:
         """The answer for cells whose value we have not seen, whatever the table lists."""
         if self.table.kind != "classes":
-            return self.meaning(self.scores(cells, columns))
+            return self.meaning_at(self.scores(cells, columns), cells)
 
         def chances(part: slice) -> Floats:
             logs = self.class_logs(cells[:, part], columns_at(columns, part))
@@ -165,9 +165,9 @@ class Answerer:
         self, cells: Cells, merit: Floats, known: Floats, missing: float | None
     ) -> Floats:
         answers = self.unlisted(merit, missing)
-        if self.uses_missing:
+        if self.uses_missing or self._above_zero:
             blank = self.listing.is_blank(cells)
-            answers[blank] = self.meaning(merit[blank])
+            answers[blank] = self.meaning_at(merit[blank], cells[:, blank])
         exists = self.listing.exists(cells)
         if self.column != "probability":
             absent = 0 if self.table.kind == "counts" else np.nan
@@ -191,6 +191,17 @@ class Answerer:
         means, errors = self.likelihood.mean(self._bounded(z)), self.calibrator.errors
         return np.clip(means, *errors.bounds) if errors else means
 
+    @property
+    def _above_zero(self) -> AboveZero | None:
+        return self.calibrator.errors.above_zero if self.calibrator.errors else None
+
+    def meaning_at(self, z: Floats, cells: Cells) -> Floats:
+        """`meaning`, which is higher at a blank whose row shows that its count is not zero."""
+        means = self.meaning(z)
+        if not (own := self._above_zero):
+            return means
+        return np.where(self.listing.is_blank(cells), own.raised(means, own.excess), means)
+
     def log_odds(self, z: Floats) -> Floats:
         """The calibrated log-odds that an unseen fact is true."""
         assert self.calibrator.knots is not None
@@ -201,9 +212,12 @@ class Answerer:
 
         It has SciPy's `cdf`, `sf` and `ppf`. Intervals, draws and tails all come from it.
         """
-        if errors := self.calibrator.errors:
-            return errors.distribution(self.meaning(z), cells, self.support)
-        return self.own_distribution(z)
+        if not (errors := self.calibrator.errors):
+            return self.own_distribution(z)
+        found = errors.distribution(means := self.meaning(z), cells, self.support)
+        if errors.above_zero and (blank := self.listing.is_blank(cells)).any():
+            return found.where(blank, errors.above_zero.distribution(means, cells, self.support))
+        return found
 
     def own_distribution(self, z: Floats) -> Any:
         """The likelihood's, which depends on z alone."""

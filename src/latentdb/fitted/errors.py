@@ -108,6 +108,8 @@ class Errors:
     stand_ins: Mapping[int, "Errors"] = field(default_factory=dict)
     """For keys whose unknown labels have stand-ins, the errors of cells with one unknown label.
     Their only slope is the key's last, which is for `Support.remoteness`."""
+    above_zero: "AboveZero | None" = None
+    """For the blanks, if they are counts that cannot be zero."""
 
     def size(self, means: Floats) -> Floats:
         """Like a logarithm, since errors often grow in proportion, but for any sign."""
@@ -145,3 +147,20 @@ class Errors:
         bounds = float(np.min(values, initial=low)), float(np.max(values, initial=high))
         whole = self.whole and not np.any(values % 1)
         return replace(self, bounds=bounds, whole=whole, stand_ins={})
+
+
+@dataclass(frozen=True, eq=False)
+class AboveZero:
+    """The distribution of a count, given that it is not zero."""
+
+    excess: Floats
+    """A row of rising means, and a row of how far such counts exceed them."""
+    errors: Errors
+
+    @staticmethod
+    def raised(means: Floats, excess: Floats) -> Floats:
+        return np.maximum(means + np.interp(means, *excess), 1)
+
+    def distribution(self, means: Floats, cells: Cells, support: Support) -> Predictive:
+        found = self.errors.distribution(self.raised(means, self.excess), cells, support)
+        return replace(found, bounds=(1.0, np.inf))

@@ -103,13 +103,26 @@ class Predictive:
     """Rows of rising residuals, at `LOG_ODDS`."""
     rows: Ints
     """Each cell's row of them."""
-    bounds: tuple[float, float]
+    bounds: tuple[Any, Any]
+    """The lowest and the highest value, of all cells or of each."""
     whole: bool
     """Whether quantiles, and so draws, are rounded."""
 
     @property
     def discrete(self) -> bool:
         return isinstance(self.family, Dispersed)
+
+    def where(self, chosen: Any, other: "Predictive") -> "Predictive":
+        """With the distributions of another, of the same family, in the chosen cells."""
+        own, theirs = (
+            (one.family.mean, one.family.scale, one.rows + first, *one.bounds)
+            for one, first in ((self, 0), (other, len(self.quantiles)))
+        )
+        mean, scale, rows, low, high = (
+            np.where(chosen, *pair) for pair in zip(theirs, own, strict=True)
+        )
+        quantiles = np.vstack([self.quantiles, other.quantiles])
+        return Predictive(type(self.family)(mean, scale), quantiles, rows, (low, high), self.whole)
 
     def _log_odds(self, x: Any) -> Floats:
         """Those of a value up to x."""

@@ -13,6 +13,7 @@ from latentdb.tables import Database, Table
 from latentdb.training.job import Trained
 from latentdb.validation.calibration import FEWEST_ABOVE, calibrated, carried_over
 from latentdb.validation.intervals import learn_errors, with_errors
+from latentdb.validation.lost_counts import with_lost_counts
 from latentdb.validation.missing import missing_share
 from latentdb.validation.samples import ValidationSample, with_top
 
@@ -35,6 +36,9 @@ def shipped_calibrators(
         if calibrate:
             checked = list(map(bool, choice.validation.metrics))
             tried = with_errors(database, search.holdouts, choice.members, choice.validation)
+            tried = with_lost_counts(
+                database, tried, search.holdouts, choice.members, choice.validation
+            )
         found = [
             replace(trial, scales=own.scales) if known else replace(own, weights=trial.weights)
             for own, trial, known in zip(found, tried, checked, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from latentdb.fitted.errors import Errors
+from latentdb.fitted.errors import AboveZero, Errors
 from latentdb.likelihoods.predictive import LOG_ODDS
 from latentdb.storage.archive import Archive, require
 from latentdb.tables import Table
@@ -16,9 +16,11 @@ def errors_entry(errors: Errors | None) -> dict[str, Any] | None:
     """JSON has no infinity, so an open end is null."""
     if errors is None:
         return None
+    above = errors.above_zero
     return vars(errors) | {
         "bounds": [end if math.isfinite(end) else None for end in errors.bounds],
         "stand_ins": [errors_entry(errors.stand_ins.get(key)) for key in errors.untested],
+        "above_zero": above and {"excess": above.excess, "errors": errors_entry(above.errors)},
     }
 
 
@@ -47,7 +49,13 @@ def read_errors(archive: Archive, entry: Mapping[str, Any] | None, table: Table)
     for key, own in stand_ins.items():
         ordered = table.domains[key].order if sound else None
         sound = sound and len(own.slopes) == len(keys) and bool(ordered or not own.slopes.any())
+    above = None
+    if (inside := entry.get("above_zero")) and (
+        own := read_errors(archive, inside["errors"], table)
+    ):
+        above = AboveZero(archive.array(inside["excess"], "float64", 2, None), own)
+        sound = sound and above.excess.size > 0 and own.counts and bool(entry["counts"])
     require(sound, f"the intervals of {table.name} are not sound")
     counts, whole = bool(entry["counts"]), bool(entry["whole"])
     shape = unit, curve, slopes, bands, quantiles
-    return Errors(counts, whole, (low, high), *shape, (mean, scale), untested, stand_ins)
+    return Errors(counts, whole, (low, high), *shape, (mean, scale), untested, stand_ins, above)
