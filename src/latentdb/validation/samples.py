@@ -19,6 +19,8 @@ held-out fact needs. A fold of fewer facts than the last number is pooled, and g
 SCANNING_WORK = 1e11
 """How many operations may go into finding the zeros that score high."""
 MOST_ENUMERATED = 30_000_000
+TOP = 30_000
+"""The best cells, which are searched for and counted in full."""
 HEAVIEST_AT_TOP = 16.0
 """Where a cell would stand for more, most samples have none, and so claim too much."""
 
@@ -102,12 +104,19 @@ def among_zeros(cases: ValidationSample, answerer: Answerer) -> ValidationSample
     return cases.take(np.flatnonzero(z <= highest[relations]))
 
 
+def found_at_top(cases: ValidationSample, held_out: HeldOut, guide: Answerer) -> float:
+    """The held-out facts that the guide puts before the first third of the zeros of its top."""
+    ranked = cases.take(np.argsort(-cases.scores(guide)))
+    zeros = np.cumsum(ranked.weights * (ranked.values == 0)) / held_out.share
+    return float(ranked.weights @ (ranked.values * (zeros <= TOP / 3)))
+
+
 def with_top(
     cases: ValidationSample,
     held_out: HeldOut,
     guide: Answerer,
     work: float,
-    top: int = 30_000,
+    top: int = TOP,
     heaviest: float = np.inf,
 ) -> ValidationSample:
     """A sample that the guide has scored, with all the best cells that a search finds.

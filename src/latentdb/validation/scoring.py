@@ -16,6 +16,7 @@ from latentdb.validation.samples import (
     SCANNING_WORK,
     ValidationSample,
     among_zeros,
+    found_at_top,
     validation_sample,
     with_top,
 )
@@ -133,27 +134,34 @@ def samples_for(fit: Fit, seed: int, work: float) -> list[ValidationSample]:
 
 def with_tops(
     fit: Fit, samples: Sequence[ValidationSample], work: float, stacked: bool
-) -> list[ValidationSample]:
-    """The samples, with the top of each ranking that they would give a table too large to scan.
+) -> tuple[list[ValidationSample], bool]:
+    """The samples, with the top of each ranking that they would give a table too large to scan;
+    and whether each relation should have a curve.
 
     In a `stacked` fit, a relation whose zeros they happen to lack claims too much, and so comes to
     light. Without count features any number of relations may be so, and a few wild rows may hold
     most of the top. There the highest scores are first counted in full, and no other fact is
-    trusted that no zero was drawn beside. The relations' curves then give another top.
+    trusted that no zero was drawn beside. Curves are kept only if their own top is the better.
     """
     holdout, members, calibrators = fit
-    samples, heaviest = list(samples), HEAVIEST_AT_TOP if stacked else np.inf
+    samples, heaviest, by_relation = list(samples), HEAVIEST_AT_TOP if stacked else np.inf, True
     for at, own in enumerate(answerers(holdout.training, members, calibrators)):
         if not is_sampled(own, work):
             continue
-        search = partial(with_top, held_out=holdout.held_out[at], work=work, heaviest=heaviest)
+        held_out = holdout.held_out[at]
+        search = partial(with_top, held_out=held_out, work=work, heaviest=heaviest)
         if not stacked:
-            guide = own.recalibrated(calibrated([(own, samples[at])]))
-            samples[at] = search(among_zeros(samples[at], own), guide=guide)
+            plain = own.recalibrated(calibrated([(own, samples[at])]))
+            samples[at] = search(among_zeros(samples[at], own), guide=plain)
         if stacked or own.table.relations > 1:
-            guide = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
-            samples[at] = search(samples[at], guide=guide)
-    return samples
+            curved = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
+            cases = search(samples[at], guide=curved)
+            found = partial(found_at_top, cases, held_out)
+            if stacked or found(curved) > found(plain):
+                samples[at] = cases
+            else:
+                by_relation = False
+    return samples, by_relation
 
 
 def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Validation:

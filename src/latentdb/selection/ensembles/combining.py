@@ -133,10 +133,8 @@ def _validate(
     if budget and len(fits) == 1:
         fits[0], samples[0] = with_rerankers(fits[0], samples[0], search, budget)
     stacked = isinstance(members[0][-1].recipe.model, Offsets)
-    samples = [
-        with_tops(*pair, search.last_work, stacked) for pair in zip(fits, samples, strict=True)
-    ]
-    return validate_on(fits, samples, by_relation=True)
+    tops = [with_tops(*pair, search.last_work, stacked) for pair in zip(fits, samples, strict=True)]
+    return validate_on(fits, [cases for cases, _ in tops], all(curved for _, curved in tops))
 
 
 def _blend(search: Search, trials: Sequence[Trial]) -> Choice:
