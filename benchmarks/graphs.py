@@ -15,7 +15,7 @@ import pandas as pd
 
 import latentdb
 
-LIMITS = {"codex-s": None, "wn18rr": 600, "fb15k-237": 600}
+LIMITS = {"codex-s": None, "wn18rr": 70, "fb15k-237": 150}
 
 
 def seconds_of(call: Callable[..., Any], *arguments: Any, **options: Any) -> float:
