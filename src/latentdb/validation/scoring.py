@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -139,29 +138,42 @@ def with_tops(
     and whether each relation should have a curve.
 
     In a `stacked` fit, a relation whose zeros they happen to lack claims too much, and so comes to
-    light. Without count features any number of relations may be so, and a few wild rows may hold
-    most of the top. There the highest scores are first counted in full, and no other fact is
-    trusted that no zero was drawn beside. Curves are kept only if their own top is the better.
+    light.
     """
     holdout, members, calibrators = fit
-    samples, heaviest, by_relation = list(samples), HEAVIEST_AT_TOP if stacked else np.inf, True
+    samples, by_relation = list(samples), True
     for at, own in enumerate(answerers(holdout.training, members, calibrators)):
         if not is_sampled(own, work):
             continue
-        held_out = holdout.held_out[at]
-        search = partial(with_top, held_out=held_out, work=work, heaviest=heaviest)
-        if not stacked:
-            plain = own.recalibrated(calibrated([(own, samples[at])]))
-            samples[at] = search(among_zeros(samples[at], own), guide=plain)
-        if stacked or own.table.relations > 1:
-            curved = own.recalibrated(calibrated([(own, samples[at])], by_relation=True))
-            cases = search(samples[at], guide=curved)
-            found = partial(found_at_top, cases, held_out)
-            if stacked or found(curved) > found(plain):
-                samples[at] = cases
-            else:
-                by_relation = False
+        cases, held_out = samples[at], holdout.held_out[at]
+        if stacked:
+            guide = _guide(own, cases, by_relation=True)
+            samples[at] = with_top(cases, held_out, guide, work, heaviest=HEAVIEST_AT_TOP)
+        else:
+            samples[at], keeps_curves = _with_unstacked_top(cases, held_out, own, work)
+            by_relation &= keeps_curves
     return samples, by_relation
+
+
+def _with_unstacked_top(
+    cases: ValidationSample, held_out: HeldOut, answerer: Answerer, work: float
+) -> tuple[ValidationSample, bool]:
+    """Without count features any number of relations may claim too much, and a few wild rows may
+    hold most of the top. So the highest scores are first counted in full, and no other fact is
+    trusted that no zero was drawn beside. Curves are kept only if their own top is the better."""
+    plain = _guide(answerer, cases, by_relation=False)
+    cases = with_top(among_zeros(cases, answerer), held_out, plain, work)
+    if answerer.table.relations <= 1:
+        return cases, True
+    curved = _guide(answerer, cases, by_relation=True)
+    both = with_top(cases, held_out, curved, work)
+    if found_at_top(both, held_out, curved) > found_at_top(both, held_out, plain):
+        return both, True
+    return cases, False
+
+
+def _guide(answerer: Answerer, cases: ValidationSample, by_relation: bool) -> Answerer:
+    return answerer.recalibrated(calibrated([(answerer, cases)], by_relation))
 
 
 def validate(fits: Sequence[Fit], seed: int, work: float = SCANNING_WORK) -> Validation:
