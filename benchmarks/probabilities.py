@@ -81,6 +81,7 @@ def main() -> None:
         "--seconds", nargs="+", type=float, default=[None], help="limits; from 30, by relation too"
     )
     parser.add_argument("--seed", type=int, default=0, help="of the facts that are removed")
+    parser.add_argument("--estimate", action="store_true", help="give no graph its `missing`")
     parser.add_argument("--threads", type=int)
     given = parser.parse_args()
     header = ["Graph", "Removed", "`missing`", "Fit, s", *(f"Top {n:,}" for n in TOPS)]
@@ -92,7 +93,8 @@ def main() -> None:
         else:
             whole = hub() if name == "hub" else facts(given.folder / name)
             shares = (0, 0.1, 0.3, 0.5) if name in COMPLETE else (0.1,)
-            works = [(name, whole, share, None if name in COMPLETE else share) for share in shares]
+            estimate = given.estimate or name in COMPLETE
+            works = [(name, whole, share, None if estimate else share) for share in shares]
         for title, whole, share, missing in works:
             for limit in given.seconds:
                 options = {"missing": missing, "max_seconds": limit, "threads": given.threads}
